@@ -1,0 +1,63 @@
+"""Results on stdout."""
+
+import json
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from arithlens.report.page import summarise
+from arithlens.report.summary import Table
+from arithlens.runs.run import Run
+from arithlens.runs.tables import records
+
+
+def print_run(run: Run, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(records(run.metrics)))
+        return
+    console, summary = _console(), summarise(run)
+    console.print(f"\n{summary.title}", style="bold")
+    for table in summary.tables:
+        if table.brief:
+            _print_table(console, table)
+    console.print()
+    for finding in summary.findings:
+        console.print(finding)
+    for caveat in summary.caveats:
+        console.print(f"Note: {caveat}", style="yellow")
+    console.print(f"\nReport: {run.path / 'report.html'}", soft_wrap=True)
+
+
+def print_plan(jobs: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(jobs))
+        return
+    header = list(jobs[0])
+    rows = [[_cell(job[name]) for name in header] for job in jobs]
+    title = f"Dry run: {len(jobs)} job{'s' * (len(jobs) != 1)}"
+    if "tokens" in header:
+        title += f", {sum(job['tokens'] for job in jobs):,} tokens"
+    _print_table(_console(), Table(title, header, rows))
+
+
+def _cell(value: Any) -> str:
+    return f"{value:,}" if isinstance(value, int) else str(value).replace("\n", "\\n")
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    return console
+
+
+def _print_table(console: Console, table: Table) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in table.header:
+        grid.add_column(name, overflow="fold")
+    for row in table.rows:
+        grid.add_row(*row)
+    console.print(f"\n{table.title}")
+    console.print(grid)

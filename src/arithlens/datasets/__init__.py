@@ -1,0 +1,1 @@
+"""Problems, formats and splits. No torch."""

@@ -1,0 +1,101 @@
+"""Tree attention on an unmodified model: the masks, and the keys and values behind them."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, PreTrainedModel
+
+from arithlens.engine.tree import Indices, Packs, Tree
+
+
+def accepts_tree_mask(module: PreTrainedModel, longest_row: int) -> bool:
+    """Whether tokens meet only in attention that obeys a given mask and given positions."""
+    config = module.config.get_text_config()
+    layer_types = set(getattr(config, "layer_types", None) or ())
+    rope = getattr(config, "rope_parameters", None) or {}
+    # LongRoPE rescales a whole batch once any row in it is long.
+    rescales = rope.get("rope_type") == "longrope" and longest_row > rope.get(
+        "original_max_position_embeddings", 0
+    )
+    return (
+        module.is_backend_compatible()
+        and not module._is_stateful
+        and not rescales
+        and config._attn_implementation in ("eager", "sdpa")
+        and layer_types <= {"full_attention", "sliding_attention"}
+        and "position_ids" in inspect.signature(module.forward).parameters
+    )
+
+
+def tree_inputs(module: PreTrainedModel, tree: Tree, packs: Packs) -> dict[str, Any]:
+    """The model's keyword arguments for one forward pass over `packs`."""
+
+    def additive(visible: Any) -> Tensor:
+        # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
+        hidden = torch.from_numpy(~visible[:, None]).to(module.device)
+        mask = torch.zeros(hidden.shape, dtype=module.dtype, device=module.device)
+        return mask.masked_fill_(hidden, torch.finfo(module.dtype).min)
+
+    config = module.config.get_text_config()
+    depth = tree.depth[packs.queries]
+    mask: Tensor | dict[str, Tensor] = additive(packs.visible)
+    # A 4-D mask replaces the model's own, sliding window included.
+    window = getattr(config, "sliding_window", None)
+    layer_types = set(getattr(config, "layer_types", None) or ["sliding_attention"])
+    if window and depth.max() >= window and "sliding_attention" in layer_types:
+        distance = depth[:, :, None] - tree.depth[packs.keys][:, None, :]
+        sliding = additive(packs.visible & (distance < window))
+        if "full_attention" in layer_types:
+            mask = {"full_attention": additive(packs.visible), "sliding_attention": sliding}
+        else:
+            mask = sliding
+    return {
+        "input_ids": torch.from_numpy(tree.token[packs.queries]).to(module.device),
+        "position_ids": torch.from_numpy(depth).to(module.device),
+        "attention_mask": mask,
+    }
+
+
+class NodeCache(DynamicCache):
+    """Keys and values with one slot per tree node.
+
+    Each layer stores the new nodes before it gathers what each pack sees, so a pack may depend
+    on another pack of the same forward pass.
+    """
+
+    def __init__(self, capacity: int, prefix: dict[int, list[Tensor]]):
+        """`prefix` comes from `extract`, and fills the first slots."""
+        super().__init__()
+        self._capacity = capacity
+        self._slots = {layer: [self._room(s) for s in pair] for layer, pair in prefix.items()}
+        self._nodes = range(0)
+        self._keys = torch.empty(0)
+
+    def expect(self, nodes: range, keys: Tensor) -> None:
+        self._nodes, self._keys = nodes, keys
+
+    def extract(self, nodes: Indices) -> dict[int, list[Tensor]]:
+        index = torch.from_numpy(nodes)
+        return {layer: [s[index] for s in pair] for layer, pair in self._slots.items()}
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        nodes = self._nodes
+        # [pack, head, query, dim] -> [node, head, dim]
+        fresh = [s.transpose(1, 2).flatten(0, 1)[: len(nodes)] for s in (key_states, value_states)]
+        if layer_idx not in self._slots:
+            self._slots[layer_idx] = [self._room(states[:0]) for states in fresh]
+        gathered = []
+        for slots, states in zip(self._slots[layer_idx], fresh, strict=True):
+            slots[nodes.start : nodes.stop] = states
+            seen = slots.index_select(0, self._keys.flatten().to(slots.device))
+            gathered.append(seen.unflatten(0, self._keys.shape).transpose(1, 2))
+        return gathered[0], gathered[1]
+
+    def _room(self, first: Tensor) -> Tensor:
+        slots = first.new_empty((self._capacity, *first.shape[1:]))
+        slots[: len(first)] = first
+        return slots

@@ -1,0 +1,82 @@
+"""One forward pass that reads, edits and unembeds only the tokens asked for.
+
+Tokens are addressed by their index in the flattened [batch, token] input.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from arithlens.engine.rows import Edit
+from arithlens.errors import ArithlensError
+from arithlens.models.structure import residual_of, with_residual
+
+
+@dataclass(frozen=True)
+class Pass:
+    residuals: list[Tensor]
+    """Per layer, [read, d_model]; empty if nothing was read."""
+    logits: Tensor
+    """[predict, vocabulary]"""
+    output: Any
+
+
+@contextmanager
+def logits_only_at(module: PreTrainedModel, tokens: Tensor) -> Iterator[None]:
+    """Make the model's logits [1, token, vocabulary], with its own scaling and soft cap."""
+
+    def select(head: nn.Module, args: tuple[Tensor]) -> tuple[Tensor]:
+        return (args[0].flatten(0, 1).index_select(0, tokens.to(args[0].device))[None],)
+
+    with module.get_output_embeddings().register_forward_pre_hook(select):
+        yield
+
+
+def forward(
+    module: PreTrainedModel,
+    blocks: nn.ModuleList,
+    inputs: Mapping[str, Any],
+    read: Sequence[int],
+    predict: Sequence[int],
+    edits: Mapping[Edit, Sequence[int]],
+) -> Pass:
+    index = partial(torch.tensor, dtype=torch.long, device=module.device)
+    read_index = index(read)
+    edit_index = {edit: index(tokens) for edit, tokens in edits.items()}
+    residuals: list[Tensor] = []
+
+    def visit(layer: int, residual: Tensor) -> Tensor:
+        if residual.shape[:-1] != inputs["input_ids"].shape:
+            raise ArithlensError(
+                f"{type(module).__name__} does not keep one residual vector per token, so it "
+                "cannot be probed. Use a standard decoder-only language model."
+            )
+        flat = residual.flatten(0, 1)
+        for edit, tokens in edit_index.items():
+            if edit.layer == layer:
+                tokens = tokens.to(flat.device)
+                flat = flat.index_copy(0, tokens, edit.apply(flat[tokens]).to(flat.dtype))
+        if read:
+            residuals.append(flat.index_select(0, read_index.to(flat.device)))
+        return flat.view_as(residual)
+
+    def before(block: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (visit(0, args[0]), *args[1:])
+
+    def after(layer: int, block: nn.Module, args: Any, output: Any) -> Any:
+        return with_residual(output, visit(layer, residual_of(output)))
+
+    with ExitStack() as hooks:
+        hooks.enter_context(logits_only_at(module, index(predict)))
+        if read or edits:
+            hooks.enter_context(blocks[0].register_forward_pre_hook(before))
+            for layer, block in enumerate(blocks, start=1):
+                hooks.enter_context(block.register_forward_hook(partial(after, layer)))
+        output = module(**inputs)
+    return Pass(residuals, output.logits[0], output)

@@ -1,0 +1,56 @@
+"""Faster float32 matrix products on AMD processors.
+
+PyTorch sends them to MKL. On AMD with AVX-512, oneDNN, which PyTorch also ships, is about a third
+faster. The choice depends on the hardware alone, so results are repeatable.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+
+import torch
+from torch import Tensor, nn
+
+# Below this many multiply-adds, oneDNN's set-up costs more than it saves.
+_WORTHWHILE = 2**23
+
+
+@cache
+def _amd_with_avx512() -> bool:
+    return (
+        torch.backends.mkl.is_available()
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+    )
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    if inputs.numel() * layer.out_features < _WORTHWHILE or torch.is_autocast_enabled("cpu"):
+        return nn.functional.linear(inputs, layer.weight, layer.bias)
+    return _product(inputs, layer.weight, layer.bias)
+
+
+@contextmanager
+def fast_linear_layers(module: nn.Module) -> Iterator[None]:
+    """Route the module's float32 CPU linear layers through oneDNN, where that is faster."""
+    wanted = os.environ.get("ARITHLENS_ONEDNN") != "0" and _amd_with_avx512()
+    layers = [
+        layer
+        for layer in (module.modules() if wanted else ())
+        if type(layer) is nn.Linear
+        and "forward" not in vars(layer)
+        and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
+    ]
+    for layer in layers:
+        vars(layer)["forward"] = partial(_linear, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]

@@ -1,0 +1,70 @@
+"""The path that suits any architecture: unpadded batches of rows of equal length."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from arithlens.engine.decoding import Continuations
+from arithlens.engine.forward import forward
+from arithlens.engine.rows import Decoding, Edit, Result, Row
+from arithlens.progress import Advance
+
+# What attention, Mamba and RWKV models call the state that decoding continues from.
+_STATE_NAMES = ("past_key_values", "cache_params", "state")
+
+
+def run_plain(
+    module: PreTrainedModel,
+    blocks: nn.ModuleList,
+    rows: Sequence[Row],
+    decoding: Decoding | None,
+    tokens_per_pass: int,
+    advance: Advance,
+) -> Iterator[Result]:
+    """Yield the results of consecutive batches of `rows`, which are sorted by length."""
+    for length, group in groupby(rows, key=lambda row: len(row.tokens)):
+        equal, size = list(group), max(1, tokens_per_pass // length)
+        for start in range(0, len(equal), size):
+            batch = equal[start : start + size]
+            yield _run_batch(module, blocks, batch, decoding)
+            advance(len(batch))
+
+
+def _run_batch(
+    module: PreTrainedModel, blocks: nn.ModuleList, rows: list[Row], decoding: Decoding | None
+) -> Result:
+    tokens = torch.tensor([row.tokens for row in rows], device=module.device)
+    length = tokens.shape[1]
+    read = [i * length + position for i, row in enumerate(rows) for position in row.positions]
+    active = list(range(len(rows))) if decoding else []
+    continuations = Continuations(rows, decoding or Decoding(0))
+    activations = torch.empty(0, len(rows), 0, 0)
+    state: dict[str, Any] = {}
+    while True:
+        fed = range(tokens.shape[1] - 1 if state else 0, tokens.shape[1])
+        inputs = {"input_ids": tokens[:, fed.start :], "use_cache": bool(decoding), **state}
+        last = [(row + 1) * len(fed) - 1 for row in active]
+        done = forward(module, blocks, inputs, read, last, _edits(rows, fed))
+        if read:
+            residuals = torch.stack([layer.cpu() for layer in done.residuals])
+            activations, read = residuals.unflatten(1, (len(rows), -1)), []
+        active = continuations.advance(active, done.logits)
+        if not active:
+            return Result(activations, continuations.tokens)
+        state = {name: done.output[name] for name in _STATE_NAMES if name in done.output}
+        # Finished rows ride along, since not every kind of state can drop a row.
+        latest = tokens.new_tensor([row[-1:] for row in continuations.tokens])
+        tokens = torch.cat([tokens, latest], dim=1)
+
+
+def _edits(rows: list[Row], fed: range) -> dict[Edit, list[int]]:
+    edits = defaultdict(list)
+    for index, row in enumerate(rows):
+        for edit in row.edits:
+            edits[edit] += [index * len(fed) + p - fed.start for p in fed if p in edit.positions]
+    return edits

@@ -1,0 +1,58 @@
+"""What the engine is asked to do, and what it returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Rewrite one row's residual stream at `layer`, for the token positions in `positions`.
+
+    Positions past the prompt are generated tokens. `apply` maps [token, d_model] to the same
+    shape. Rows go on sharing a prefix only while their edits are equal.
+    """
+
+    layer: int
+    positions: range
+    apply: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Row:
+    tokens: tuple[int, ...]
+    positions: tuple[int, ...] = ()
+    """Where to capture, counted from 0. Every row of a request gives the same number."""
+    edits: tuple[Edit, ...] = ()
+    first_tokens: tuple[int, ...] | None = None
+    """The only tokens that the continuation may start with."""
+    seed: int = 0
+    """Fixes this row's samples, whichever rows it is run with."""
+
+    def edits_at(self, position: int) -> tuple[Edit, ...]:
+        return tuple(edit for edit in self.edits if position in edit.positions)
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_new_tokens: int
+    stop_tokens: frozenset[int] = frozenset()
+    is_complete: Callable[[Sequence[int]], bool] | None = None
+    sampling: Sampling | None = None
+    """Greedy if None."""
+
+
+@dataclass(frozen=True)
+class Result:
+    activations: Tensor
+    """[layer, row, position, d_model], on the CPU, in the model's dtype."""
+    continuations: list[list[int]]
+    """New tokens per row, stop token included; empty without decoding."""

@@ -1,0 +1,156 @@
+"""The fast path: each distinct prefix goes through the model once."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from arithlens.engine.attention import NodeCache, tree_inputs
+from arithlens.engine.decoding import Continuations
+from arithlens.engine.forward import Pass, forward
+from arithlens.engine.rows import Decoding, Edit, Result, Row
+from arithlens.engine.tree import Tree, shared_length
+from arithlens.progress import Advance
+
+
+@dataclass(frozen=True)
+class Limits:
+    tokens_per_pass: int = 1536
+    """Tokens that share one read of the weights."""
+    pack: int = 32
+    """Prompt tokens that share one attention matrix, whose cost is quadratic."""
+    decode_pack: int = 16
+    rows: int = 256
+    """Rows decoded together."""
+    key_value_bytes: int = 2**30
+
+
+def steps(row: Row) -> Sequence[Hashable]:
+    """What two rows must agree on, token by token, to share a prefix."""
+    if not row.edits:
+        return row.tokens
+    return [
+        (token, edits) if (edits := row.edits_at(position)) else token
+        for position, token in enumerate(row.tokens)
+    ]
+
+
+class SharedPrefixes:
+    """Runs sorted rows in waves of bounded memory; a prefix carries over from wave to wave."""
+
+    def __init__(self, module: PreTrainedModel, blocks: nn.ModuleList, limits: Limits):
+        self._module = module
+        self._blocks = blocks
+        self._limits = limits
+        self._last_row = Row(())
+        self._last_row_states: dict[int, list[Tensor]] = {}
+
+    def run(
+        self, rows: Sequence[Row], decoding: Decoding | None, advance: Advance
+    ) -> Iterator[Result]:
+        """Yield the results of consecutive waves of `rows`."""
+        spare = decoding.max_new_tokens - 1 if decoding else 0
+        room = self._limits.key_value_bytes // _bytes_per_node(self._module)
+        if not decoding:
+            room = min(room, self._limits.tokens_per_pass)
+        wave: list[Row] = []
+        shared: list[int] = []
+        nodes = 0
+        for row in rows:
+            common = shared_length(steps(wave[-1]), steps(row)) if wave else 0
+            cost = len(row.tokens) - common + spare
+            if wave and (nodes + cost > room or len(wave) == self._limits.rows):
+                yield self._run_wave(wave, shared, decoding, advance)
+                wave, shared, nodes, common = [], [], 0, 0
+            wave.append(row)
+            shared.append(common)
+            nodes += cost
+        yield self._run_wave(wave, shared, decoding, advance)
+
+    def _run_wave(
+        self, rows: list[Row], shared: list[int], decoding: Decoding | None, advance: Advance
+    ) -> Result:
+        spare = len(rows) * (decoding.max_new_tokens - 1) if decoding else 0
+        tree = Tree([row.tokens for row in rows], shared, spare)
+        read = np.concatenate(
+            [path[list(row.positions)] for row, path in zip(rows, tree.paths, strict=True)]
+        )
+        ends = np.array([path[-1] for path in tree.paths] if decoding else [], np.int64)
+        # Only keys and values carry over, so a node whose output is wanted is computed here.
+        carried = shared_length(steps(self._last_row), steps(rows[0]))
+        carried = int(min(carried, read.min(initial=carried), ends.min(initial=carried)))
+        prefix = {k: [s[:carried] for s in pair] for k, pair in self._last_row_states.items()}
+        cache = NodeCache(tree.capacity, prefix)
+
+        continuations = Continuations(rows, decoding or Decoding(0))
+        width = self._module.config.get_text_config().hidden_size
+        activations = torch.empty(0, 0, width)
+        active: list[int] = []
+        pack = max(self._limits.pack, min(map(len, tree.paths)) // 2)
+        for nodes in _even_parts(range(carried, tree.size), self._limits.tokens_per_pass):
+            reading = np.flatnonzero((read >= nodes.start) & (read < nodes.stop))
+            ending = np.flatnonzero((ends >= nodes.start) & (ends < nodes.stop))
+            done = self._forward(rows, tree, cache, nodes, pack, read[reading], ends[ending])
+            if done.residuals:
+                residuals = torch.stack([r.to(self._module.device) for r in done.residuals]).cpu()
+                if not len(activations):
+                    activations = residuals.new_empty(len(residuals), len(read), residuals.shape[2])
+                activations[:, torch.from_numpy(reading)] = residuals
+            active += continuations.advance(ending.tolist(), done.logits)
+            advance(len(rows) * len(nodes) / (tree.size - carried))
+        self._last_row, self._last_row_states = rows[-1], cache.extract(tree.paths[-1])
+
+        while active:
+            active.sort()
+            tails = [continuations.tokens[row] for row in active]
+            depths = [len(rows[r].tokens) + len(t) - 1 for r, t in zip(active, tails, strict=True)]
+            nodes = tree.add([tail[-1] for tail in tails], depths, active)
+            done = self._forward(rows, tree, cache, nodes, self._limits.decode_pack, (), nodes)
+            active = continuations.advance(active, done.logits)
+        shape = (len(activations), len(rows), len(rows[0].positions), activations.shape[2])
+        return Result(activations.view(shape), continuations.tokens)
+
+    def _forward(
+        self,
+        rows: list[Row],
+        tree: Tree,
+        cache: NodeCache,
+        nodes: range,
+        pack: int,
+        read: Sequence[int] | np.ndarray,
+        predict: Sequence[int] | np.ndarray,
+    ) -> Pass:
+        packs = tree.pack(nodes, pack)
+        cache.expect(nodes, torch.from_numpy(packs.keys).to(self._module.device))
+        edits: dict[Edit, list[int]] = defaultdict(list)
+        if any(row.edits for row in rows):
+            for node in nodes:
+                for edit in rows[tree.first_row[node]].edits_at(int(tree.depth[node])):
+                    edits[edit].append(node - nodes.start)
+        return forward(
+            self._module,
+            self._blocks,
+            {**tree_inputs(self._module, tree, packs), "past_key_values": cache, "use_cache": True},
+            [node - nodes.start for node in read],
+            [node - nodes.start for node in predict],
+            edits,
+        )
+
+
+def _even_parts(nodes: range, most: int) -> list[range]:
+    # A little over the limit is cheaper than a second read of the weights.
+    count = max(1, round(len(nodes) / most + 0.25))
+    size = -(-len(nodes) // count)
+    return [nodes[start : start + size] for start in range(0, len(nodes), size or 1)]
+
+
+def _bytes_per_node(module: PreTrainedModel) -> int:
+    config = module.config.get_text_config()
+    heads = config.num_attention_heads
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    width = head_width * (getattr(config, "num_key_value_heads", None) or heads)
+    return 2 * config.num_hidden_layers * width * module.dtype.itemsize

@@ -1,0 +1,87 @@
+"""Scores with 95% intervals. Rows of one group (an operand pair) are resampled together."""
+
+from functools import lru_cache
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+RESAMPLES = 1000
+TAIL = 0.025
+
+
+class Estimate(TypedDict):
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+def proportion(hits: ArrayLike, groups: ArrayLike) -> Estimate:
+    """The share of true `hits`; NaN if there are no rows."""
+    estimate = mean(hits, groups)
+    return _widen_at_bounds(estimate, len(np.unique(np.asarray(groups))))
+
+
+def mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
+    values = np.asarray(values, float)
+    if not len(values):
+        return Estimate(value=np.nan, low=np.nan, high=np.nan, n=0)
+    group, weights = _resample(groups)
+    return _estimate(weights @ np.bincount(group, values) / (weights @ np.bincount(group)), group)
+
+
+def auroc(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike) -> Estimate:
+    labels, scores = np.asarray(labels, bool), np.asarray(scores)
+    group, weights = _resample(groups)
+    order = np.argsort(scores[~labels])
+    negatives = scores[~labels][order]
+    # below[r, k] is the weight of the k lowest-scoring negatives in resample r.
+    below = np.pad(weights[:, group[~labels][order]].cumsum(axis=1), ((0, 0), (1, 0)))
+    beaten = sum(
+        below[:, np.searchsorted(negatives, scores[labels], side)] for side in ("left", "right")
+    )
+    positives = weights[:, group[labels]]
+    with np.errstate(invalid="ignore"):
+        areas = (positives * beaten).sum(axis=1, dtype=float) / (
+            2 * positives.sum(axis=1, dtype=float) * below[:, -1]
+        )
+    return _widen_at_bounds(_estimate(areas, group), weights.shape[1])
+
+
+def r_squared(targets: ArrayLike, predictions: ArrayLike, groups: ArrayLike) -> Estimate:
+    targets = np.asarray(targets, float)
+    targets, errors = targets - targets.mean(), targets - np.asarray(predictions)
+    group, weights = _resample(groups)
+    count, total, squares, error = (
+        weights @ np.bincount(group, part) for part in (None, targets, targets**2, errors**2)
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return _estimate(1 - error / (squares - total**2 / count), group)
+
+
+def _resample(groups: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+    names, group = np.unique(np.asarray(groups), return_inverse=True)
+    return group, _weights(len(names))
+
+
+@lru_cache(maxsize=4)
+def _weights(groups: int) -> NDArray[np.float32]:
+    """[1 + resample, group] counts. The first row is the sample itself."""
+    draws = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), RESAMPLES)
+    return np.vstack([np.ones(groups), draws], dtype=np.float32)
+
+
+def _estimate(values: NDArray[np.floating], group: NDArray[np.intp]) -> Estimate:
+    finite = values[1:][np.isfinite(values[1:])]
+    low, high = np.quantile(finite, [TAIL, 1 - TAIL]) if len(finite) else (np.nan, np.nan)
+    return Estimate(value=float(values[0]), low=float(low), high=float(high), n=len(group))
+
+
+def _widen_at_bounds(estimate: Estimate, groups: int) -> Estimate:
+    """At 0 or 1 every resample agrees, so use the Clopper-Pearson bound for that many groups."""
+    if estimate["value"] == 1:
+        estimate["low"] = TAIL ** (1 / groups)
+    elif estimate["value"] == 0:
+        estimate["high"] = 1 - TAIL ** (1 / groups)
+    return estimate

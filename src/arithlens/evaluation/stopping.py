@@ -1,0 +1,18 @@
+"""When a continuation holds a whole answer."""
+
+from dataclasses import dataclass
+
+from arithlens.evaluation.parsing import box_end
+
+
+@dataclass(frozen=True)
+class StopRule:
+    """Stop at any of `texts` that follows some content, or when the prompt's box closes."""
+
+    texts: tuple[str, ...] = ()
+    closes_box: bool = False
+
+    def __call__(self, continuation: str) -> bool:
+        if self.closes_box and box_end(continuation) is not None:
+            return True
+        return any(text in continuation.lstrip() for text in self.texts)

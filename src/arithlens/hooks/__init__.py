@@ -1,0 +1,1 @@
+"""Hook points, capture and the cache."""

@@ -1,0 +1,61 @@
+"""Captured activations, read one layer at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from arithlens.errors import ArithlensError
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of the distinct prompts, on disk or in memory."""
+
+    size: int
+    read_layer: Callable[[int], Tensor]
+
+
+class Activations:
+    """The residual stream as float32 arrays, in the order of the prompts.
+
+    Layer 0 is the input of the first block and layer k the output of block k, before the final
+    norm. Iterating gives one layer after another.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], order: Sequence[int], n_layers: int, vector: tuple[int, ...]
+    ):
+        self._parts = parts
+        self._order = np.asarray(order)
+        self.shape = (len(order), n_layers, *vector)
+        """The shape of `values`."""
+
+    def layer(self, index: int) -> NDArray[np.float32]:
+        """[prompt, d_model], or [prompt, position, d_model]. Negative indices count back."""
+        _, layers, *vector = self.shape
+        if not -layers <= index < layers:
+            raise ArithlensError(f"There is no layer {index}: layers run from 0 to {layers - 1}.")
+        distinct = np.empty((sum(part.size for part in self._parts), *vector), np.float32)
+        start = 0
+        for part in self._parts:
+            values = part.read_layer(index % layers).float().numpy()
+            distinct[start : start + part.size] = values.reshape(part.size, *vector)
+            start += part.size
+        return distinct[self._order]
+
+    @property
+    def values(self) -> NDArray[np.float32]:
+        """Every layer at once: [prompt, layer, d_model] or [prompt, layer, position, d_model]."""
+        values = np.empty(self.shape, np.float32)
+        for index, layer in enumerate(self):
+            values[:, index] = layer
+        return values
+
+    def __iter__(self) -> Iterator[NDArray[np.float32]]:
+        return map(self.layer, range(self.shape[1]))
+
+    def __repr__(self) -> str:
+        return f"Activations(shape={self.shape})"

@@ -1,0 +1,104 @@
+"""The public calls on a loaded model."""
+
+import operator
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from arithlens.errors import ArithlensError
+from arithlens.evaluation.stopping import StopRule
+from arithlens.hooks.activations import Activations
+from arithlens.hooks.capture import Observation, observe
+from arithlens.hooks.model import HookedModel
+from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model
+from arithlens.models.tokens import Tokens, encode
+
+Prompts = Iterable[str] | Iterable[Sequence[int]]
+
+
+def load_model(
+    name: str | os.PathLike[str] = "smollm2-135m",
+    *,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    trust_remote_code: bool = False,
+) -> HookedModel:
+    """Load anything that `--model` takes."""
+    source = find_model(os.fspath(name), revision, trust_remote_code)
+    return HookedModel(LanguageModel(source, str(device), str(dtype).removeprefix("torch.")))
+
+
+def capture(
+    model: HookedModel,
+    prompts: Prompts,
+    *,
+    positions: Sequence[int] | Sequence[Sequence[int]] | None = None,
+    cache: bool = True,
+) -> Activations:
+    """The residual stream at every layer, for texts or lists of token ids.
+
+    It is read at the last token, or at `positions`: one list of token indices for all prompts,
+    or one list per prompt. Negative indices count from the end.
+    """
+    tokens = _tokens(model, prompts)
+    sites = None if positions is None else _sites(positions, tokens)
+    return _observe(model, tokens, cache, positions=sites).activations
+
+
+def generate(
+    model: HookedModel,
+    prompts: Prompts,
+    *,
+    max_new_tokens: int = 20,
+    stop: str | Sequence[str] = (),
+    cache: bool = True,
+) -> list[str]:
+    """Greedy continuations. One ends with the token that completes any of the `stop` texts."""
+    if max_new_tokens < 1:
+        raise ArithlensError(f"max_new_tokens must be at least 1, not {max_new_tokens}.")
+    rule = StopRule((stop,) if isinstance(stop, str) else tuple(stop))
+    tokens = _tokens(model, prompts)
+    return _observe(
+        model, tokens, cache, capture=False, max_new_tokens=max_new_tokens, stop=rule
+    ).outputs
+
+
+def _observe(model: HookedModel, tokens: list[Tokens], cache: bool, **options: Any) -> Observation:
+    # Users' hooks expect [batch, position, d_model], and the cache's key knows nothing of them.
+    hooked = model._is_hooked()
+    use_cache = cache and not hooked and not model._is_edited()
+    return observe(model._model, tokens, use_cache=use_cache, plain=hooked, **options)
+
+
+def _tokens(model: HookedModel, prompts: Prompts) -> list[Tokens]:
+    if isinstance(prompts, str):
+        raise ArithlensError("Give a list of prompts, even for one: [prompt].")
+    given: list[Any] = list(prompts)
+    if all(isinstance(prompt, str) for prompt in given):
+        return encode(model.tokenizer, given)
+    try:
+        return [tuple(map(operator.index, prompt)) for prompt in given]
+    except TypeError:
+        raise ArithlensError("Prompts must all be texts, or all be lists of token ids.") from None
+
+
+def _sites(positions: Sequence[Any], prompts: list[Tokens]) -> list[tuple[int, ...]]:
+    try:
+        per_prompt = isinstance(positions[0], Iterable)
+        lists = [list(map(operator.index, p)) for p in (positions if per_prompt else [positions])]
+    except (TypeError, IndexError):
+        raise ArithlensError(
+            "positions must be a list of token indices, or one such list per prompt."
+        ) from None
+    lists *= 1 if per_prompt else len(prompts)
+    if prompts and (len(lists) != len(prompts) or {len(p) for p in lists} != {len(lists[0]) or 1}):
+        raise ArithlensError("Give every prompt a list of positions, all of one length.")
+    for index, (tokens, site) in enumerate(zip(prompts, lists, strict=False)):
+        for position in site:
+            if not -len(tokens) <= position < len(tokens):
+                raise ArithlensError(
+                    f"Prompt {index} has {len(tokens)} tokens, so it has no position {position}."
+                )
+    return [tuple(p % len(t) for p in site) for t, site in zip(prompts, lists, strict=False)]

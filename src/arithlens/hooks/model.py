@@ -1,0 +1,96 @@
+"""TransformerLens hook points on an unmodified Hugging Face model."""
+
+import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from transformer_lens import HookedRootModule
+from transformer_lens.hook_points import HookPoint
+
+from arithlens.errors import ArithlensError
+from arithlens.models.loading import LanguageModel
+from arithlens.models.structure import find_blocks, residual_of, with_residual
+from arithlens.models.tokens import encode
+
+if TYPE_CHECKING:
+    from transformer_lens.model_bridge import TransformerBridge
+
+
+class _BlockHooks(nn.Module):
+    """One block's hook points, under both of TransformerLens's names for each."""
+
+    def __init__(self, block: nn.Module):
+        super().__init__()
+        self.hook_in, self.hook_resid_pre = HookPoint(), HookPoint()
+        self.hook_resid_post, self.hook_out = HookPoint(), HookPoint()
+        block.register_forward_pre_hook(partial(_BlockHooks._before, self))
+        block.register_forward_hook(partial(_BlockHooks._after, self))
+
+    def _before(self, block: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (self.hook_resid_pre(self.hook_in(args[0])), *args[1:])
+
+    def _after(self, block: nn.Module, args: Any, output: Any) -> Any:
+        return with_residual(output, self.hook_out(self.hook_resid_post(residual_of(output))))
+
+
+class HookedModel(HookedRootModule):
+    """A model for `capture` and `generate`, with `run_with_hooks`, `run_with_cache` and `hooks`."""
+
+    def __init__(self, model: LanguageModel):
+        super().__init__()
+        self._model = model
+        self.hf_model = model.module
+        self.tokenizer = model.tokenizer
+        self.blocks = nn.ModuleList(_BlockHooks(block) for block in find_blocks(model.module))
+        self.setup()
+        self.eval()
+        self._as_loaded = self._weight_stamp(), self._hook_count()
+
+    def forward(self, tokens: str | Tensor, **options: Any) -> Tensor:
+        """Logits [batch, position, vocabulary] for one text or a [batch, position] of ids."""
+        if isinstance(tokens, str):
+            tokens = torch.tensor(encode(self.tokenizer, [tokens]))
+        if not isinstance(tokens, Tensor):
+            raise ArithlensError("Call the model on one text, or on a tensor of token ids.")
+        inputs = tokens.to(self.hf_model.device)
+        return self.hf_model(input_ids=inputs, **{"use_cache": False, **options}).logits
+
+    def to_bridge(self) -> "TransformerBridge":
+        """A full TransformerLens bridge, on a copy of the weights. Give it token ids."""
+        from transformer_lens.model_bridge import TransformerBridge
+
+        # Wrapping rewrites a model in place, so it gets a copy without our hook points.
+        twin = copy.deepcopy(self.hf_model)
+        for block in find_blocks(twin):
+            block._forward_pre_hooks.clear()
+            block._forward_hooks.clear()
+        return TransformerBridge.boot_transformers(
+            self._model.source.location,
+            hf_model=twin,
+            tokenizer=copy.deepcopy(self.tokenizer),
+            device=twin.device,
+            dtype=twin.dtype,
+        )
+
+    def _is_hooked(self) -> bool:
+        return self._hook_count() != self._as_loaded[1]
+
+    def _is_edited(self) -> bool:
+        return self._weight_stamp() != self._as_loaded[0]
+
+    def _hook_count(self) -> int:
+        # transformers leaves hooks of its own behind, which only record.
+        hooks = (
+            hook
+            for part in self.modules()
+            for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
+        )
+        return sum(
+            not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks
+        )
+
+    def _weight_stamp(self) -> list[tuple[int, int]]:
+        """Changes when a weight is replaced, or written in place other than through `.data`."""
+        return [(weight.data_ptr(), weight._version) for weight in self.hf_model.parameters()]

@@ -1,0 +1,41 @@
+"""Choosing where a model runs, and in what precision."""
+
+import torch
+from transformers import PreTrainedConfig
+
+from arithlens.errors import ArithlensError
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def choose_device(name: str) -> torch.device:
+    available = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name == "auto":
+        return torch.device(next(kind for kind, count in available.items() if count))
+    kind, _, index = name.partition(":")
+    if kind not in available or not (index or "0").isdecimal():
+        raise ArithlensError(f"--device must be auto, cpu, mps, cuda or cuda:N, not {name!r}.")
+    if int(index or 0) >= available[kind]:
+        raise ArithlensError(f"This machine has no device {name!r}. Use --device auto or cpu.")
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def choose_dtype(name: str, device: torch.device, config: PreTrainedConfig) -> torch.dtype:
+    """`auto` is float32 up to about 3B parameters on a CPU and 1B on a GPU, then bfloat16."""
+    if name != "auto":
+        if name not in _DTYPES:
+            raise ArithlensError(f"--dtype must be auto, {', '.join(_DTYPES)}, not {name!r}.")
+        return _DTYPES[name]
+    text = config.get_text_config()
+    parameters = text.hidden_size * (
+        12 * text.num_hidden_layers * text.hidden_size + text.vocab_size
+    )
+    if parameters < (3e9 if device.type == "cpu" else 1e9):
+        return torch.float32
+    if device.type == "cuda" and not torch.cuda.is_bf16_supported():
+        return torch.float16
+    return torch.bfloat16

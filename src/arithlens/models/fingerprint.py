@@ -1,0 +1,31 @@
+"""A content hash of a model folder, remembered so that large weights are read once."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from arithlens.files import cache_folder, content_key, write_text
+
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".model", ".jinja", ".py")
+
+
+def folder_fingerprint(folder: Path) -> str:
+    files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_FILES)
+    return content_key([(file.name, _file_hash(file)) for file in files if file.is_file()])
+
+
+def _file_hash(file: Path) -> str:
+    status = file.stat()
+    # Unlike mtime, ctime also changes when a copy keeps the old file's date.
+    stamp = (str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    remembered = cache_folder() / "hashes" / content_key(stamp)
+    with suppress(OSError):
+        if len(known := remembered.read_bytes()) == 64 and known.isalnum():
+            return known.decode()
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    # Small files are quick to read, and may be rewritten within one tick of the file clock.
+    if status.st_size > 2**24:
+        with suppress(OSError):
+            write_text(remembered, digest)
+    return digest

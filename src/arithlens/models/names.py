@@ -1,0 +1,26 @@
+"""Short names. A bare name is always the base checkpoint."""
+
+# short name: (base model, instruction-tuned model)
+_FAMILIES = {
+    **{f"gemma-2-{n}b": (f"google/gemma-2-{n}b", f"google/gemma-2-{n}b-it") for n in (2, 9, 27)},
+    **{
+        f"llama-3.1-{n}b": (f"meta-llama/Llama-3.1-{n}B", f"meta-llama/Llama-3.1-{n}B-Instruct")
+        for n in (8, 70)
+    },
+    "olmo-2-13b": ("allenai/OLMo-2-1124-13B", "allenai/OLMo-2-1124-13B-Instruct"),
+    "olmo-2-32b": ("allenai/OLMo-2-0325-32B", "allenai/OLMo-2-0325-32B-Instruct"),
+    **{f"qwen3-{n}b": (f"Qwen/Qwen3-{n}B-Base", f"Qwen/Qwen3-{n}B") for n in (8, 14)},
+    "smollm2-135m": ("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+}
+BASE_MODELS = {name: base for name, (base, _) in _FAMILIES.items()} | {
+    "gpt2": "openai-community/gpt2"
+}
+SHORT_NAMES = BASE_MODELS | {
+    name + suffix: tuned
+    for name, (_, tuned) in _FAMILIES.items()
+    for suffix in ("-it", "-instruct")
+}
+
+
+def hub_id(name: str) -> str:
+    return SHORT_NAMES.get(name.lower(), name)

@@ -1,0 +1,138 @@
+"""From what the user typed to a checked description of a model. No weights are loaded here."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+
+from arithlens.errors import ArithlensError
+from arithlens.files import content_key
+from arithlens.models import hub
+from arithlens.models.fingerprint import folder_fingerprint
+from arithlens.models.names import hub_id
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    location: str
+    """A hub id or a folder, holding the weights that any adapter applies to."""
+    commit: str | None
+    config: PreTrainedConfig
+    tokenizer: PreTrainedTokenizerBase
+    fingerprint: str
+    """Equal fingerprints mean equal weights."""
+    trust_remote_code: bool = False
+    adapter: Path | None = None
+    random_seed: int | None = None
+    """If set, the weights are drawn afresh and not read."""
+
+    def with_random_weights(self, seed: int) -> "ModelSource":
+        versions = torch.__version__, transformers.__version__
+        fingerprint = content_key(self.config.to_json_string(), seed, versions)
+        return replace(self, fingerprint=fingerprint, adapter=None, random_seed=seed)
+
+    @property
+    def is_chat(self) -> bool:
+        # Qwen's base models ship a chat template too.
+        return bool(self.tokenizer.chat_template) and "base" not in Path(self.location).name.lower()
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "location": self.location,
+            "commit": self.commit,
+            "architecture": self.config.model_type,
+            "fingerprint": self.fingerprint,
+        }
+
+
+def find_model(
+    name: str, revision: str | None = None, trust_remote_code: bool = False
+) -> ModelSource:
+    """`name` is a short name, a hub id, a model folder or an adapter folder."""
+    folder = Path(name).expanduser()
+    if not name.strip():
+        raise hub.unknown_model(name)
+    if folder.is_file():
+        raise ArithlensError(f"{name} is a file. Give --model the folder that holds config.json.")
+    if not folder.is_dir() or (hub_id(name) != name and not any(folder.glob("*config.json"))):
+        repo = hub_id(name)
+        if repo.count("/") != 1 or repo.startswith((".", "/", "~")):
+            raise hub.unknown_model(name)
+        commit = hub.resolve_commit(repo, revision)
+        return _describe(name, repo, commit, content_key(repo, commit), trust_remote_code)
+    if revision:
+        raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")
+    if (folder / "adapter_config.json").exists():
+        return _find_adapter(name, folder.resolve(), trust_remote_code)
+    if not (folder / "config.json").exists():
+        raise ArithlensError(
+            f"{name} is not a model folder: it has no config.json or adapter_config.json."
+        )
+    return _describe(
+        name, str(folder.resolve()), None, folder_fingerprint(folder), trust_remote_code
+    )
+
+
+def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
+    try:
+        config = json.loads((folder / "adapter_config.json").read_bytes())
+        base = find_model(
+            config.get("base_model_name_or_path") or "", config.get("revision"), trust_remote_code
+        )
+    except ValueError as error:
+        raise ArithlensError(
+            f"The base model in {folder / 'adapter_config.json'} cannot be found. {error}"
+        ) from error
+    fingerprint = content_key(base.fingerprint, folder_fingerprint(folder))
+    source = replace(base, name=name, adapter=folder, fingerprint=fingerprint)
+    if (folder / "tokenizer_config.json").exists():
+        return replace(source, tokenizer=_load_tokenizer(str(folder), None, trust_remote_code))
+    return source
+
+
+def _describe(
+    name: str, location: str, commit: str | None, fingerprint: str, trust_remote_code: bool
+) -> ModelSource:
+    try:
+        config = AutoConfig.from_pretrained(
+            location, revision=commit, trust_remote_code=trust_remote_code
+        )
+    except (OSError, ValueError) as error:
+        if "trust_remote_code" in str(error):
+            raise needs_remote_code(name) from error
+        raise ArithlensError(f"The config.json of {name} cannot be used: {error}") from error
+    if config.is_encoder_decoder:
+        raise ArithlensError(f"{name} is an encoder-decoder model. Use a decoder-only one.")
+    tokenizer = _load_tokenizer(location, commit, trust_remote_code)
+    return ModelSource(name, location, commit, config, tokenizer, fingerprint, trust_remote_code)
+
+
+def needs_remote_code(name: str) -> ArithlensError:
+    return ArithlensError(
+        f"{name} runs Python code of its own. Read that code, then pass --trust-remote-code."
+    )
+
+
+def _load_tokenizer(location: str, commit: str | None, trust: bool) -> PreTrainedTokenizerBase:
+    missing = ArithlensError(
+        f"{location} has no usable tokenizer. Save one beside the weights with "
+        "tokenizer.save_pretrained(folder)."
+    )
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            location, revision=commit, trust_remote_code=trust
+        )
+    except Exception as error:  # The tokenizers library raises bare Exceptions.
+        raise (
+            needs_remote_code(location) if "trust_remote_code" in str(error) else missing
+        ) from error
+    # Without its files, a tokenizer can load as a handful of special tokens.
+    if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 10:
+        raise missing
+    return tokenizer

@@ -1,0 +1,1 @@
+"""Linear probes: arrays in, tables out."""

@@ -1,0 +1,28 @@
+"""Cross-validation folds, and labels shuffled as a control."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.model_selection import GroupKFold
+
+from arithlens.errors import ArithlensError
+
+
+def assign_folds(groups: ArrayLike, folds: int, seed: int) -> NDArray[np.int64]:
+    """Each row's test fold. Rows of a group share one."""
+    groups = np.asarray(groups)
+    if (count := len(np.unique(groups))) < folds:
+        raise ArithlensError(
+            f"{folds} folds need at least {folds} operand pairs, and there are {count}. "
+            "Widen --subset, or lower --folds."
+        )
+    fold = np.empty(len(groups), np.int64)
+    splitter = GroupKFold(folds, shuffle=True, random_state=seed)
+    for index, (_, test) in enumerate(splitter.split(groups, groups=groups)):
+        fold[test] = index
+    return fold
+
+
+def shuffle_labels(labels: NDArray, units: ArrayLike, seed: int) -> NDArray:
+    """Permute labels among units, so that rows of a unit still agree and can still leak."""
+    _, first, unit = np.unique(np.asarray(units), return_index=True, return_inverse=True)
+    return np.random.default_rng(seed).permutation(labels[first])[unit]

@@ -1,0 +1,1 @@
+"""Figures and pages, drawn from a run folder alone."""

@@ -1,0 +1,143 @@
+"""The sign study in words and tables."""
+
+from typing import Any
+
+import pandas as pd
+
+from arithlens.evaluation.outcomes import OUTCOMES
+from arithlens.report.summary import Summary, Table, decimal, one, percent, points, select
+from arithlens.runs.run import Run
+
+SERIES = {
+    "probe": "Probe",
+    "shuffled": "Shuffled labels",
+    "operands": "Operands only",
+    "random_weights": "Random weights",
+    "transfer": "Transfer to −b + a",
+    "both_forms": "Fitted on both forms",
+}
+# Jobanputra et al., Table 5: final layer, mean of five runs.
+_PUBLISHED = {
+    "google/gemma-2-9b": {"single": 100.0, "multi": 99.60, "combined": 99.77},
+    "meta-llama/Llama-3.1-8B": {"single": 99.66, "multi": 99.10, "combined": 99.37},
+    "Qwen/Qwen3-8B-Base": {"single": 100.0, "multi": 99.94, "combined": 99.95},
+}
+
+
+def summarise(run: Run) -> Summary:
+    metrics, settings = run.metrics, run.info["settings"]
+    layer = int(metrics.layer.max())
+    last = metrics[metrics.layer == layer]
+    subset = metrics.subset.iloc[0]
+    findings = [_decodable(last), *_transfers(last), *_says(metrics)]
+    if published := _PUBLISHED.get(run.info["model"]["location"], {}).get(subset):
+        findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
+    caveats = list(run.info["warnings"])
+    if skipped := settings["skip_controls"]:
+        caveats.append(
+            f"Controls not run: {', '.join(skipped)}. The score may mislead without them."
+        )
+    if settings["split"] == "row":
+        caveats.append("Rows were split at random, so test pairs were trained on. Scores leak.")
+    shuffled = one(last, "accuracy", series="shuffled")
+    if shuffled is not None and shuffled.low > 0.5:
+        caveats.append(f"Shuffled labels score above chance, at {percent(shuffled)}.")
+    caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
+    title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs)"
+    return Summary(title, findings, [_probes(last, layer), *_answers(metrics)], caveats)
+
+
+def _decodable(last: pd.DataFrame) -> str:
+    probe = one(last, "accuracy", series="probe")
+    if probe.low <= 0.5:
+        return f"The sign is not clearly decodable from the final layer: {percent(probe)}."
+    text = f"The sign is decodable from the final layer: {percent(probe)}."
+    for series, name in (("operands", "the operands alone"), ("random_weights", "random weights")):
+        if (lead := one(last, "probe_advantage", series=series)) is not None:
+            verdict = "beats" if lead.low > 0 else "does not clearly beat"
+            text += f" That {verdict} {name} ({points(lead)} points)."
+    return text
+
+
+def _transfers(last: pd.DataFrame) -> list[str]:
+    accuracy, ranking = (one(last, metric, series="transfer") for metric in ("accuracy", "auroc"))
+    if accuracy is None:
+        return []
+    if accuracy.low > 0.5:
+        verdict = "survives" if accuracy.value >= 0.9 else "partly survives"
+    else:
+        verdict = "does not survive"
+    text = (
+        f"The probe {verdict} the change to −b + a: {percent(accuracy)}, AUROC {decimal(ranking)}."
+    )
+    if ranking.high < 0.5:
+        text += " It points the wrong way, as it would if it read which operand comes first."
+    elif accuracy.low <= 0.5 < ranking.low:
+        text += " Its direction still ranks the two signs, but its threshold is off."
+    return [text]
+
+
+def _says(metrics: pd.DataFrame) -> list[str]:
+    said = one(metrics, "sign_accuracy", case="a<b")
+    unread = one(metrics, "outcome_share", case="a<b", outcome="unparsed")
+    findings = [f"When a < b, the model writes the minus in {percent(said)} of prompts."]
+    if unread.value:
+        findings[0] += f" In {unread.value:.1%} it gives no readable answer."
+    if (known := one(metrics, "unsaid_minus_decoded")) is not None:
+        findings.append(
+            f"Of the {known.n:,} such prompts answered without a minus, the probe calls "
+            f"{percent(known)} negative. It wrongly says so for "
+            f"{percent(one(metrics, 'false_positive_rate'))} of those with a > b."
+        )
+    return findings
+
+
+def _probes(last: pd.DataFrame, layer: int) -> Table:
+    columns: dict[str, tuple[str, Any]] = {
+        "accuracy": ("Accuracy", percent),
+        "auroc": ("AUROC", decimal),
+        "near_tie_accuracy": ("Near-ties", percent),
+        "magnitude_r2": ("R² of |a − b|", decimal),
+    }
+    columns = {metric: column for metric, column in columns.items() if len(select(last, metric))}
+    rows = [
+        [name, *(show(one(last, metric, series=series)) for metric, (_, show) in columns.items())]
+        for series, name in SERIES.items()
+        if len(select(last, "accuracy", series=series))
+    ]
+    count = one(last, "accuracy", series="probe").n
+    title = f"Held-out probes at layer {layer} (n = {count:,}; 95% intervals)"
+    return Table(title, ["Series", *(name for name, _ in columns.values())], rows)
+
+
+def _answers(metrics: pd.DataFrame) -> list[Table]:
+    cases = ("a<b", "a>b")
+    scored = ("answer_accuracy", "sign_accuracy", "magnitude_accuracy")
+    outputs = ("right", "wrong", "unparsed")
+
+    def count(metric: str, **conditions: str) -> str:
+        row = one(metrics, metric, **conditions)
+        return f"{round(row.value * row.n):,}"
+
+    accuracy = [[case, *(percent(one(metrics, m, case=case)) for m in scored)] for case in cases]
+    joint = [
+        [case, probe, *(count("joint", case=case, probe=probe, output=o) for o in outputs)]
+        for case in cases
+        for probe in ("right", "wrong")
+    ]
+    outcomes = [[c, *(count("outcome_share", case=c, outcome=o) for o in OUTCOMES)] for c in cases]
+    each = one(metrics, "answer_accuracy", case="a<b").n
+    return [
+        Table(
+            f"The model's answers (n = {each:,} each)",
+            ["Case", "Correct", "Sign right", "Magnitude right"],
+            accuracy,
+        ),
+        Table(
+            "Final-layer probe against the written sign (prompts)",
+            ["Case", "Probe", "Sign right", "Sign wrong", "Unparsed"],
+            joint,
+            brief=False,
+        ),
+        Table("Outcomes (prompts)", ["Case", *OUTCOMES], outcomes, brief=False),
+    ]

@@ -1,0 +1,62 @@
+"""One look for every figure. Colours are Okabe and Ito's, which stay apart in colour blindness."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
+COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
+
+STYLE: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "figure.titlesize": 11,
+    "font.size": 9,
+    "grid.color": "#E8E8E8",
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 3.5,
+    # Journals want TrueType, and a model's name is never mathematics.
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+    "savefig.dpi": 200,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    figure: Figure
+
+
+def band(axes: Axes, x: Any, rows: pd.DataFrame, color: str, **line: Any) -> None:
+    """A line of `rows.value` with its interval shaded."""
+    x = pd.Series(x).to_numpy(float)
+    axes.fill_between(x, rows.low, rows.high, color=color, alpha=0.13, linewidth=0)
+    axes.plot(x, rows.value, color=color, **line)
+
+
+def share_axis(axes: Axes, label: str) -> None:
+    axes.set(ylim=(-0.02, 1.02), ylabel=label)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def count_axis(axes: Axes, label: str) -> None:
+    axes.set_xlabel(label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def shorten(name: str, most: int = 48) -> str:
+    return name if len(name) <= most else "…" + name[1 - most :]

@@ -1,0 +1,60 @@
+"""What a run says in words and tables, for the terminal and the page alike."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+GAP = "–"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    brief: bool = True
+    """Shown in the terminal as well as on the page."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    findings: list[str]
+    tables: list[Table]
+    caveats: list[str] = field(default_factory=list)
+
+
+def select(metrics: pd.DataFrame, metric: str, **conditions: Any) -> pd.DataFrame:
+    """The rows of `metric` that meet every condition."""
+    rows = metrics[metrics.metric == metric]
+    for column, value in conditions.items():
+        rows = rows[rows[column] == value] if column in rows else rows[:0]
+    return rows
+
+
+def one(metrics: pd.DataFrame, metric: str, **conditions: Any) -> Any:
+    """The single such row, or None if it was not measured."""
+    rows = select(metrics, metric, **conditions).dropna(subset="value")
+    if len(rows) > 1:
+        raise LookupError(f"{len(rows)} rows of {metric} match {conditions}")
+    return rows.iloc[0] if len(rows) else None
+
+
+def percent(row: Any) -> str:
+    return _with_interval(row, "{:.1f}", 100, "%")
+
+
+def points(row: Any) -> str:
+    return _with_interval(row, "{:+.1f}", 100)
+
+
+def decimal(row: Any) -> str:
+    return _with_interval(row, "{:.2f}")
+
+
+def _with_interval(row: Any, pattern: str, scale: float = 1, unit: str = "") -> str:
+    if row is None:
+        return GAP
+    value, low, high = (pattern.format(x * scale) for x in (row.value, row.low, row.high))
+    return f"{value}{unit}" + ("" if pd.isna(row.low + row.high) else f" [{low}, {high}]")

@@ -1,0 +1,60 @@
+"""Reading a run folder."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from arithlens.errors import ArithlensError
+from arithlens.runs.tables import read_metrics, read_predictions
+
+FORMAT = 1
+MANIFEST = "run.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    info: dict[str, Any] = field(repr=False)
+    """The content of run.json."""
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Run":
+        folder = Path(path).expanduser()
+        try:
+            info = json.loads((folder / MANIFEST).read_bytes())
+            if info["format"] > FORMAT:
+                raise ArithlensError(
+                    f"{folder} has run format {info['format']}, and this arithlens reads up to "
+                    f"{FORMAT}. Upgrade arithlens."
+                )
+            info["command"], info["settings"], info["status"]
+        except ArithlensError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise ArithlensError(
+                f"{folder} is not an arithlens run: its {MANIFEST} is missing or damaged."
+            ) from error
+        return cls(folder, info)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """One row per figure: metric, value, low, high, n and its conditions."""
+        return read_metrics(self._file("metrics.csv"))
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """One row per prompt."""
+        return read_predictions(self._file("predictions.jsonl"))
+
+    def _file(self, name: str) -> Path:
+        if not (self.path / name).exists():
+            raise ArithlensError(
+                f"{self.path} has no {name}; its status is {self.info['status']!r}. "
+                "Run its command again to finish it."
+            )
+        return self.path / name

@@ -1,0 +1,56 @@
+"""metrics.csv and predictions.jsonl."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from arithlens.files import write_text
+
+Record = Mapping[str, Any]
+
+_FIGURES = ["value", "low", "high"]
+# A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[-=+@\t\r]")
+
+
+def write_metrics(path: Path, rows: Iterable[Record]) -> None:
+    def guarded(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    table = pd.DataFrame([{k: guarded(v) for k, v in row.items()} for row in rows], dtype=object)
+    columns = dict.fromkeys(["metric", *_FIGURES, "n", *table.columns])
+    write_text(path, table.reindex(columns=list(columns)).to_csv(index=False))
+
+
+def read_metrics(path: Path) -> pd.DataFrame:
+    def unguarded(cell: str) -> str | None:
+        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell or None
+
+    counts = ["n", "layer", "seed", "epoch", "step", "digits", "train_size", "budget"]
+    table = pd.read_csv(path, dtype=str, keep_default_na=False).map(unguarded)
+    for column in table:
+        if column in _FIGURES:
+            table[column] = table[column].astype(float)
+        elif column in counts:
+            table[column] = table[column].astype(float).astype("Int64")
+    return table
+
+
+def write_predictions(path: Path, rows: Iterable[Record]) -> None:
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def read_predictions(path: Path) -> pd.DataFrame:
+    rows = [json.loads(line) for line in path.read_bytes().splitlines()]
+    table = pd.DataFrame(rows, dtype=object)
+    # An integer column with gaps stays as Python objects: floats would round long answers.
+    return table.infer_objects().assign(**({"parsed": table.parsed} if "parsed" in table else {}))
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows as plain Python values, with None for a gap."""
+    return table.astype(object).where(table.notna(), None).to_dict("records")

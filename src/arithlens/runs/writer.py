@@ -1,0 +1,147 @@
+"""Claiming a run folder: starting, resuming or refusing, and marking it complete."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from arithlens.errors import ArithlensError
+from arithlens.files import PARTIAL_SUFFIX, write_json
+from arithlens.runs.run import FORMAT, MANIFEST, Run
+from arithlens.settings.base import Settings
+
+_LOCK = ".lock"
+# All that a run may hold besides its manifest. Anything else in the folder is the user's.
+_PARTS = (
+    "metrics.csv",
+    "predictions.jsonl",
+    "probes.safetensors",
+    "split.json",
+    "report.html",
+    "figures",
+    "model",
+    "checkpoints",
+    "jobs",
+)
+_LIBRARIES = ("arithlens", "torch", "transformers", "transformer_lens", "peft", "scikit-learn")
+
+
+class RunWriter:
+    def __init__(self, path: Path, info: dict[str, Any]):
+        self.path = path
+        self.info = info
+
+    @property
+    def is_complete(self) -> bool:
+        return self.info["status"] == "complete" and all(
+            (self.path / name).exists() for name in self.info.get("files", ())
+        )
+
+    def record(self, **entries: Any) -> None:
+        self.info.update(entries)
+        write_json(self.path / MANIFEST, self.info)
+
+    def finish(self, status: str) -> Run:
+        parts = [self.path / name for name in _PARTS if (self.path / name).exists()]
+        parts += [*self.path.glob("figures/*"), *self.path.glob("model/*")]
+        names = sorted(part.relative_to(self.path).as_posix() for part in parts)
+        del self.info["status"]
+        self.record(files=names, status=status)
+        return Run.open(self.path)
+
+
+@contextmanager
+def claim(settings: Settings, model: dict[str, Any] | None) -> Iterator[RunWriter]:
+    """Hold the folder of `settings` against other processes, for a new or a resumed run."""
+    path = settings.folder()
+    if path.is_file() or (not (path / MANIFEST).exists() and _has_foreign_files(path)):
+        raise ArithlensError(
+            f"{path} is not a run, so it is left alone. Give --out a new or empty folder."
+        )
+    path.mkdir(parents=True, exist_ok=True)
+    lock: FileLock = FileLock(path / _LOCK, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ArithlensError(
+            f"Another command is writing {path}. Wait for it, or give --out another folder."
+        ) from None
+    try:
+        yield _start(path, settings, model)
+    finally:
+        lock.release()
+
+
+def _has_foreign_files(path: Path) -> bool:
+    return path.is_dir() and any(
+        entry.name not in (_LOCK, ".DS_Store") and entry.suffix != PARTIAL_SUFFIX
+        for entry in path.iterdir()
+    )
+
+
+def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunWriter:
+    parts = [path / name for name in _PARTS if (path / name).exists()]
+    if (path / MANIFEST).exists():
+        earlier = RunWriter(path, Run.open(path).info)
+        if settings.overwrite:
+            _clear(earlier, parts, model)
+        elif parts:
+            if changes := _changes(earlier.info, settings, model):
+                raise ArithlensError(
+                    f"{path} holds a different run ({'; '.join(changes)}). Give --out another "
+                    "folder, or pass --overwrite to replace it."
+                )
+            if earlier.is_complete:
+                return earlier
+    for abandoned in path.glob(f".*{PARTIAL_SUFFIX}"):
+        abandoned.unlink()
+    writer = RunWriter(path, {})
+    writer.record(
+        format=FORMAT,
+        command=settings.command,
+        command_line=settings.command_line(),
+        settings=settings.as_json(),
+        model=model,
+        versions={"python": platform.python_version()}
+        | {name: metadata.version(name) for name in _LIBRARIES},
+        hardware={"platform": platform.platform(), "cores": os.cpu_count()},
+        status="running",
+    )
+    return writer
+
+
+def _clear(earlier: RunWriter, parts: list[Path], model: dict[str, Any] | None) -> None:
+    for needed in (model["name"], model["location"]) if model else ():
+        if Path(needed).exists() and Path(needed).resolve().is_relative_to(earlier.path.resolve()):
+            raise ArithlensError(
+                f"--overwrite would delete the model in {needed}. Give --out another folder."
+            )
+    earlier.record(status="running")
+    for part in parts:
+        if part.is_dir() and not part.is_symlink():
+            shutil.rmtree(part)
+        else:
+            part.unlink()
+
+
+def _changes(info: dict[str, Any], settings: Settings, model: dict[str, Any] | None) -> list[str]:
+    if info["command"] != settings.command:
+        return [f"made by probe {info['command']}"]
+    now = settings.as_json()
+    changes = []
+    for setting in settings.described():
+        # A model is known by its weights, whatever name or path it goes by.
+        if setting.option.runtime or setting.name in ("model", "revision"):
+            continue
+        default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
+        if (before := info["settings"].get(setting.name, default)) != now[setting.name]:
+            changes.append(f"{setting.flag} was {before}, now {now[setting.name]}")
+    if model and model["fingerprint"] != info["model"]["fingerprint"]:
+        changes.append(f"the weights of --model differ from those of {info['model']['name']} then")
+    return changes
