@@ -10,6 +10,7 @@ from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError
 from arithlens.settings.base import Settings
 from arithlens.settings.sign import SignSettings
+from arithlens.settings.training import FinetuneSettings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -49,3 +50,4 @@ def _study(settings_class: type[Settings]) -> click.Command:
 
 
 probe.add_command(_study(SignSettings))
+probe.add_command(_study(FinetuneSettings))

@@ -1,5 +1,6 @@
 """An arithmetic problem, apart from how it is written."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 Pair = tuple[int, int]
@@ -15,5 +16,17 @@ class Problem:
     answer: int
 
 
+def operand_range(digits: int) -> range:
+    """Numbers of that many digits, with no leading zero."""
+    return range(10 ** (digits - 1) if digits > 1 else 0, 10**digits)
+
+
 def unordered(a: int, b: int) -> Pair:
     return (a, b) if a <= b else (b, a)
+
+
+def pair_numbers(problems: Iterable[Problem], ordered: bool = False) -> list[int]:
+    """A number per problem, equal for those on the same operands."""
+    pairs = [(p.a, p.b) if ordered else unordered(p.a, p.b) for p in problems]
+    number = {pair: index for index, pair in enumerate(sorted(set(pairs)))}
+    return [number[pair] for pair in pairs]

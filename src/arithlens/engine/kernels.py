@@ -8,12 +8,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-# Below this many multiply-adds, oneDNN's set-up costs more than it saves.
-_WORTHWHILE = 2**23
+# Below these sizes, oneDNN's set-up costs more than it saves.
+_SMALLEST_WEIGHT, _FEWEST_TOKENS = 100_000, 32
 
 
 @cache
@@ -30,10 +31,28 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs if context.needs_input_grad[1] else None, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, weight = context.saved_tensors
+        for_inputs, for_weight, for_bias = context.needs_input_grad
+        rows = gradients[0].flatten(0, -2)
+        return (
+            _product(gradients[0], weight.T) if for_inputs else None,
+            _product(rows.T, inputs.flatten(0, -2).T) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    if inputs.numel() * layer.out_features < _WORTHWHILE or torch.is_autocast_enabled("cpu"):
+    if inputs.numel() < _FEWEST_TOKENS * layer.in_features or torch.is_autocast_enabled("cpu"):
         return nn.functional.linear(inputs, layer.weight, layer.bias)
-    return _product(inputs, layer.weight, layer.bias)
+    return _Linear.apply(inputs, layer.weight, layer.bias)
 
 
 @contextmanager
@@ -44,6 +63,7 @@ def fast_linear_layers(module: nn.Module) -> Iterator[None]:
         layer
         for layer in (module.modules() if wanted else ())
         if type(layer) is nn.Linear
+        and layer.weight.numel() >= _SMALLEST_WEIGHT
         and "forward" not in vars(layer)
         and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
     ]

@@ -79,9 +79,11 @@ def _estimate(values: NDArray[np.floating], group: NDArray[np.intp]) -> Estimate
 
 
 def _widen_at_bounds(estimate: Estimate, groups: int) -> Estimate:
-    """At 0 or 1 every resample agrees, so use the Clopper-Pearson bound for that many groups."""
-    if estimate["value"] == 1:
-        estimate["low"] = TAIL ** (1 / groups)
-    elif estimate["value"] == 0:
-        estimate["high"] = 1 - TAIL ** (1 / groups)
+    """Near 0 or 1 the resamples agree too well, so reach at least to the Clopper-Pearson bound.
+
+    That bound is exact when every group is right, and a mistake cannot justify a tighter one.
+    """
+    if groups:
+        estimate["low"] = min(estimate["low"], TAIL ** (1 / groups))
+        estimate["high"] = max(estimate["high"], 1 - TAIL ** (1 / groups))
     return estimate

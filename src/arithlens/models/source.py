@@ -9,11 +9,14 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
+from arithlens.datasets.task import Task
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key
 from arithlens.models import hub
 from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.names import hub_id
+from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
+from arithlens.runs.run import MANIFEST, Run
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class ModelSource:
     adapter: Path | None = None
     random_seed: int | None = None
     """If set, the weights are drawn afresh and not read."""
+    base_fingerprint: str | None = None
+    """That of the weights under the adapter."""
+    task: Task | None = None
+    """What the model was fine-tuned on, if it came from a run."""
 
     def with_random_weights(self, seed: int) -> "ModelSource":
         versions = torch.__version__, transformers.__version__
@@ -38,6 +45,8 @@ class ModelSource:
 
     @property
     def is_chat(self) -> bool:
+        if self.task:
+            return False
         # Qwen's base models ship a chat template too.
         return bool(self.tokenizer.chat_template) and "base" not in Path(self.location).name.lower()
 
@@ -48,13 +57,19 @@ class ModelSource:
             "commit": self.commit,
             "architecture": self.config.model_type,
             "fingerprint": self.fingerprint,
+            "base_fingerprint": self.base_fingerprint or self.fingerprint,
         }
 
 
 def find_model(
     name: str, revision: str | None = None, trust_remote_code: bool = False
 ) -> ModelSource:
-    """`name` is a short name, a hub id, a model folder or an adapter folder."""
+    """`name` is a short name, a hub id, a model or adapter folder, a fine-tuning run or `tiny`."""
+    if is_tiny_name(name):
+        if revision:
+            raise ArithlensError("--revision is for models on the Hub, and tiny is built here.")
+        untrained = ModelSource(name, name, None, tiny_config(name), tiny_tokenizer(), "")
+        return untrained.with_random_weights(0)
     folder = Path(name).expanduser()
     if not name.strip():
         raise hub.unknown_model(name)
@@ -68,6 +83,8 @@ def find_model(
         return _describe(name, repo, commit, content_key(repo, commit), trust_remote_code)
     if revision:
         raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")
+    if (folder / MANIFEST).exists() and not (folder / "config.json").exists():
+        return _find_in_run(name, Run.open(folder), trust_remote_code)
     if (folder / "adapter_config.json").exists():
         return _find_adapter(name, folder.resolve(), trust_remote_code)
     if not (folder / "config.json").exists():
@@ -77,6 +94,24 @@ def find_model(
     return _describe(
         name, str(folder.resolve()), None, folder_fingerprint(folder), trust_remote_code
     )
+
+
+def _find_in_run(name: str, run: Run, trust_remote_code: bool) -> ModelSource:
+    if run.info["command"] != "finetune":
+        jobs = f" Give one of those in {run.path / 'jobs'}." if (run.path / "jobs").exists() else ""
+        raise ArithlensError(f"{name} is a run of probe {run.info['command']}, not a model.{jobs}")
+    if run.info["status"] != "complete" or not (run.path / "model").is_dir():
+        raise ArithlensError(
+            f"{name} holds no finished model (its status is {run.info['status']!r}). "
+            "Run its command again."
+        )
+    source = find_model(str(run.path / "model"), None, trust_remote_code)
+    if source.adapter and source.base_fingerprint != run.info["model"]["base_fingerprint"]:
+        raise ArithlensError(
+            f"The weights in {source.location} have changed since {name} was trained on them. "
+            "Restore them, or train again."
+        )
+    return replace(source, name=name, task=Task.load(run.path, run.info["task"]))
 
 
 def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
@@ -90,7 +125,9 @@ def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSour
             f"The base model in {folder / 'adapter_config.json'} cannot be found. {error}"
         ) from error
     fingerprint = content_key(base.fingerprint, folder_fingerprint(folder))
-    source = replace(base, name=name, adapter=folder, fingerprint=fingerprint)
+    source = replace(
+        base, name=name, adapter=folder, fingerprint=fingerprint, base_fingerprint=base.fingerprint
+    )
     if (folder / "tokenizer_config.json").exists():
         return replace(source, tokenizer=_load_tokenizer(str(folder), None, trust_remote_code))
     return source

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.datasets.problems import Problem, unordered
+from arithlens.datasets.problems import Problem, pair_numbers
 from arithlens.evaluation.intervals import auroc, mean, proportion, r_squared
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.folds import assign_folds, shuffle_labels
@@ -33,7 +33,7 @@ class SignProbes:
         self._problems, self._n_layers = problems, n_layers
         self._kind, self._magnitude, self._seed = kind, magnitude, seed
         self._answers = np.array([problem.answer for problem in problems])
-        self.pair = _numbered([unordered(problem.a, problem.b) for problem in problems])
+        self.pair = np.array(pair_numbers(problems))
         groups = self.pair if split == "pair" else np.arange(len(problems))
         self.fold = assign_folds(groups, folds, seed)
         self.scores: dict[str, NDArray] = {}
@@ -51,7 +51,7 @@ class SignProbes:
         return fitted
 
     def fit_shuffled(self, layers: Layers) -> None:
-        ordered_pair = _numbered([(problem.a, problem.b) for problem in self._problems])
+        ordered_pair = pair_numbers(self._problems, ordered=True)
         self.fit("shuffled", layers, shuffle_labels(self._answers, ordered_pair, self._seed))
 
     def fit_operands(self) -> None:
@@ -91,8 +91,3 @@ class SignProbes:
 
     def _at_every_layer(self, scores: NDArray) -> NDArray:
         return np.broadcast_to(scores, (self._n_layers, scores.shape[1]))
-
-
-def _numbered(keys: Sequence[Any]) -> NDArray[np.int64]:
-    number = {key: index for index, key in enumerate(sorted(set(keys)))}
-    return np.array([number[key] for key in keys])

@@ -7,13 +7,14 @@ import matplotlib as mpl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from arithlens.files import atomic, write_text
-from arithlens.report import sign, sign_figures
+from arithlens.report import finetune, sign, sign_figures
 from arithlens.report.style import STYLE, Picture
 from arithlens.report.summary import Summary
 from arithlens.runs.run import Run
 
 _STUDIES: dict[str, tuple[Callable[[Run], Summary], Callable[[Run], Iterable[Picture]]]] = {
     "sign": (sign.summarise, sign_figures.draw),
+    "finetune": (finetune.summarise, finetune.draw),
 }
 
 

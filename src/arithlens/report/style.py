@@ -6,11 +6,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
+PERCENT = "{x:.0%}"
 
 STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -50,12 +52,33 @@ def band(axes: Axes, x: Any, rows: pd.DataFrame, color: str, **line: Any) -> Non
 
 def share_axis(axes: Axes, label: str) -> None:
     axes.set(ylim=(-0.02, 1.02), ylabel=label)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(PERCENT)
 
 
 def count_axis(axes: Axes, label: str) -> None:
     axes.set_xlabel(label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+
+
+def position_axis(axes: Axes, positions: list[str]) -> None:
+    shown = range(0, len(positions), -(-len(positions) // 10))
+    axes.set_xticks(shown, [positions[index].removeprefix("C") for index in shown])
+    axes.set_xlabel("Answer digit, from the left")
+
+
+def position_map(axes: Axes, rows: pd.DataFrame) -> AxesImage:
+    """`rows.value` by answer position and epoch."""
+    positions = list(rows.position.unique())
+    grid = rows.pivot_table("value", "epoch", "position")[positions]
+    extent = (-0.5, len(positions) - 0.5, 0.5, len(grid) + 0.5)
+    axes.grid(False)
+    axes.set_ylabel("Epoch")
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    image = axes.imshow(
+        grid, "cividis", vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent
+    )
+    position_axis(axes, positions)
+    return image
 
 
 def shorten(name: str, most: int = 48) -> str:

@@ -23,6 +23,7 @@ _PARTS = (
     "predictions.jsonl",
     "probes.safetensors",
     "split.json",
+    "history.json",
     "report.html",
     "figures",
     "model",

@@ -1,0 +1,53 @@
+"""The formats of the fine-tuning studies: a short question, then zero-padded digits."""
+
+import re
+from dataclasses import dataclass
+
+from arithlens.datasets.problems import Problem
+from arithlens.evaluation.parsing import parse_answer
+from arithlens.evaluation.stopping import StopRule
+
+_WORDS = {"+": "add", "-": "subtract", "×": "multiply", "//": "divide", "%": "modulo"}
+# Deng et al., Table 5: (what comes first, what joins the operands, what comes last).
+_TEMPLATES = {
+    "plain": ("", " {symbol} ", " ="),
+    "natural": ("What is ", " {word} ", "? Answer:"),
+    "random-string": ("fafr if ", " hfk ", "? Ffhjar:"),
+    "disturbed-digits": ("3.123 34 ", " 461 ", "? 952414:"),
+}
+FORMATS = tuple(_TEMPLATES)
+SPACINGS = ("none", "operators", "digits")
+
+
+@dataclass(frozen=True)
+class DigitFormat:
+    name: str
+    width: int
+    spacing: str = "operators"
+    """`12×34=0408`, `12 × 34 = 0408` or `1 2 × 3 4 = 0 4 0 8`."""
+    reversed: bool = False
+
+    @property
+    def stop(self) -> StopRule:
+        return StopRule(("\n",))
+
+    def prompt(self, problem: Problem) -> str:
+        first, joint, last = _TEMPLATES[self.name]
+        joint = joint.format(symbol=problem.operator, word=_WORDS[problem.operator])
+        text = first + joint.join(self._spaced(str(term)) for term in problem.terms) + last
+        return text.replace(" ", "") if self.spacing == "none" and self.name == "plain" else text
+
+    def answer(self, value: int) -> str:
+        digits = str(abs(value)).zfill(self.width)
+        text = "-" * (value < 0) + (digits[::-1] if self.reversed else digits)
+        return text if self.spacing == "none" else " " + self._spaced(text)
+
+    def read(self, output: str) -> int | None:
+        if self.spacing == "digits":
+            output = re.sub(r"(?<=\d) (?=\d)", "", output)
+        if self.reversed:
+            output = re.sub(r"\d+", lambda digits: digits.group()[::-1], output)
+        return parse_answer(output)
+
+    def _spaced(self, number: str) -> str:
+        return " ".join(number) if self.spacing == "digits" else number

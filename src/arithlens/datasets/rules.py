@@ -1,0 +1,199 @@
+"""Rules: integer expressions in a and b, read with `ast` and never executed as code."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arithlens.datasets.problems import Problem, operand_range
+from arithlens.errors import ArithlensError
+
+MOST_CHARACTERS = 200
+MOST_RESULT_DIGITS = 100
+# Up to three-digit operands, every pair is tried.
+_MOST_ENUMERATED = 900
+
+_OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
+    ast.Mult: ("*", operator.mul),
+    ast.FloorDiv: ("//", operator.floordiv),
+    ast.Mod: ("%", operator.mod),
+}
+
+
+def all_pairs(digits: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    operands = np.array(operand_range(digits))
+    return operands.repeat(len(operands)), np.tile(operands, len(operands))
+
+
+@dataclass(frozen=True)
+class Rule:
+    text: str
+    """The standard spelling, such as `(a+b)%100`."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        return cls(_spell(_read(text)))
+
+    def __call__(self, a: Any, b: Any) -> Any:
+        """The exact result for two integers."""
+        try:
+            with np.errstate(divide="raise"):
+                return _evaluate(_read(self.text), a, b)
+        except (ZeroDivisionError, FloatingPointError):
+            raise ArithlensError(
+                f"The rule {self.text} divides by zero. Change its divisor."
+            ) from None
+
+    def on_arrays(self, a: NDArray, b: NDArray, digits: int) -> NDArray:
+        """Exact results: in int64 if no step can overflow it, else as Python integers."""
+        peak = max(abs(end) for node in _nodes(self.text) for end in _bounds(node, digits))
+        kind = np.int64 if peak < 2**62 else object
+        return np.zeros(np.shape(a), kind) + self(a.astype(kind), b.astype(kind))
+
+    def problem(self, a: int, b: int) -> Problem:
+        return Problem(a, b, (a, b), self.operator, self(a, b))
+
+    @property
+    def operator(self) -> str:
+        """The sign shown in prompts: the first innermost operator with a and b on its two sides."""
+        return _shown_operator(self.text)
+
+    def extremes(self, digits: int) -> tuple[int, int]:
+        """The least and greatest result; for operands of four digits or more, bounds on them."""
+        return _extremes(self, digits)
+
+
+@lru_cache(maxsize=256)
+def _extremes(rule: Rule, digits: int) -> tuple[int, int]:
+    for node in _nodes(rule.text):
+        if max(map(abs, _bounds(node, digits))) >= 10**MOST_RESULT_DIGITS:
+            raise ArithlensError(
+                f"The rule {rule.text} can exceed {MOST_RESULT_DIGITS} digits. Use a smaller one."
+            )
+    operands = operand_range(digits)
+    if operands.stop - operands.start <= _MOST_ENUMERATED:
+        results = rule.on_arrays(*all_pairs(digits), digits)
+        return int(results.min()), int(results.max())
+    for node in _nodes(rule.text):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
+            low, high = _bounds(node.right, digits)
+            if low <= 0 <= high:
+                raise ArithlensError(
+                    f"The rule {rule.text} may divide by zero. Give it a divisor that is always "
+                    "positive or always negative."
+                )
+    return _bounds(_read(rule.text), digits)
+
+
+@lru_cache(maxsize=256)
+def _read(text: str) -> ast.expr:
+    if len(text) > MOST_CHARACTERS:
+        raise ArithlensError(f"A rule may have at most {MOST_CHARACTERS} characters.")
+    refusal = ArithlensError(
+        f"{text!r} is not a rule. Use a, b, whole numbers, brackets and + - * × // % mod, "
+        "as in '(a+b) mod 50'."
+    )
+    source = " ".join(text.translate(str.maketrans("×−–", "*--")).split())
+    if not re.fullmatch(r"(?:mod|[-+*/%()ab0-9 ])+", source):
+        raise refusal
+    # As in mathematics, `mod` binds last; so does Python's `|`.
+    source = source.replace("mod", "|")
+    try:
+        tree = ast.parse(source, mode="eval").body
+    except SyntaxError:
+        raise refusal from None
+    for node in ast.walk(tree):
+        match node:
+            case ast.BinOp(op=ast.BitOr(), right=right):
+                if isinstance(right, ast.BinOp) and source[: right.col_offset].rstrip()[-1] != "(":
+                    raise ArithlensError(
+                        f"What follows mod in {text!r} is ambiguous. Add brackets."
+                    )
+                node.op = ast.Mod()
+            case ast.BinOp(op=op) if type(op) in _OPERATORS:
+                pass
+            case ast.Constant() if source[node.col_offset : node.end_col_offset].isdecimal():
+                pass
+            case ast.Name(id="a" | "b") | ast.UnaryOp(op=ast.USub()):
+                pass
+            case ast.expr():
+                raise refusal
+    return tree
+
+
+def _nodes(text: str) -> Iterator[ast.expr]:
+    return (node for node in ast.walk(_read(text)) if isinstance(node, ast.expr))
+
+
+def _spell(node: ast.expr) -> str:
+    if isinstance(node, ast.UnaryOp):
+        return "-" + _spell_part(node.operand, 3)
+    if not isinstance(node, ast.BinOp):
+        return ast.unparse(node)
+    symbol, rank = _OPERATORS[type(node.op)][0], _rank(node)
+    return (
+        _spell_part(node.left, 3 if symbol == "%" else rank)
+        + symbol
+        + _spell_part(node.right, rank + 1)
+    )
+
+
+def _spell_part(node: ast.expr, rank: int) -> str:
+    return f"({_spell(node)})" if _rank(node) < rank else _spell(node)
+
+
+def _rank(node: ast.expr) -> int:
+    if not isinstance(node, ast.BinOp):
+        return 3
+    return 1 if isinstance(node.op, ast.Add | ast.Sub) else 2
+
+
+def _evaluate(node: ast.expr, a: Any, b: Any) -> Any:
+    if isinstance(node, ast.BinOp):
+        return _OPERATORS[type(node.op)][1](_evaluate(node.left, a, b), _evaluate(node.right, a, b))
+    if isinstance(node, ast.UnaryOp):
+        return -_evaluate(node.operand, a, b)
+    if isinstance(node, ast.Name):
+        return a if node.id == "a" else b
+    return ast.literal_eval(node)
+
+
+def _bounds(node: ast.expr, digits: int) -> tuple[int, int]:
+    """Interval arithmetic: the node's value is always within these, if it has one."""
+    if isinstance(node, ast.Name):
+        return operand_range(digits)[0], operand_range(digits)[-1]
+    if isinstance(node, ast.UnaryOp):
+        low, high = _bounds(node.operand, digits)
+        return -high, -low
+    if not isinstance(node, ast.BinOp):
+        return ast.literal_eval(node), ast.literal_eval(node)
+    left, (low, high) = _bounds(node.left, digits), _bounds(node.right, digits)
+    if isinstance(node.op, ast.Mod):
+        if left[0] >= 0 and low > 0:
+            return left if left[1] < low else (0, min(left[1], high - 1))
+        return min(0, low + 1), max(0, high - 1)
+    right = [low, high]
+    if isinstance(node.op, ast.FloorDiv):
+        right = [x for x in (low, -1, 1, high) if x and low <= x <= high] or [1]
+    corners = [_OPERATORS[type(node.op)][1](x, y) for x in left for y in right]
+    return min(corners), max(corners)
+
+
+@lru_cache(maxsize=256)
+def _shown_operator(text: str) -> str:
+    def has_both(node: ast.AST) -> bool:
+        return len({name.id for name in ast.walk(node) if isinstance(name, ast.Name)}) == 2
+
+    node: ast.AST = _read(text)
+    while inner := [child for child in ast.iter_child_nodes(node) if has_both(child)]:
+        node = inner[0]
+    symbol = _OPERATORS[type(node.op)][0] if isinstance(node, ast.BinOp) and has_both(node) else "+"
+    return symbol.replace("*", "×")

@@ -1,0 +1,57 @@
+"""A fine-tuning task, and its form in a run folder."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from arithlens.datasets.digit_format import DigitFormat
+from arithlens.datasets.problems import Pair, Problem
+from arithlens.datasets.rules import Rule
+from arithlens.datasets.splits import HeldOut
+from arithlens.errors import ArithlensError
+from arithlens.evaluation.positions import Layout
+from arithlens.files import write_text
+
+SPLIT_FILE = "split.json"
+
+
+@dataclass(frozen=True)
+class Task:
+    rule: Rule
+    digits: int
+    format: DigitFormat
+    held_out: HeldOut
+    train: list[Pair]
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.covering(*self.rule.extremes(self.digits))
+
+    def problems(self, pairs: list[Pair]) -> list[Problem]:
+        return [self.rule.problem(a, b) for a, b in pairs]
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the split, and return the rest for run.json."""
+        write_text(folder / SPLIT_FILE, json.dumps({**vars(self.held_out), "train": self.train}))
+        return {"rule": self.rule.text, "digits": self.digits, "format": asdict(self.format)}
+
+    @classmethod
+    def load(cls, folder: Path, described: dict[str, Any]) -> "Task":
+        try:
+            split = json.loads((folder / SPLIT_FILE).read_bytes())
+            train, validation, test = (
+                [(a, b) for a, b in split[name]] for name in ("train", "validation", "test")
+            )
+        except (OSError, ValueError, LookupError) as error:
+            raise ArithlensError(
+                f"{folder / SPLIT_FILE} is missing or damaged, so the run's held-out pairs are "
+                f"unknown. To use its weights alone, give --model {folder / 'model'}."
+            ) from error
+        return cls(
+            Rule.parse(described["rule"]),
+            described["digits"],
+            DigitFormat(**described["format"]),
+            HeldOut(split["kind"], validation, test),
+            train,
+        )

@@ -1,0 +1,61 @@
+"""The training forward pass: shared prefixes, no padding, and logits only where there is a loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from arithlens.engine.attention import NodeCache, tree_inputs
+from arithlens.engine.forward import logits_only_at
+from arithlens.engine.tree import Tree, shared_length
+from arithlens.models.tokens import Tokens
+
+_PACK = 32
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: Tokens
+    answer: Tokens
+    """The supervised tokens: the answer and the stop token."""
+
+    @property
+    def inputs(self) -> Tokens:
+        return self.prompt + self.answer[:-1]
+
+
+def answer_loss(
+    model: nn.Module, module: PreTrainedModel, examples: Sequence[Example], share: bool
+) -> Tensor:
+    """Mean cross-entropy over answer tokens. `model` is `module` in any wrappers it has."""
+    examples = sorted(examples, key=lambda example: example.inputs)
+    inputs, places = (_as_tree if share else _as_rows)(module, [e.inputs for e in examples])
+    supervised = np.concatenate(
+        [row[len(example.prompt) - 1 :] for row, example in zip(places, examples, strict=True)]
+    )
+    with logits_only_at(module, torch.from_numpy(supervised).to(module.device)):
+        logits = model(**inputs).logits[0]
+    targets = [token for example in examples for token in example.answer]
+    return nn.functional.cross_entropy(logits.float(), torch.tensor(targets, device=logits.device))
+
+
+def _as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Any]]:
+    tree = Tree(rows, [0, *map(shared_length, rows, rows[1:])])
+    nodes = range(tree.size)
+    packs = tree.pack(nodes, _PACK)
+    cache = NodeCache(tree.size, {})
+    cache.expect(nodes, torch.from_numpy(packs.keys).to(module.device))
+    inputs = {**tree_inputs(module, tree, packs), "past_key_values": cache, "use_cache": False}
+    return inputs, tree.paths
+
+
+def _as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Any]]:
+    # Filler on the right needs no mask: no real token can see it.
+    length = max(map(len, rows))
+    tokens = torch.tensor([row + row[-1:] * (length - len(row)) for row in rows])
+    places = [index * length + np.arange(len(row)) for index, row in enumerate(rows)]
+    return {"input_ids": tokens.to(module.device), "use_cache": False}, places

@@ -1,0 +1,52 @@
+"""`tiny`: a small Llama with a character tokenizer, which needs no download."""
+
+import re
+import string
+
+from tokenizers import Tokenizer, decoders, models
+from transformers import LlamaConfig, PreTrainedConfig, PreTrainedTokenizerFast
+
+from arithlens.errors import ArithlensError
+
+LAYERS, WIDTH, HEAD_WIDTH = 3, 96, 16
+_CHARACTERS = string.digits + string.ascii_letters + string.punctuation + " \n×−→"
+
+
+def is_tiny_name(name: str) -> bool:
+    return re.fullmatch(r"tiny(-\d+x\d+)?", name) is not None
+
+
+def is_tiny(config: PreTrainedConfig) -> bool:
+    """True for `tiny` and for models trained from it."""
+    return getattr(config, "arithlens_tiny", False)
+
+
+def tiny_tokenizer() -> PreTrainedTokenizerFast:
+    vocabulary = {token: index for index, token in enumerate(["<eos>", "<unk>", *_CHARACTERS])}
+    characters = Tokenizer(models.BPE(vocabulary, merges=[], unk_token="<unk>"))
+    characters.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=characters, eos_token="<eos>", unk_token="<unk>"
+    )
+
+
+def tiny_config(name: str) -> LlamaConfig:
+    """`tiny`, or `tiny-LAYERSxWIDTH`."""
+    layers, width = map(int, re.findall(r"\d+", name) or (LAYERS, WIDTH))
+    if not (1 <= layers <= 24 and 0 < width <= 2048 and width % HEAD_WIDTH == 0):
+        raise ArithlensError(
+            f"{name}: a tiny model has 1 to 24 layers and a width up to 2048 that is a multiple "
+            f"of {HEAD_WIDTH}, as in tiny-4x128."
+        )
+    config = LlamaConfig(
+        vocab_size=len(_CHARACTERS) + 2,
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=width // HEAD_WIDTH,
+        max_position_embeddings=2048,
+        bos_token_id=None,
+        eos_token_id=0,
+    )
+    config.arithlens_tiny = True
+    return config

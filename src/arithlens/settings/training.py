@@ -1,0 +1,112 @@
+from dataclasses import dataclass
+
+from arithlens.datasets.diagnostics import METHODS
+from arithlens.datasets.digit_format import FORMATS, SPACINGS
+from arithlens.errors import ArithlensError
+from arithlens.settings.base import SEEDS, ModelSettings, option
+
+DIGITS = (1, 30)
+TRAIN_SIZES = (1, 1_000_000)
+
+
+def checked_rule(text: str, digits: int | None) -> str:
+    """The rule's standard spelling, once it is known to be safe on such operands."""
+    from arithlens.datasets.rules import Rule  # Brings in numpy, which --help can do without.
+
+    rule = Rule.parse(text)
+    if digits:
+        rule.extremes(digits)
+    return rule.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(ModelSettings):
+    """What a fine-tune and a grid of them share. None leaves the choice to the model or preset."""
+
+    spacing: str | None = option(
+        None,
+        "12×34=0408 (none), 12 × 34 = 0408 (operators) or 1 2 × 3 4 = 0 4 0 8 (digits). By "
+        "default digits if the tokenizer merges them, none for tiny, else operators.",
+        choices=SPACINGS,
+    )
+    answer_order: str | None = option(
+        None,
+        "Most significant digit first (the default), or last.",
+        choices=("forward", "reversed"),
+    )
+    split: str | None = option(
+        None,
+        "Hold out unordered pairs (the default), or rows as the paper does.",
+        choices=("pair", "row"),
+    )
+    test_size: int | None = option(
+        None, "Test pairs, and validation pairs. By default 10%, up to 810.", within=(2, 100_000)
+    )
+    method: str | None = option(
+        None, "By default lora, or full for tiny.", choices=("lora", "full")
+    )
+    epochs: int | None = option(None, "By default 12.", within=(1, 10_000))
+    learning_rate: float | None = option(
+        None, "Peak rate. By default 1e-4 (Llama-3.1-8B: 2e-4, tiny: 3e-3).", within=(1e-12, 1e12)
+    )
+    batch_size: int | None = option(None, "By default 32 (tiny: 64).", within=(1, 8192))
+    warmup_steps: int | None = option(None, "By default 5 (tiny: 50).", within=(0, 1_000_000))
+    weight_decay: float | None = option(None, "By default 0.01 (tiny: 0.1).", within=(0, 10))
+    lora_rank: int | None = option(None, "By default 64.", within=(1, 1024))
+    lora_alpha: int | None = option(None, "By default 16.", within=(1, 4096))
+    bf16: bool = option(False, "Train in bfloat16 mixed precision.")
+    target_accuracy: float = option(
+        0.9, "Report the steps needed to reach this validation accuracy.", within=(0, 1)
+    )
+    seed: int = option(0, "Seeds the split, the new weights and the batch order.", within=SEEDS)
+    activation_checkpointing: bool = option(
+        False, "Recompute activations in the backward pass, to save memory.", runtime=True
+    )
+    report_to: tuple[str, ...] = option((), "A Trainer logger, such as wandb.", runtime=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dtype == "float16":
+            raise ArithlensError("Gradients underflow in float16. Use --dtype bfloat16 or float32.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiagnosticItemSettings(TrainingSettings):
+    bare_digits: bool = option(False, "Write lattice cells as 1 × 3, not 10 × 30.")
+    diagnostic_size: int | None = option(
+        None, "Most items in a diagnostic set.", within=(10, 100_000)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(DiagnosticItemSettings):
+    """Fine-tune one model on one arithmetic rule."""
+
+    command = "finetune"
+
+    rule: str | None = option(
+        None, "An integer expression in a and b, such as '(a+b) mod 50'. By default a*b."
+    )
+    digits: int | None = option(None, "Digits in each operand. By default 2.", within=DIGITS)
+    format: str | None = option(
+        None, "How the prompt is worded. By default plain.", choices=FORMATS
+    )
+    train_size: int | None = option(
+        None, "Training pairs. By default 80%, up to 6,480.", within=TRAIN_SIZES
+    )
+    steps: int | None = option(None, "Train for this many steps, not epochs.", within=(1, 10**8))
+    train_on: str = option(
+        "task",
+        "Train on one method's partial products in place of the task.",
+        choices=("task", *METHODS),
+    )
+    test_on: tuple[str, ...] = option(
+        (), "Also test on a method's partial products.", choices=METHODS
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rule is not None:
+            self._set("rule", checked_rule(self.rule, self.digits))
+        if self.steps and self.epochs:
+            raise ArithlensError("Give --steps or --epochs, not both.")

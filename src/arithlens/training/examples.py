@@ -1,0 +1,36 @@
+"""Problems as supervised token sequences."""
+
+from collections.abc import Sequence
+
+from transformers import PreTrainedTokenizerBase
+
+from arithlens.datasets.formats import Format
+from arithlens.datasets.problems import Problem
+from arithlens.engine.learning import Example
+from arithlens.errors import ArithlensError
+from arithlens.models.tokens import answer_tokens, encode
+
+
+def make_examples(
+    tokenizer: PreTrainedTokenizerBase, form: Format, problems: Sequence[Problem]
+) -> list[Example]:
+    """Each example starts with exactly the ids that its prompt has at inference."""
+    if tokenizer.eos_token_id is None:
+        raise ArithlensError(
+            "The tokenizer has no end-of-text token, so the model cannot learn to stop. "
+            "Set its eos_token and save it again."
+        )
+    prompts = [form.prompt(problem) for problem in problems]
+    answers = [form.answer(problem.answer) for problem in problems]
+    encoded = zip(
+        encode(tokenizer, prompts), answer_tokens(tokenizer, prompts, answers), strict=True
+    )
+    examples = []
+    for index, (prompt, answer) in enumerate(encoded):
+        if not answer:
+            raise ArithlensError(
+                f"This tokenizer merges {answers[index]!r} into the end of {prompts[index]!r}, "
+                "which leaves no answer tokens to train on. Use --spacing operators or digits."
+            )
+        examples.append(Example(prompt, (*answer, tokenizer.eos_token_id)))
+    return examples

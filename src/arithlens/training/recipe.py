@@ -1,0 +1,58 @@
+"""Training hyperparameters: the user's choices over defaults that suit the model."""
+
+import math
+from dataclasses import dataclass, fields, replace
+
+from arithlens.errors import ArithlensError
+from arithlens.models.source import ModelSource
+from arithlens.models.tiny import is_tiny
+from arithlens.settings.training import TrainingSettings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are those of Deng et al., where they give one."""
+
+    method: str = "lora"
+    epochs: int = 12
+    learning_rate: float = 1e-4
+    batch_size: int = 32
+    warmup_steps: int = 5
+    weight_decay: float = 0.01
+    lora_rank: int = 64
+    lora_alpha: int = 16
+    adam_beta2: float = 0.999
+    steps: int | None = None
+    """If set, it replaces `epochs`."""
+
+    def total_steps(self, examples: int) -> int:
+        return self.steps or self.epochs * math.ceil(examples / self.batch_size)
+
+
+_FROM_SCRATCH = Recipe(
+    method="full",
+    epochs=12,
+    learning_rate=3e-3,
+    batch_size=64,
+    warmup_steps=50,
+    weight_decay=0.1,
+    adam_beta2=0.98,
+)
+
+
+def choose_recipe(settings: TrainingSettings, source: ModelSource) -> Recipe:
+    if is_tiny(source.config):
+        defaults = _FROM_SCRATCH
+    else:
+        defaults = Recipe(learning_rate=2e-4 if "Llama-3.1-8B" in source.location else 1e-4)
+    given = {field.name: getattr(settings, field.name, None) for field in fields(Recipe)}
+    recipe = replace(defaults, **{name: v for name, v in given.items() if v is not None})
+    if recipe.method == "lora" and source.random_seed is not None:
+        raise ArithlensError(f"{source.name} has no trained weights to adapt. Use --method full.")
+    sizes_lora = settings.lora_rank or settings.lora_alpha
+    if sizes_lora and (recipe.method == "full" or source.adapter):
+        raise ArithlensError(
+            "--lora-rank and --lora-alpha shape a new adapter, and this run makes none. "
+            "Leave them out."
+        )
+    return recipe

@@ -1,0 +1,105 @@
+"""Scoring a live model on problems, by decoding on the engine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from arithlens.datasets.problems import Problem, pair_numbers
+from arithlens.datasets.task import Task
+from arithlens.engine.engine import Engine
+from arithlens.engine.learning import Example
+from arithlens.engine.rows import Decoding, Row
+from arithlens.engine.text import greedy
+from arithlens.engine.tree import shared_length
+from arithlens.evaluation.intervals import proportion
+from arithlens.evaluation.outcomes import classify
+from arithlens.models.tokens import decode
+from arithlens.training.examples import make_examples
+
+# Room for an answer that is too long to show itself as such.
+SPARE_TOKENS = 2
+
+
+@dataclass(frozen=True)
+class Scores:
+    predictions: list[dict[str, Any]]
+    metrics: list[dict[str, Any]]
+
+
+class Exam:
+    """A set of problems, tokenised once and sat as often as needed."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, task: Task, problems: Sequence[Problem]):
+        self.problems = problems
+        self.examples = make_examples(tokenizer, task.format, problems)
+        self.new_tokens = max(len(example.answer) for example in self.examples) + SPARE_TOKENS
+        self._tokenizer, self._format, self._layout = tokenizer, task.format, task.layout
+        self._token_text = cache(partial(_token_text, tokenizer))
+
+    def score(self, module: PreTrainedModel, by_position: bool = True) -> Scores:
+        decoding = greedy(module, self._tokenizer, self.new_tokens, self._format.stop)
+        rows = [Row(example.prompt) for example in self.examples]
+        continuations = Engine(module).run(rows, decoding).continuations
+        predictions = list(map(self._prediction, self.problems, continuations))
+        pairs = pair_numbers(self.problems)
+        correct = [row["outcome"] == "correct" for row in predictions]
+        metrics = [{"metric": "accuracy", **proportion(correct, pairs)}]
+        if by_position:
+            hits = {
+                "free": [self._layout.hits(row["expected"], row["parsed"]) for row in predictions],
+                "teacher_forced": list(self._forced_hits(module, continuations)),
+            }
+            metrics += [
+                {"metric": "position_accuracy", **proportion(column, pairs)}
+                | {"position": position, "decoding": name}
+                for name, table in hits.items()
+                for position, column in zip(self._layout.positions, np.array(table).T, strict=True)
+            ]
+        return Scores(predictions, metrics)
+
+    def _prediction(self, problem: Problem, tokens: list[int]) -> dict[str, Any]:
+        output = decode(self._tokenizer, tokens)
+        parsed = self._format.read(output)
+        return {
+            "prompt": self._format.prompt(problem),
+            "a": problem.a,
+            "b": problem.b,
+            "expected": problem.answer,
+            "output": output,
+            "parsed": parsed,
+            "outcome": classify(problem.answer, parsed),
+        }
+
+    def _forced_hits(self, module: PreTrainedModel, free: list[list[int]]) -> Iterator[list[bool]]:
+        """By position, whether the top token is right given the true answer so far."""
+        guesses, wanted = [], []
+        for example, tokens in zip(self.examples, free, strict=True):
+            # Up to its first mistake, free decoding was already given the true answer.
+            steps = len(example.answer) - 1
+            known = min(shared_length(tokens, example.answer) + 1, len(tokens), steps)
+            guesses.append(tokens[:known])
+            wanted += [
+                (guesses[-1], Row(example.prompt + example.answer[:step]))
+                for step in range(known, steps)
+            ]
+        if wanted:
+            found = Engine(module).run([row for _, row in wanted], Decoding(1)).continuations
+            for (guess, _), token in zip(wanted, found, strict=True):
+                guess += token
+        return map(self._by_position, self.examples, guesses)
+
+    def _by_position(self, example: Example, guesses: list[int]) -> list[bool]:
+        sign, digits = True, list[bool]()
+        for true, guess in zip(example.answer, guesses, strict=False):
+            if not digits:
+                sign &= ("-" in self._token_text(true)) == ("-" in self._token_text(guess))
+            digits += [true == guess] * sum(map(str.isdigit, self._token_text(true)))
+        return [sign] * self._layout.signed + (digits[::-1] if self._format.reversed else digits)
+
+
+def _token_text(tokenizer: PreTrainedTokenizerBase, token: int) -> str:
+    return decode(tokenizer, [token])

@@ -1,0 +1,166 @@
+"""One fine-tune, from a model's source to a saved model folder."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
+from transformers import PreTrainedModel, PrinterCallback, TrainerState, TrainingArguments, set_seed
+
+from arithlens.engine.decoding import NonFiniteError
+from arithlens.engine.engine import shares_prefixes
+from arithlens.engine.learning import Example
+from arithlens.errors import ArithlensError
+from arithlens.models.loading import LanguageModel, attach_adapter, load_weights, quiet_transformers
+from arithlens.progress import note, stage
+from arithlens.settings.training import FinetuneSettings
+from arithlens.training.checkpoints import export_model, latest_checkpoint
+from arithlens.training.history import History
+from arithlens.training.recipe import Recipe
+from arithlens.training.scoring import Exam
+from arithlens.training.trainer import AnswerTrainer, DivergedError, Watch
+
+# In narrower models, building the tree costs more than sharing saves on rows of equal length.
+_NARROWEST_SHARED = 256
+
+
+def train(
+    model: LanguageModel,
+    recipe: Recipe,
+    settings: FinetuneSettings,
+    examples: Sequence[Example],
+    validation: Exam,
+    folder: Path,
+) -> History:
+    """Train, or go on training, and leave the best epoch's weights in `folder / "model"`."""
+    checkpoints, history = folder / "checkpoints", History(folder / "history.json")
+    if not ((folder / "model").exists() and history.epochs):
+        total = recipe.total_steps(len(examples))
+        last = latest_checkpoint(checkpoints)
+        if last is None or last[1].global_step < total:
+            with stage("Training", total) as advance, quiet_transformers():
+                trainer = _trainer(model, recipe, settings, examples, validation, history, folder)
+                trainer.add_callback(Watch(advance))
+                if last:
+                    note(f"Resuming from step {last[1].global_step:,}.")
+                try:
+                    trainer.train(resume_from_checkpoint=str(last[0]) if last else None)
+                except SafetensorError as error:
+                    raise ArithlensError(
+                        f"Cannot save a checkpoint in {folder}: {error}"
+                    ) from error
+        shutil.rmtree(folder / "model", ignore_errors=True)
+        export_model(checkpoints / f"checkpoint-{history.best['step']}", folder / "model")
+    shutil.rmtree(checkpoints, ignore_errors=True)
+    return history
+
+
+def _trainer(
+    model: LanguageModel,
+    recipe: Recipe,
+    settings: FinetuneSettings,
+    examples: Sequence[Example],
+    validation: Exam,
+    history: History,
+    folder: Path,
+) -> AnswerTrainer:
+    set_seed(settings.seed)
+    trainable, module = _trainable(model, recipe)
+    lengths = {len(example.inputs) for example in examples}
+    share = (
+        # Activation checkpointing drops the cache that packs exchange keys through.
+        not settings.activation_checkpointing
+        and shares_prefixes(module, max(lengths))
+        and (module.config.get_text_config().hidden_size >= _NARROWEST_SHARED or max(lengths) > 32)
+    )
+
+    def validate(state: TrainerState) -> dict[str, float]:
+        try:
+            epoch = history.add(state, validation.score(module).metrics)
+        except NonFiniteError as error:
+            raise DivergedError(state.global_step) from error
+        note(
+            f"Epoch {epoch['epoch']}: loss {epoch['loss']:.4f}, validation {epoch['accuracy']:.1%}"
+        )
+        return {name: epoch[name] for name in ("accuracy", "score")}
+
+    if settings.activation_checkpointing:
+        module.gradient_checkpointing_enable({"use_reentrant": False})
+    arguments = _OneDevice(
+        output_dir=os.fspath(folder / "checkpoints"),
+        run_name=folder.name,
+        max_steps=recipe.total_steps(len(examples)),
+        per_device_train_batch_size=recipe.batch_size,
+        learning_rate=recipe.learning_rate,
+        warmup_steps=recipe.warmup_steps,
+        weight_decay=recipe.weight_decay,
+        adam_beta2=recipe.adam_beta2,
+        seed=settings.seed,
+        use_cpu=model.device.type == "cpu",
+        eval_strategy="epoch",
+        save_strategy="epoch",
+        save_total_limit=2,
+        metric_for_best_model="score",
+        logging_steps=20,
+        logging_first_step=True,
+        logging_nan_inf_filter=False,
+        report_to=list(settings.report_to) or "none",
+        disable_tqdm=True,
+        remove_unused_columns=False,
+        dataloader_pin_memory=False,
+        # This is written to the saved config, where False would slow every user's `generate`.
+        use_cache=True,
+    )
+    arguments.chosen_device = model.device
+    trainer = AnswerTrainer(
+        model=trainable,
+        args=arguments,
+        train_dataset=examples,
+        eval_dataset=validation.examples,
+        processing_class=model.tokenizer,
+        module=module,
+        validate=validate,
+        share_prefixes=share,
+        autocast=settings.bf16,
+    )
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+class _OneDevice(TrainingArguments):
+    """Stay on the chosen device. `Trainer` would take GPU 0, and split batches over all GPUs."""
+
+    chosen_device: torch.device | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.chosen_device or super().device
+
+    @property
+    def n_gpu(self) -> int:
+        return min(1, super().n_gpu)
+
+
+def _trainable(model: LanguageModel, recipe: Recipe) -> tuple[Any, PreTrainedModel]:
+    """What `Trainer` is given, and the Hugging Face model inside it."""
+    source = model.source
+    module = load_weights(source, model.device, model.dtype)
+    if recipe.method == "full":
+        if source.adapter:
+            module = attach_adapter(module, source).merge_and_unload().requires_grad_()
+        return module, module
+    if source.adapter:
+        return attach_adapter(module, source, trainable=True), module
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=recipe.lora_rank,
+        lora_alpha=recipe.lora_alpha,
+        use_rslora=True,
+        target_modules="all-linear",
+        fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in module.modules()),
+    )
+    return get_peft_model(module, config, revision=source.commit), module

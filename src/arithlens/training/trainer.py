@@ -1,0 +1,87 @@
+"""Hugging Face's `Trainer`, with the engine's loss and validation by decoding."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerState
+
+from arithlens.engine.kernels import fast_linear_layers
+from arithlens.engine.learning import Example, answer_loss
+from arithlens.errors import ArithlensError
+from arithlens.progress import Advance
+
+
+class DivergedError(ArithlensError):
+    def __init__(self, step: int):
+        super().__init__(
+            f"Training diverged: the loss or the weights were not finite by step {step:,}. "
+            "Lower --learning-rate."
+        )
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Opaque to `Trainer`, which would otherwise search every list for tensors to move."""
+
+    examples: Sequence[Example]
+
+
+class AnswerTrainer(Trainer):
+    def __init__(
+        self,
+        *,
+        module: PreTrainedModel,
+        validate: Callable[[TrainerState], dict[str, float]],
+        share_prefixes: bool,
+        autocast: bool,
+        **trainer: Any,
+    ):
+        """`module` is the model inside any adapter. `validate` returns metrics with a `score`."""
+        super().__init__(data_collator=lambda examples: {"batch": _Batch(examples)}, **trainer)
+        self._module, self._validate = module, validate
+        self._share_prefixes, self._autocast = share_prefixes, autocast
+        self.loss_is_scaled_for_ga = False
+
+    def train(self, *args: Any, **options: Any) -> Any:
+        with fast_linear_layers(self._module):
+            return super().train(*args, **options)
+
+    def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
+        # Trainer's own bf16 would also apply to validation, which should see the saved model.
+        with torch.autocast(self._module.device.type, torch.bfloat16, enabled=self._autocast):
+            return answer_loss(model, self._module, inputs["batch"].examples, self._share_prefixes)
+
+    def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
+        metrics = {f"eval_{name}": value for name, value in self._validate(self.state).items()}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(
+            self.args, self.state, self.control, metrics
+        )
+        return metrics
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0
+
+
+class Watch(TrainerCallback):
+    """Moves the progress bar, and stops at the first logged loss that is not finite."""
+
+    def __init__(self, advance: Advance):
+        self._advance = advance
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        self._advance(state.global_step)
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        self._advance(1)
+
+    def on_epoch_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        control.should_log = True
+
+    def on_log(self, args: Any, state: TrainerState, control: Any, **details: Any) -> None:
+        if not math.isfinite(details["logs"].get("loss", 0)):
+            raise DivergedError(state.global_step)
