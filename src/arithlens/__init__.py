@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from arithlens.errors import ArithlensError as ArithlensError
     from arithlens.evaluation.parsing import parse_answer as parse_answer
+    from arithlens.experiments.diagnostics import diagnostics as diagnostics
+    from arithlens.experiments.entropy import entropy as entropy
+    from arithlens.experiments.finetune import finetune as finetune
+    from arithlens.experiments.perturb_formats import perturb_formats as perturb_formats
+    from arithlens.experiments.perturb_rules import perturb_rules as perturb_rules
+    from arithlens.experiments.positions import positions as positions
     from arithlens.experiments.sign import sign as sign
+    from arithlens.experiments.subgroups import subgroups as subgroups
     from arithlens.hooks.activations import Activations as Activations
     from arithlens.hooks.api import capture as capture
     from arithlens.hooks.api import generate as generate
@@ -27,6 +34,13 @@ _HOMES = {
     "load_model": "hooks.api",
     "parse_answer": "evaluation.parsing",
     "sign": "experiments.sign",
+    "diagnostics": "experiments.diagnostics",
+    "positions": "experiments.positions",
+    "perturb_formats": "experiments.perturb_formats",
+    "perturb_rules": "experiments.perturb_rules",
+    "subgroups": "experiments.subgroups",
+    "entropy": "experiments.entropy",
+    "finetune": "experiments.finetune",
 }
 __all__ = list(_HOMES)
 

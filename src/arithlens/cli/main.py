@@ -9,7 +9,14 @@ from arithlens import __version__
 from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError
 from arithlens.settings.base import Settings
+from arithlens.settings.grids import (
+    DiagnosticsSettings,
+    PerturbFormatsSettings,
+    PerturbRulesSettings,
+    PositionsSettings,
+)
 from arithlens.settings.sign import SignSettings
+from arithlens.settings.statistics import EntropySettings, SubgroupsSettings
 from arithlens.settings.training import FinetuneSettings
 
 
@@ -30,8 +37,11 @@ def _study(settings_class: type[Settings]) -> click.Command:
 
             if dry_run:
                 print_plan(study.plan(settings), as_json)
-            else:
-                print_run(study.run(settings), as_json)
+                return
+            run = study.run(settings)
+            print_run(run, as_json)
+            if run.info["status"] != "complete":
+                raise ArithlensError("Some jobs failed. The same command runs only those again.")
         except BrokenPipeError:
             raise
         except (ArithlensError, OSError) as error:
@@ -49,5 +59,19 @@ def _study(settings_class: type[Settings]) -> click.Command:
     )
 
 
-probe.add_command(_study(SignSettings))
-probe.add_command(_study(FinetuneSettings))
+@probe.group()
+def perturb() -> None:
+    """Fine-tune under changed rules or prompt formats."""
+
+
+perturb.add_command(_study(PerturbRulesSettings))
+perturb.add_command(_study(PerturbFormatsSettings))
+for _settings in (
+    SignSettings,
+    FinetuneSettings,
+    EntropySettings,
+    SubgroupsSettings,
+    PositionsSettings,
+    DiagnosticsSettings,
+):
+    probe.add_command(_study(_settings))

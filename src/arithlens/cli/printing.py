@@ -43,7 +43,8 @@ def print_plan(jobs: list[dict[str, Any]], as_json: bool) -> None:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:,}" if isinstance(value, int) else str(value).replace("\n", "\\n")
+    text = f"{value:,}" if isinstance(value, int) else str(value).replace("\n", "\\n")
+    return text if len(text) <= 200 else f"{text[:40]} … {text[-40:]}"
 
 
 def _console() -> Console:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.datasets.populations import every_pair
 from arithlens.datasets.problems import Problem, operand_range
 from arithlens.errors import ArithlensError
 
@@ -26,11 +27,6 @@ _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.FloorDiv: ("//", operator.floordiv),
     ast.Mod: ("%", operator.mod),
 }
-
-
-def all_pairs(digits: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    operands = np.array(operand_range(digits))
-    return operands.repeat(len(operands)), np.tile(operands, len(operands))
 
 
 @dataclass(frozen=True)
@@ -52,10 +48,13 @@ class Rule:
                 f"The rule {self.text} divides by zero. Change its divisor."
             ) from None
 
+    def fits_int64(self, digits: int) -> bool:
+        ends = (end for node in _nodes(self.text) for end in _bounds(node, digits))
+        return digits <= 18 and max(map(abs, ends)) < 2**62
+
     def on_arrays(self, a: NDArray, b: NDArray, digits: int) -> NDArray:
         """Exact results: in int64 if no step can overflow it, else as Python integers."""
-        peak = max(abs(end) for node in _nodes(self.text) for end in _bounds(node, digits))
-        kind = np.int64 if peak < 2**62 else object
+        kind = np.int64 if self.fits_int64(digits) else object
         return np.zeros(np.shape(a), kind) + self(a.astype(kind), b.astype(kind))
 
     def problem(self, a: int, b: int) -> Problem:
@@ -65,6 +64,11 @@ class Rule:
     def operator(self) -> str:
         """The sign shown in prompts: the first innermost operator with a and b on its two sides."""
         return _shown_operator(self.text)
+
+    @property
+    def plain(self) -> "Rule":
+        """The rule that the prompt appears to ask for."""
+        return Rule.parse(f"a{self.operator}b")
 
     def extremes(self, digits: int) -> tuple[int, int]:
         """The least and greatest result; for operands of four digits or more, bounds on them."""
@@ -80,7 +84,7 @@ def _extremes(rule: Rule, digits: int) -> tuple[int, int]:
             )
     operands = operand_range(digits)
     if operands.stop - operands.start <= _MOST_ENUMERATED:
-        results = rule.on_arrays(*all_pairs(digits), digits)
+        results = rule.on_arrays(*next(every_pair(digits)), digits)
         return int(results.min()), int(results.max())
     for node in _nodes(rule.text):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):

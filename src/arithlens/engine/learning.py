@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from arithlens.engine.attention import NodeCache, tree_inputs
+from arithlens.engine.engine import shares_prefixes
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.tree import Tree, shared_length
 from arithlens.models.tokens import Tokens
@@ -26,6 +27,16 @@ class Example:
     @property
     def inputs(self) -> Tokens:
         return self.prompt + self.answer[:-1]
+
+
+def sharing_pays(module: PreTrainedModel, examples: Sequence[Example], batch_size: int) -> bool:
+    """Whether a tree is exact for this model, and saves more than it costs on a typical batch."""
+    rows = sorted(example.inputs for example in examples[:batch_size])
+    distinct = sum(map(len, rows)) - sum(map(shared_length, rows, rows[1:]))
+    saved = 1 - distinct / (len(rows) * max(map(len, rows)))
+    # Gathering keys grows with the width, and the products that it saves with its square.
+    overhead = 16 / module.config.get_text_config().hidden_size
+    return saved > overhead and shares_prefixes(module, max(len(e.inputs) for e in examples))
 
 
 def answer_loss(

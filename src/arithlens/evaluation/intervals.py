@@ -19,16 +19,27 @@ class Estimate(TypedDict):
 
 def proportion(hits: ArrayLike, groups: ArrayLike) -> Estimate:
     """The share of true `hits`; NaN if there are no rows."""
-    estimate = mean(hits, groups)
+    estimate = _mean(hits, groups)
     return _widen_at_bounds(estimate, len(np.unique(np.asarray(groups))))
 
 
-def mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
+def _mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
     values = np.asarray(values, float)
     if not len(values):
         return Estimate(value=np.nan, low=np.nan, high=np.nan, n=0)
     group, weights = _resample(groups)
     return _estimate(weights @ np.bincount(group, values) / (weights @ np.bincount(group)), group)
+
+
+def paired_difference(hits: ArrayLike, reference: ArrayLike, groups: ArrayLike) -> Estimate:
+    """One share less another, on the same rows."""
+    estimate = _mean(np.asarray(hits, float) - np.asarray(reference, float), groups)
+    # Resamples understate the doubt when the two rarely differ, so reach at least as far as the
+    # exact bound for never differing.
+    margin = 1 - TAIL ** (1 / len(np.unique(np.asarray(groups))))
+    estimate["low"] = max(-1, min(estimate["low"], estimate["value"] - margin))
+    estimate["high"] = min(1, max(estimate["high"], estimate["value"] + margin))
+    return estimate
 
 
 def auroc(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike) -> Estimate:

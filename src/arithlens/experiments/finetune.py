@@ -10,6 +10,7 @@ from arithlens.datasets.diagnostics import kind_of_item
 from arithlens.datasets.problems import pair_numbers, unordered
 from arithlens.evaluation.intervals import proportion
 from arithlens.experiments.study import Findings, as_call, conduct
+from arithlens.models.devices import threads_for
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.progress import stage
@@ -24,7 +25,9 @@ from arithlens.training.trainer import DivergedError
 
 def run(settings: FinetuneSettings) -> Run:
     job = Job(settings)
-    return conduct(settings, job.model.identity(), partial(_work, job))
+    job.check()
+    with threads_for(job.model.source.config):
+        return conduct(settings, job.model.identity(), partial(_work, job))
 
 
 def plan(settings: FinetuneSettings) -> list[dict[str, Any]]:
@@ -37,7 +40,7 @@ def _work(job: Job, writer: RunWriter) -> Findings:
     writer.record(task=job.task.save(writer.path), recipe=asdict(job.recipe))
     before = _test(job, model, "before")
     try:
-        history = train(model, job.recipe, settings, job.examples, job.validation, writer.path)
+        history = train(model, job.recipe, settings, job.examples(), job.validation, writer.path)
     except DivergedError:
         writer.record(status="diverged")
         raise
@@ -58,7 +61,7 @@ def _work(job: Job, writer: RunWriter) -> Findings:
         "rule": job.task.rule.text,
         "digits": job.task.digits,
         "format": job.task.format.name,
-        "train_size": len(job.examples),
+        "train_size": len(job.train_problems),
         "split": job.task.held_out.kind,
         "seed": settings.seed,
     }

@@ -1,6 +1,7 @@
 """The sign study: is the sign of a - b decodable, and does the model say it?"""
 
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 from safetensors.numpy import save
 
 from arithlens.datasets.formats import BOXED_FORMATS, Format
-from arithlens.datasets.problems import Problem
+from arithlens.datasets.problems import Problem, unordered
 from arithlens.datasets.subtraction import difference, negated_first, subset_pairs
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
@@ -80,7 +81,7 @@ class _SignStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, probes = self.settings, self.probes
-        warnings = self.boundary_warnings()
+        warnings = [*self.boundary_warnings(), *self.training_warnings()]
         for warning in warnings:
             note(f"Warning: {warning}")
         seen = self.read("a - b", self.model, self.prompts, settings.max_new_tokens)
@@ -147,6 +148,18 @@ class _SignStudy:
             if count
         ]
 
+    def training_warnings(self) -> Iterator[str]:
+        source = self.model.source
+        if source.random_seed is not None:
+            yield f"{source.name} is untrained. Train it with probe finetune --rule a-b."
+        if source.task is None:
+            return
+        if source.task.rule.text != "a-b":
+            yield f"This model was fine-tuned on {source.task.rule.text}, not on a-b."
+        if trained := len(set(source.task.train) & set(self.ordered_pairs)):
+            total = len(self.ordered_pairs)
+            yield f"The model was fine-tuned on {trained:,} of these {total:,} ordered pairs."
+
     def predictions(self, outputs: Sequence[str]) -> list[dict[str, Any]]:
         rows = []
         for row, (problem, output) in enumerate(zip(self.prompts.problems, outputs, strict=True)):
@@ -175,9 +188,15 @@ def _material(
     settings: SignSettings, source: ModelSource
 ) -> tuple[str, list[tuple[int, int]], Sequence[Format]]:
     """The subset's name, its unordered pairs, and the formats to write them in."""
+    task = source.task
+    if task and settings.subset is None:
+        held_out = sorted({unordered(a, b) for a, b in task.held_out.pairs if a != b})
+        drawn = random.Random(settings.seed).sample(held_out, min(settings.pairs, len(held_out)))
+        return "held-out", sorted(drawn), [task.format]
     subset = settings.subset or "single"
     largest = largest_single_token_number(source.tokenizer)
-    return subset, subset_pairs(subset, largest, settings.seed, settings.pairs), BOXED_FORMATS
+    pairs = subset_pairs(subset, largest, settings.seed, settings.pairs)
+    return subset, pairs, [task.format] if task else BOXED_FORMATS
 
 
 def _save_probes(writer: RunWriter, fitted: Sweep) -> None:

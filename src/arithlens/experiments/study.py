@@ -9,7 +9,7 @@ from arithlens.progress import note
 from arithlens.report.page import write_report
 from arithlens.runs.run import Run
 from arithlens.runs.tables import Record, write_metrics, write_predictions
-from arithlens.runs.writer import RunWriter, claim
+from arithlens.runs.writer import RunWriter, claim, is_complete
 from arithlens.settings.base import Settings
 
 Arguments = ParamSpec("Arguments")
@@ -30,7 +30,7 @@ def conduct(
 ) -> Run:
     """Do `work` in the run folder of `settings`, unless that run is already complete."""
     with claim(settings, model) as writer:
-        if writer.is_complete:
+        if is_complete(writer.path):
             note(f"{writer.path} is already complete.")
             return Run.open(writer.path)
         findings = work(writer)

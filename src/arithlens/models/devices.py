@@ -1,5 +1,8 @@
 """Choosing where a model runs, and in what precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from transformers import PreTrainedConfig
 
@@ -39,3 +42,17 @@ def choose_dtype(name: str, device: torch.device, config: PreTrainedConfig) -> t
     if device.type == "cuda" and not torch.cuda.is_bf16_supported():
         return torch.float16
     return torch.bfloat16
+
+
+@contextmanager
+def threads_for(config: PreTrainedConfig) -> Iterator[None]:
+    """Give a very narrow model one CPU thread.
+
+    More would gain little, and would round its sums differently alone than in a parallel grid.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if config.get_text_config().hidden_size < 128 else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

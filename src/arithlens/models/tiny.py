@@ -8,7 +8,7 @@ from transformers import LlamaConfig, PreTrainedConfig, PreTrainedTokenizerFast
 
 from arithlens.errors import ArithlensError
 
-LAYERS, WIDTH, HEAD_WIDTH = 3, 96, 16
+LAYERS, WIDTH, HEAD_WIDTH = 3, 64, 16
 _CHARACTERS = string.digits + string.ascii_letters + string.punctuation + " \n×−→"
 
 
@@ -45,6 +45,8 @@ def tiny_config(name: str) -> LlamaConfig:
         num_hidden_layers=layers,
         num_attention_heads=width // HEAD_WIDTH,
         max_position_embeddings=2048,
+        # The usual 0.02 is meant for models about ten times as wide.
+        initializer_range=0.06,
         bos_token_id=None,
         eos_token_id=0,
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arithlens.datasets.problems import Problem, pair_numbers
-from arithlens.evaluation.intervals import auroc, mean, proportion, r_squared
+from arithlens.evaluation.intervals import auroc, paired_difference, proportion, r_squared
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.folds import assign_folds, shuffle_labels
 from arithlens.probes.sweep import Sweep, sweep
@@ -82,7 +82,7 @@ class SignProbes:
                 if near.any() and series != "shuffled":
                     found["near_tie_accuracy"] = proportion(hits[near], pair[near])
                 if series in ("shuffled", "operands", "random_weights"):
-                    found["probe_advantage"] = mean(probe_hits[layer] - hits.astype(float), pair)
+                    found["probe_advantage"] = paired_difference(probe_hits[layer], hits, pair)
                 if series in self._magnitudes:
                     predicted = self._magnitudes[series][layer]
                     found["magnitude_r2"] = r_squared(abs(answers), predicted, pair)

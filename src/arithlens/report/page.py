@@ -7,7 +7,16 @@ import matplotlib as mpl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from arithlens.files import atomic, write_text
-from arithlens.report import finetune, sign, sign_figures
+from arithlens.report import (
+    diagnostics,
+    entropy,
+    finetune,
+    perturb,
+    positions,
+    sign,
+    sign_figures,
+    subgroups,
+)
 from arithlens.report.style import STYLE, Picture
 from arithlens.report.summary import Summary
 from arithlens.runs.run import Run
@@ -15,6 +24,12 @@ from arithlens.runs.run import Run
 _STUDIES: dict[str, tuple[Callable[[Run], Summary], Callable[[Run], Iterable[Picture]]]] = {
     "sign": (sign.summarise, sign_figures.draw),
     "finetune": (finetune.summarise, finetune.draw),
+    "entropy": (entropy.summarise, entropy.draw),
+    "subgroups": (subgroups.summarise, subgroups.draw),
+    "perturb rules": (perturb.summarise_rules, perturb.draw_rules),
+    "perturb formats": (perturb.summarise_formats, perturb.draw_formats),
+    "positions": (positions.summarise, positions.draw),
+    "diagnostics": (diagnostics.summarise, diagnostics.draw),
 }
 
 

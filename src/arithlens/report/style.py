@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
+MARKERS = "os^Dv<>P"
 PERCENT = "{x:.0%}"
 
 STYLE: dict[Any, Any] = {
@@ -48,6 +49,21 @@ def band(axes: Axes, x: Any, rows: pd.DataFrame, color: str, **line: Any) -> Non
     x = pd.Series(x).to_numpy(float)
     axes.fill_between(x, rows.low, rows.high, color=color, alpha=0.13, linewidth=0)
     axes.plot(x, rows.value, color=color, **line)
+
+
+def dots(
+    axes: Axes, places: Any, rows: pd.DataFrame, color: str, marker: str = "o", **dot: Any
+) -> None:
+    """`rows.value` along x with its interval, one row of the plot each."""
+    axes.hlines(places, rows.low, rows.high, color=color, linewidth=1.2)
+    axes.plot(rows.value, places, color=color, marker=marker, markersize=4.5, linestyle="", **dot)
+
+
+def category_axes(axes: Axes, names: list[str], label: str) -> None:
+    """Named rows from the top down, against a share."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlim=(-0.03, 1.03), ylim=(len(names) - 0.5, -0.5), xlabel=label)
+    axes.xaxis.set_major_formatter(PERCENT)
 
 
 def share_axis(axes: Axes, label: str) -> None:

@@ -38,12 +38,6 @@ class RunWriter:
         self.path = path
         self.info = info
 
-    @property
-    def is_complete(self) -> bool:
-        return self.info["status"] == "complete" and all(
-            (self.path / name).exists() for name in self.info.get("files", ())
-        )
-
     def record(self, **entries: Any) -> None:
         self.info.update(entries)
         write_json(self.path / MANIFEST, self.info)
@@ -55,6 +49,15 @@ class RunWriter:
         del self.info["status"]
         self.record(files=names, status=status)
         return Run.open(self.path)
+
+
+def is_complete(path: Path) -> bool:
+    """Whether `path` holds a finished run, with all its files."""
+    try:
+        info = Run.open(path).info
+    except ArithlensError:
+        return False
+    return info["status"] == "complete" and all((path / name).exists() for name in info["files"])
 
 
 @contextmanager
@@ -98,7 +101,7 @@ def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunW
                     f"{path} holds a different run ({'; '.join(changes)}). Give --out another "
                     "folder, or pass --overwrite to replace it."
                 )
-            if earlier.is_complete:
+            if is_complete(path):
                 return earlier
     for abandoned in path.glob(f".*{PARTIAL_SUFFIX}"):
         abandoned.unlink()

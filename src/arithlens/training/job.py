@@ -1,5 +1,7 @@
 """Everything a fine-tune needs, worked out and checked before any weights load."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 from transformers.integrations import get_available_reporting_integrations
@@ -9,6 +11,7 @@ from arithlens.datasets.digit_format import DigitFormat
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.splits import HeldOut, hold_out, training_pairs
 from arithlens.datasets.task import Task
+from arithlens.engine.learning import Example
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.positions import Layout
@@ -37,42 +40,55 @@ class Job:
         )
         _require_loggers(settings.report_to)
         task = self.task = _task(settings, source)
-        if (settings.test_on or settings.train_on != "task") and (task.rule.text, task.digits) != (
-            "a*b",
-            2,
-        ):
+        uses_diagnostics = settings.test_on or settings.train_on != "task"
+        if uses_diagnostics and (task.rule.text, task.digits) != ("a*b", 2):
             raise ArithlensError("Partial products are defined for --rule 'a*b' --digits 2.")
 
-        items = settings.bare_digits, settings.diagnostic_size, settings.seed
         if settings.train_on == "task":
-            train, validation = task.problems(task.train), task.problems(task.held_out.validation)
+            self.train_problems = task.problems(task.train)
+            self._validation = task.problems(task.held_out.validation)
         else:
-            train, validation = training_set(settings.train_on, task.train, task.held_out, *items)
-        if not train:
-            raise ArithlensError("No items are left to train on. Raise --train-size.")
-        tests = {"test": task.problems(task.held_out.test)}
-        tests |= {m: diagnostic_set(m, task.held_out.test, *items) for m in settings.test_on}
-        self.train_problems = train
-        self.examples = make_examples(source.tokenizer, task.format, train)
-        self.validation = Exam(source.tokenizer, task, validation)
-        self.tests = {name: Exam(source.tokenizer, task, test) for name, test in tests.items()}
-        require_fit(source.config, [example.inputs for example in self.examples], 0)
-        for exam in (self.validation, *self.tests.values()):
-            require_fit(
-                source.config, [example.prompt for example in exam.examples], exam.new_tokens
+            self.train_problems, self._validation = training_set(
+                settings.train_on, task.train, task.held_out, *self._items
             )
+        if not self.train_problems:
+            raise ArithlensError("No items are left to train on. Raise --train-size.")
+        self.steps = self.recipe.total_steps(len(self.train_problems))
 
     @property
-    def steps(self) -> int:
-        return self.recipe.total_steps(len(self.examples))
+    def _items(self) -> tuple[bool, int | None, int]:
+        return self.settings.bare_digits, self.settings.diagnostic_size, self.settings.seed
+
+    def examples(self) -> list[Example]:
+        examples = make_examples(self.model.tokenizer, self.task.format, self.train_problems)
+        require_fit(self.model.source.config, [example.inputs for example in examples], 0)
+        return examples
+
+    @cached_property
+    def validation(self) -> Exam:
+        return Exam(self.model.source, self.task, self._validation)
+
+    @cached_property
+    def tests(self) -> dict[str, Exam]:
+        test = self.task.held_out.test
+        sets = {"test": self.task.problems(test)}
+        sets |= {
+            method: diagnostic_set(method, test, *self._items) for method in self.settings.test_on
+        }
+        return {name: Exam(self.model.source, self.task, items) for name, items in sets.items()}
+
+    def check(self) -> None:
+        """Tokenising the held-out sets shows whether the format suits the model."""
+        self.validation, self.tests  # noqa: B018
 
     def describe(self) -> dict[str, Any]:
         """A row of a dry run. Tokens are those of training, over all epochs."""
-        epochs = self.steps / -(-len(self.examples) // self.recipe.batch_size)
-        tokens = sum(len(example.prompt) + len(example.answer) for example in self.examples)
+        examples = self.examples()
+        epochs = self.steps / math.ceil(len(examples) / self.recipe.batch_size)
+        tokens = sum(len(example.prompt) + len(example.answer) for example in examples)
         form, problem = self.task.format, self.train_problems[0]
         return {
-            "examples": len(self.examples),
+            "examples": len(examples),
             "steps": self.steps,
             "tokens": round(tokens * epochs),
             "sample": form.prompt(problem) + form.answer(problem.answer),
@@ -103,8 +119,8 @@ def _inherited(held_out: HeldOut, settings: FinetuneSettings) -> HeldOut:
     size = len(held_out.test)
     if settings.split not in (None, held_out.kind) or abs((settings.test_size or size) - size) > 1:
         raise ArithlensError(
-            f"{settings.model} held out {size:,} test items by {held_out.kind}, and any other split "
-            "would test it on pairs it trained on. Leave out --split and --test-size."
+            f"{settings.model} held out {size:,} test items by {held_out.kind}, and any other "
+            "split would test it on pairs it trained on. Leave out --split and --test-size."
         )
     return held_out
 

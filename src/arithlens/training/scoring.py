@@ -13,10 +13,11 @@ from arithlens.datasets.task import Task
 from arithlens.engine.engine import Engine
 from arithlens.engine.learning import Example
 from arithlens.engine.rows import Decoding, Row
-from arithlens.engine.text import greedy
+from arithlens.engine.text import greedy, require_fit
 from arithlens.engine.tree import shared_length
 from arithlens.evaluation.intervals import proportion
 from arithlens.evaluation.outcomes import classify
+from arithlens.models.source import ModelSource
 from arithlens.models.tokens import decode
 from arithlens.training.examples import make_examples
 
@@ -33,10 +34,12 @@ class Scores:
 class Exam:
     """A set of problems, tokenised once and sat as often as needed."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, task: Task, problems: Sequence[Problem]):
+    def __init__(self, source: ModelSource, task: Task, problems: Sequence[Problem]):
+        tokenizer = source.tokenizer
         self.problems = problems
         self.examples = make_examples(tokenizer, task.format, problems)
         self.new_tokens = max(len(example.answer) for example in self.examples) + SPARE_TOKENS
+        require_fit(source.config, [example.prompt for example in self.examples], self.new_tokens)
         self._tokenizer, self._format, self._layout = tokenizer, task.format, task.layout
         self._token_text = cache(partial(_token_text, tokenizer))
 

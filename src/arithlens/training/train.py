@@ -12,8 +12,7 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel, PrinterCallback, TrainerState, TrainingArguments, set_seed
 
 from arithlens.engine.decoding import NonFiniteError
-from arithlens.engine.engine import shares_prefixes
-from arithlens.engine.learning import Example
+from arithlens.engine.learning import Example, sharing_pays
 from arithlens.errors import ArithlensError
 from arithlens.models.loading import LanguageModel, attach_adapter, load_weights, quiet_transformers
 from arithlens.progress import note, stage
@@ -23,9 +22,6 @@ from arithlens.training.history import History
 from arithlens.training.recipe import Recipe
 from arithlens.training.scoring import Exam
 from arithlens.training.trainer import AnswerTrainer, DivergedError, Watch
-
-# In narrower models, building the tree costs more than sharing saves on rows of equal length.
-_NARROWEST_SHARED = 256
 
 
 def train(
@@ -70,12 +66,9 @@ def _trainer(
 ) -> AnswerTrainer:
     set_seed(settings.seed)
     trainable, module = _trainable(model, recipe)
-    lengths = {len(example.inputs) for example in examples}
-    share = (
-        # Activation checkpointing drops the cache that packs exchange keys through.
-        not settings.activation_checkpointing
-        and shares_prefixes(module, max(lengths))
-        and (module.config.get_text_config().hidden_size >= _NARROWEST_SHARED or max(lengths) > 32)
+    # Activation checkpointing drops the cache that packs exchange keys through.
+    share = not settings.activation_checkpointing and sharing_pays(
+        module, examples, recipe.batch_size
     )
 
     def validate(state: TrainerState) -> dict[str, float]:

@@ -1,0 +1,46 @@
+"""How varied a rule's answers are: entropy by digit, and of whole answers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import entropy
+
+from arithlens.datasets.populations import answer_digit, every_pair, sampled_pairs
+from arithlens.datasets.rules import Rule
+from arithlens.evaluation.positions import Layout
+
+# Four-digit operands make 81 million pairs, which take seconds if answers fit in 64 bits.
+_MOST_ENUMERATED_DIGITS = 4
+
+
+def label_space(rule: Rule, digits: int, seed: int = 0) -> Iterator[dict[str, Any]]:
+    """Rows of `entropy` in bits by position and for `all`, and the count of `labels`."""
+    layout = Layout.covering(*rule.extremes(digits))
+    exact = digits < _MOST_ENUMERATED_DIGITS or (
+        digits == _MOST_ENUMERATED_DIGITS and rule.fits_int64(digits)
+    )
+    pairs = every_pair(digits) if exact else [sampled_pairs(digits, seed)]
+    answers = np.concatenate([rule.on_arrays(a, b, digits) for a, b in pairs])
+    labels, counts = np.unique(answers, return_counts=True)
+    method = "exact" if exact else "sampled"
+    for position in layout.positions:
+        by_symbol = np.bincount(answer_digit(labels, layout, position), counts)
+        yield _entropy(by_symbol[by_symbol > 0], method) | {"position": position}
+    # Answers seen only once mean that others were never drawn.
+    method = "lower_bound" if not exact and counts.min() == 1 else method
+    yield _entropy(counts, method) | {"position": "all"}
+    count = {"metric": "labels", "value": len(labels), "n": len(answers)}
+    yield count | {"method": method, "position": "all"}
+
+
+def _entropy(counts: NDArray, method: str) -> dict[str, Any]:
+    bits, total = float(entropy(counts, base=2)), int(counts.sum())
+    row = {"metric": "entropy", "value": bits, "n": total, "method": method}
+    if method == "sampled":
+        variance = np.average((np.log2(counts / total) + bits) ** 2, weights=counts)
+        # The second term is the estimate's downward bias, which dominates near uniformity.
+        margin = 1.96 * np.sqrt(variance / total) + (len(counts) - 1) / (2 * total * np.log(2))
+        row |= {"low": max(0, bits - margin), "high": bits + margin}
+    return row

@@ -1,0 +1,41 @@
+"""Operand pairs in bulk, and their digits."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arithlens.datasets.problems import operand_range
+from arithlens.evaluation.positions import Layout
+
+SAMPLE = 1_000_000
+Operands = tuple[NDArray, NDArray]
+
+
+def every_pair(digits: int) -> Iterator[Operands]:
+    """In chunks; up to three digits there is only one."""
+    operands = np.array(operand_range(digits))
+    for start in range(0, len(operands), 900):
+        first = operands[start : start + 900]
+        yield first.repeat(len(operands)), np.tile(operands, len(first))
+
+
+def sampled_pairs(digits: int, seed: int, draw: int = 0) -> Operands:
+    """`SAMPLE` uniform pairs. Each `draw` of a seed is independent."""
+    dice = np.random.default_rng([seed, draw])
+    operands = dice.integers(1, 10, (2, SAMPLE)).astype(np.int64 if digits <= 18 else object)
+    for remaining in range(digits - 1, 0, -9):
+        scale = 10 ** min(9, remaining)
+        operands = operands * scale + dice.integers(0, scale, (2, SAMPLE))
+    return operands[0], operands[1]
+
+
+def digit_of(numbers: NDArray, width: int, place: int) -> NDArray[np.int64]:
+    """Place 1 is the most significant of `width`."""
+    return (abs(numbers) // 10 ** (width - place) % 10).astype(np.int64)
+
+
+def answer_digit(answers: NDArray, layout: Layout, position: str) -> NDArray[np.int64]:
+    if position == "sign":
+        return (answers < 0).astype(np.int64)
+    return digit_of(answers, layout.width, int(position[1:]))

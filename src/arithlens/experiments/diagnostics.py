@@ -1,0 +1,80 @@
+"""Partial-product diagnostics: task to steps, steps to task, and steps before the task."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from arithlens.experiments.grid import Cell, Finished, Grid, difference, tested
+from arithlens.experiments.study import as_call
+from arithlens.runs.run import Run
+from arithlens.runs.tables import Record
+from arithlens.settings.grids import DiagnosticsSettings
+
+
+@dataclass(frozen=True)
+class _Arms:
+    partial: Cell
+    partial_then_task: Cell
+    task_alone: Cell
+
+
+class _Diagnostics:
+    def __init__(self, asked: DiagnosticsSettings):
+        self.grid = Grid(asked)
+        settings = self._settings = asked.with_preset()
+        self._shared: dict[str, Any] = {
+            "rule": "a*b",
+            "digits": 2,
+            "train_size": settings.train_size,
+            "bare_digits": settings.bare_digits,
+            "diagnostic_size": settings.diagnostic_size,
+        }
+        self._task = self.grid.add(
+            "task", {"series": "task"}, test_on=settings.diagnostics, **self._shared
+        )
+        self._arms = {method: self._add_arms(method) for method in settings.diagnostics}
+
+    def _add_arms(self, method: str) -> _Arms:
+        def add(series: str, **options: Any) -> Cell:
+            conditions = {"series": series, "diagnostic": method}
+            return self.grid.add(f"{method} {series}", conditions, **self._shared, **options)
+
+        epochs = self._settings.diagnostic_epochs or self._settings.epochs
+        partial = add("partial", train_on=method, epochs=epochs)
+
+        def equal_steps(seed: int) -> dict[str, Any]:
+            return {"steps": partial.by_seed[seed].steps + self._task.by_seed[seed].steps}
+
+        then_task = add("partial_then_task", after=partial)
+        return _Arms(partial, then_task, add("task_alone", own=equal_steps, epochs=None))
+
+    def compare(self, finished: Finished) -> Iterator[Record]:
+        for method, arms in self._arms.items():
+            if task := finished.get(self._task):
+                after, before = tested(task, "after", method), tested(task, "before", method)
+                for item in ("all", *after["item"].unique()):
+                    kept = ((after["item"] == item) | (item == "all")).to_numpy()
+                    conditions = {"series": "task", "subset": method, "item": item}
+                    yield difference(after[kept], before[kept]) | conditions
+            on_task = {"diagnostic": method, "subset": "test"}
+            if partial := finished.get(arms.partial):
+                found = difference(tested(partial), tested(partial, "before"))
+                yield found | {"series": "partial", **on_task}
+            if arms.partial_then_task in finished and arms.task_alone in finished:
+                both, alone = finished[arms.partial_then_task], finished[arms.task_alone]
+                yield difference(tested(both), tested(alone)) | {
+                    "series": "partial_then_task",
+                    **on_task,
+                }
+
+
+def run(settings: DiagnosticsSettings) -> Run:
+    study = _Diagnostics(settings)
+    return study.grid.run(study.compare)
+
+
+def plan(settings: DiagnosticsSettings) -> list[dict[str, Any]]:
+    return _Diagnostics(settings).grid.plan()
+
+
+diagnostics = as_call(DiagnosticsSettings, run)

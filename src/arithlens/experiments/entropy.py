@@ -1,0 +1,31 @@
+"""The label space of rules. No model is needed."""
+
+from typing import Any
+
+from arithlens.datasets.label_space import label_space
+from arithlens.datasets.rules import Rule
+from arithlens.experiments.study import Findings, as_call, conduct
+from arithlens.progress import stage
+from arithlens.runs.run import Run
+from arithlens.runs.writer import RunWriter
+from arithlens.settings.statistics import PAPER_RULES, EntropySettings
+
+
+def run(settings: EntropySettings) -> Run:
+    def work(writer: RunWriter) -> Findings:
+        rules, metrics = settings.rules or PAPER_RULES, []
+        with stage("Counting answers", len(rules)) as advance:
+            for rule in rules:
+                rows = label_space(Rule.parse(rule), settings.digits, settings.seed)
+                metrics += [row | {"rule": rule, "digits": settings.digits} for row in rows]
+                advance(1)
+        return Findings(metrics)
+
+    return conduct(settings, None, work)
+
+
+def plan(settings: EntropySettings) -> list[dict[str, Any]]:
+    return [{"job": rule, "digits": settings.digits} for rule in settings.rules or PAPER_RULES]
+
+
+entropy = as_call(EntropySettings, run)

@@ -1,0 +1,178 @@
+"""A study made of fine-tunes: cells, repeated over seeds, each a child run."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from joblib import cpu_count
+
+from arithlens.errors import ArithlensError
+from arithlens.evaluation.intervals import Estimate, paired_difference
+from arithlens.evaluation.seeds import across_seeds
+from arithlens.experiments import finetune
+from arithlens.experiments.study import Findings, conduct
+from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model
+from arithlens.models.tiny import is_tiny
+from arithlens.progress import note, stage
+from arithlens.runs.jobs import run_jobs
+from arithlens.runs.run import Run
+from arithlens.runs.tables import Record, records
+from arithlens.runs.writer import RunWriter, is_complete
+from arithlens.settings.grids import GridSettings
+from arithlens.settings.training import FinetuneSettings
+from arithlens.training.job import Job
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    name: str
+    conditions: dict[str, Any]
+    """Added to its rows of metrics and predictions."""
+    by_seed: dict[int, Job]
+    after: "Cell | None"
+    """The cell whose model this one goes on training."""
+
+
+Finished = dict[Cell, Run]
+"""The finished runs of one seed."""
+
+
+class Grid:
+    def __init__(self, settings: GridSettings):
+        self._asked, self._settings = settings, settings.with_preset()
+        source = find_model(settings.model, settings.revision, settings.trust_remote_code)
+        self._model = LanguageModel(source, settings.device, settings.dtype)
+        self._seeds = range(settings.seed, settings.seed + (self._settings.seeds or 1))
+        self.cells: list[Cell] = []
+
+    def add(
+        self,
+        label: str,
+        conditions: dict[str, Any] | None = None,
+        after: Cell | None = None,
+        own: Callable[[int], dict[str, Any]] = lambda seed: {},
+        **options: Any,
+    ) -> Cell:
+        """Add a fine-tune with `options`, and any that depend on the seed. It is checked now."""
+        name = f"{len(self.cells) + 1:02}-" + re.sub(r"\W+", "-", label.translate(_WORDS)).strip(
+            "-"
+        )
+        by_seed = {
+            seed: Job(
+                self._settings.fine_tune(seed=seed, **options, **own(seed)), self._model.source
+            )
+            for seed in self._seeds
+        }
+        by_seed[self._seeds[0]].check()
+        self.cells.append(Cell(name[:60], conditions or {}, by_seed, after))
+        return self.cells[-1]
+
+    def plan(self) -> list[dict[str, Any]]:
+        return [
+            {"job": _job_name(cell, seed), **cell.by_seed[seed].describe()}
+            for cell in self.cells
+            for seed in self._seeds
+        ]
+
+    def run(
+        self,
+        compare: Callable[[Finished], Iterable[Record]] = lambda finished: (),
+        constants: Callable[[], Iterable[Record]] = tuple,
+    ) -> Run:
+        """`compare` adds rows for one seed; `constants` adds rows that no seed affects."""
+
+        def work(writer: RunWriter) -> Findings:
+            folder = writer.path / "jobs"
+            failed = self._train(folder)
+            metrics, predictions = [], []
+            for seed in self._seeds:
+                paths = {cell: folder / _job_name(cell, seed) for cell in self.cells}
+                finished = {
+                    c: Run.open(path) for c, path in paths.items() if path.name not in failed
+                }
+                for cell, child in finished.items():
+                    metrics += [row | cell.conditions for row in records(child.metrics)]
+                    predictions += _predictions(cell, child)
+                metrics += [{**row, "seed": seed} for row in compare(finished)]
+            if not metrics:
+                raise ArithlensError(f"Every job failed. The first: {next(iter(failed.values()))}")
+            metrics = [row | {"model": self._asked.model} for row in metrics]
+            details = {
+                "seeds": list(self._seeds),
+                "from_scratch": self._model.source.random_seed is not None,
+                "failed": failed,
+                "blew_up": [
+                    p.name for p in sorted(folder.iterdir()) if p.name not in failed and _blew_up(p)
+                ],
+            }
+            pooled = records(across_seeds(pd.DataFrame(metrics).astype(_NUMBERS)))
+            status = "incomplete" if failed else "complete"
+            return Findings([*pooled, *constants(), *metrics], predictions, details, status)
+
+        return conduct(self._asked, self._model.identity(), work)
+
+    def _train(self, folder: Path) -> dict[str, str]:
+        """Run every unfinished job, and return why each failed one did."""
+        failed: dict[str, str] = {}
+        spread = is_tiny(self._model.source.config) and self._model.device.type == "cpu"
+        workers = self._settings.jobs or (cpu_count() if spread else 1)
+        for later in (False, True):
+            cells = [cell for cell in self.cells if bool(cell.after) == later]
+            jobs = {
+                _job_name(cell, seed): _child_settings(cell, seed, folder)
+                for cell in cells
+                for seed in self._seeds
+                if not is_complete(folder / _job_name(cell, seed))
+            }
+            if not jobs:
+                continue
+            with stage(f"Fine-tuning {len(jobs)} job{'s' * (len(jobs) > 1)}", len(jobs)) as advance:
+                for name, failure in run_jobs(finetune.run, jobs, min(workers, len(jobs))):
+                    note(f"{name}: failed. {failure}" if failure else f"{name}: done")
+                    if failure:
+                        failed[name] = failure
+                    advance(1)
+        return failed
+
+
+_NUMBERS = dict.fromkeys(("value", "low", "high", "n"), float)
+_WORDS = str.maketrans({"+": " plus ", "-": " minus ", "*": " times ", "%": " mod ", "/": " div "})
+
+
+def _job_name(cell: Cell, seed: int) -> str:
+    return f"{cell.name}-seed{seed}"
+
+
+def _child_settings(cell: Cell, seed: int, folder: Path) -> FinetuneSettings:
+    settings = replace(cell.by_seed[seed].settings, out=folder / _job_name(cell, seed))
+    if cell.after is None:
+        return settings
+    model = str(folder / _job_name(cell.after, seed))
+    return replace(settings, model=model, revision=None, lora_rank=None, lora_alpha=None)
+
+
+def _blew_up(path: Path) -> bool:
+    return is_complete(path) and Run.open(path).info["blew_up"]
+
+
+def _predictions(cell: Cell, child: Run) -> Iterator[Record]:
+    shared = records(child.metrics[["rule", "digits", "format", "train_size", "seed"]][:1])[0]
+    after = child.predictions[child.predictions.stage == "after"]
+    return (row | shared | cell.conditions for row in records(after))
+
+
+def tested(run: Run, stage: str = "after", subset: str = "test") -> pd.DataFrame:
+    return run.predictions[(run.predictions.stage == stage) & (run.predictions.subset == subset)]
+
+
+def difference(answers: pd.DataFrame, reference: pd.DataFrame) -> dict[str, Any]:
+    """Accuracy less that of `reference`, paired: both answered the same items in order."""
+    pairs = [f"{min(a, b)} {max(a, b)}" for a, b in zip(answers.a, answers.b, strict=True)]
+    found: Estimate = paired_difference(
+        answers.outcome == "correct", reference.outcome == "correct", pairs
+    )
+    return {"metric": "difference", **found}

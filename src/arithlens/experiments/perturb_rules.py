@@ -1,0 +1,45 @@
+"""Rule perturbation: does difficulty follow the arithmetic, or the entropy of the answers?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from arithlens.datasets.label_space import label_space
+from arithlens.datasets.rules import Rule
+from arithlens.experiments.grid import Cell, Finished, Grid, difference, tested
+from arithlens.experiments.study import as_call
+from arithlens.runs.run import Run
+from arithlens.runs.tables import Record
+from arithlens.settings.grids import PerturbRulesSettings
+
+
+def _grid(settings: PerturbRulesSettings) -> tuple[Grid, dict[Rule, Cell]]:
+    grid = Grid(settings)
+    asked = map(Rule.parse, settings.with_preset().rules)
+    rules = dict.fromkeys(each for rule in asked for each in (rule.plain, rule))
+    task = {"digits": settings.digits, "format": settings.format, "train_size": settings.train_size}
+    return grid, {rule: grid.add(rule.text, rule=rule.text, **task) for rule in rules}
+
+
+def run(settings: PerturbRulesSettings) -> Run:
+    grid, cells = _grid(settings)
+
+    def compare(finished: Finished) -> Iterator[Record]:
+        for rule, cell in cells.items():
+            if rule != rule.plain and cell in finished and cells[rule.plain] in finished:
+                found = difference(tested(finished[cell]), tested(finished[cells[rule.plain]]))
+                yield found | {"rule": rule.text, "reference": rule.plain.text, "subset": "test"}
+
+    def entropies() -> Iterator[Record]:
+        for rule, cell in cells.items():
+            digits = cell.by_seed[settings.seed].task.digits
+            for row in label_space(rule, digits, settings.seed):
+                yield row | {"rule": rule.text, "digits": digits}
+
+    return grid.run(compare, entropies)
+
+
+def plan(settings: PerturbRulesSettings) -> list[dict[str, Any]]:
+    return _grid(settings)[0].plan()
+
+
+perturb_rules = as_call(PerturbRulesSettings, run)

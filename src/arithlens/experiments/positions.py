@@ -1,0 +1,45 @@
+"""Position accuracy by operand length and training size, beside subgroup quality."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from arithlens.datasets.rules import Rule
+from arithlens.datasets.subgroups import MOST_SEARCHED_DIGITS, Subgroups
+from arithlens.experiments.grid import Grid
+from arithlens.experiments.study import as_call
+from arithlens.progress import stage
+from arithlens.runs.run import Run
+from arithlens.runs.tables import Record
+from arithlens.settings.grids import PositionsSettings
+
+_BUDGETS = (2, 4)
+
+
+def _grid(settings: PositionsSettings) -> Grid:
+    grid = Grid(settings)
+    task = {"rule": settings.rule, "format": settings.format}
+    for digits in settings.digits:
+        for size in settings.with_preset().train_sizes:
+            grid.add(f"{digits} digits {size}", digits=digits, train_size=size, **task)
+    return grid
+
+
+def run(settings: PositionsSettings) -> Run:
+    def qualities() -> Iterator[Record]:
+        searched = [digits for digits in settings.digits if digits <= MOST_SEARCHED_DIGITS]
+        with stage("Searching subgroups", len(searched)) as advance:
+            for digits in searched:
+                groups = Subgroups(Rule.parse(settings.rule), digits, settings.seed)
+                for budget in (budget for budget in _BUDGETS if budget < 2 * digits):
+                    for row in groups.best(budget, groups.outputs):
+                        yield row | {"rule": settings.rule, "digits": digits}
+                advance(1)
+
+    return _grid(settings).run(constants=qualities)
+
+
+def plan(settings: PositionsSettings) -> list[dict[str, Any]]:
+    return _grid(settings).plan()
+
+
+positions = as_call(PositionsSettings, run)

@@ -1,0 +1,57 @@
+"""What the reports of all grids share."""
+
+from typing import Any
+
+import pandas as pd
+
+from arithlens.report.finetune import FROM_SCRATCH, ROW_SPLIT
+from arithlens.report.summary import GAP, one, select
+from arithlens.runs.run import Run
+
+
+def pooled(run: Run) -> pd.DataFrame:
+    """The rows that combine all seeds."""
+    return run.metrics[run.metrics.seed.isna()]
+
+
+def final(metrics: pd.DataFrame, metric: str = "accuracy", **conditions: Any) -> pd.DataFrame:
+    return select(metrics, metric, subset="test", stage="after", **conditions)
+
+
+def final_accuracy(metrics: pd.DataFrame, **conditions: Any) -> Any:
+    return one(final(metrics), "accuracy", **conditions)
+
+
+def title(run: Run, study: str) -> str:
+    seeds = len(run.info["seeds"])
+    return f"{study} on {run.info['settings']['model']}, {seeds} seed{'s' * (seeds > 1)}"
+
+
+def steps_header(run: Run) -> str:
+    return f"Steps to {run.info['settings']['target_accuracy']:.0%}"
+
+
+def steps_to_target(run: Run, **conditions: Any) -> str:
+    """The mean over the seeds that got there, and how many did if not all."""
+    rows = select(run.metrics[run.metrics.seed.notna()], "steps_to_target", **conditions)
+    reached = rows.value.dropna()
+    if reached.empty:
+        return "never" if len(rows) else GAP
+    return f"{reached.mean():,.0f}" + f" ({len(reached)} of {len(rows)})" * (
+        len(reached) < len(rows)
+    )
+
+
+def caveats(run: Run, compares_before: bool = False) -> list[str]:
+    info = run.info
+    found = [f"Job {name} failed, and is left out. {why}" for name, why in info["failed"].items()]
+    found += [f"Job {name} diverged: its loss ended above its start." for name in info["blew_up"]]
+    if len(info["seeds"]) == 1:
+        found.append("With one seed, intervals leave out how much training varies. Use --seeds 3.")
+    if info["from_scratch"]:
+        found.append(
+            FROM_SCRATCH
+            if compares_before
+            else "This model is trained from scratch; the paper fine-tunes pretrained ones."
+        )
+    return found + [ROW_SPLIT] * bool((run.metrics.split == "row").any())

@@ -1,0 +1,136 @@
+"""Rule and format perturbation."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from arithlens.datasets.rules import Rule
+from arithlens.report import grids, published, style
+from arithlens.report.style import Picture, count_axis, dots, share_axis, shorten
+from arithlens.report.summary import Summary, Table, one, percent, points, select
+from arithlens.runs.run import Run
+
+
+def summarise_rules(run: Run) -> Summary:
+    metrics = grids.pooled(run)
+    two_digit = (metrics.digits == 2).any()
+    scores, differences = [], []
+    for rule in grids.final(metrics).rule:
+        whole = one(metrics, "entropy", rule=rule, position="all")
+        scores.append(
+            [
+                rule,
+                "≥ " * (whole.method == "lower_bound") + f"{whole.value:.2f}",
+                percent(grids.final_accuracy(metrics, rule=rule)),
+                f"{one(metrics, 'majority_accuracy', rule=rule).value:.1%}",
+                grids.steps_to_target(run, rule=rule),
+            ]
+        )
+        if (change := one(metrics, "difference", rule=rule)) is not None:
+            theirs = published.cells(published.RULES.get(rule) if two_digit else None)
+            differences.append([rule, points(change), *theirs])
+    header = ["Rule", "Entropy (bits)", "Test accuracy", "Majority", grids.steps_header(run)]
+    tables = [Table("Accuracy by rule (95% intervals)", header, scores)]
+    if differences:
+        header = ["Rule", "Here", *published.HEADER]
+        tables.append(Table("Points of accuracy over the plain rule", header, differences))
+    findings = _clear_differences(select(metrics, "difference"), ["rule"], "its plain rule")
+    return Summary(grids.title(run, "Rule perturbation"), findings, tables, grids.caveats(run))
+
+
+def summarise_formats(run: Run) -> Summary:
+    metrics = grids.pooled(run)
+    two_digit = (metrics.digits == 2).any()
+    rows = []
+    for cell in grids.final(metrics).itertuples():
+        where = {"rule": cell.rule, "format": cell.format}
+        change = one(metrics, "difference", **where)
+        theirs = published.FORMATS.get((cell.rule, cell.format)) if two_digit else None
+        steps = grids.steps_to_target(run, **where)
+        rows.append(
+            [*where.values(), percent(cell), steps, points(change), *published.cells(theirs)]
+        )
+    header = ["Rule", "Format", "Test accuracy", grids.steps_header(run), "Over natural"]
+    table = Table("Accuracy by format (95% intervals)", header + published.HEADER, rows)
+    changes = select(metrics, "difference")
+    findings = _clear_differences(changes, ["rule", "format"], "the natural format")
+    return Summary(grids.title(run, "Format perturbation"), findings, [table], grids.caveats(run))
+
+
+def _clear_differences(changes: pd.DataFrame, names: list[str], reference: str) -> list[str]:
+    if changes.empty:
+        return [f"Nothing was run to compare with {reference}."]
+    findings = [
+        f"Clearly {way} {reference}: "
+        + ", ".join(" ".join(row) for row in rows[names].to_numpy())
+        + "."
+        for way, rows in (("above", changes[changes.low > 0]), ("below", changes[changes.high < 0]))
+        if len(rows)
+    ]
+    unclear = ((changes.low <= 0) & (changes.high >= 0)).sum()
+    return [*findings, f"In {unclear} of {len(changes)} comparisons the interval includes zero."]
+
+
+def draw_rules(run: Run) -> Iterator[Picture]:
+    metrics = grids.pooled(run)
+    scores = grids.final(metrics)
+    families = scores.groupby(scores.rule.map(lambda rule: Rule(rule).plain.text), sort=False)
+    figure = Figure(figsize=(7.2, max(3, 1.2 + 0.22 * len(scores))))
+    figure.suptitle(grids.title(run, "Rule perturbation"))
+    left, right = figure.subplots(1, 2)
+    place = {rule: index for index, rule in enumerate(scores.rule)}
+    entropy = select(metrics, "entropy", position="all").set_index("rule").value
+    for (plain, rows), colour, marker in zip(families, style.COLOURS, style.MARKERS, strict=False):
+        dots(left, rows.rule.map(place), rows, colour, marker=marker, label=f"{plain} family")
+        right.scatter(entropy[rows.rule], rows.value, 22, colour, marker=marker, alpha=0.75)
+    majority = select(metrics, "majority_accuracy")
+    left.plot(
+        majority.value, majority.rule.map(place), "|", ms=8, color=style.GREY, label="Majority"
+    )
+    style.category_axes(left, [shorten(rule, 24) for rule in place], "Test accuracy")
+    share_axis(right, "Test accuracy")
+    right.set_xlabel("Entropy of the whole answer (bits)")
+    figure.legend(loc="outside lower center", ncols=4)
+    yield Picture("rules", "Accuracy by rule with 95% intervals, and against entropy.", figure)
+
+    figure = Figure(figsize=(7.2, 0.4 + 2.2 * len(families)))
+    for axes, (_, rows) in zip(
+        figure.subplots(len(families), squeeze=False).flat, families, strict=True
+    ):
+        _learning(axes, metrics[metrics.rule.isin(rows.rule)], "rule")
+    yield Picture(
+        "learning", "Learning curves tell rules apart where final scores saturate.", figure
+    )
+
+
+def draw_formats(run: Run) -> Iterator[Picture]:
+    metrics = grids.pooled(run)
+    rules = grids.final(metrics).groupby("rule", sort=False)
+    figure = Figure(figsize=(8, 0.6 + 2.2 * len(rules)))
+    figure.suptitle(grids.title(run, "Format perturbation"))
+    panels = figure.subplots(len(rules), 2, squeeze=False)
+    for (left, right), (rule, rows) in zip(panels, rules, strict=True):
+        dots(left, range(len(rows)), rows, style.BLUE)
+        style.category_axes(left, list(rows.format), "Test accuracy")
+        left.set_title(shorten(rule, 30))
+        _learning(right, metrics[metrics.rule == rule], "format")
+    yield Picture("formats", "Accuracy by prompt format with 95% intervals, and by epoch.", figure)
+
+
+def _learning(axes: Axes, metrics: pd.DataFrame, by: str) -> None:
+    curves = select(metrics, "accuracy", subset="validation").groupby(by, sort=False)
+    looks = zip(cycle(style.COLOURS), cycle(style.MARKERS))
+    for (name, rows), (colour, marker) in zip(curves, looks, strict=False):
+        axes.plot(
+            rows.epoch.astype(float),
+            rows.value,
+            color=colour,
+            marker=marker,
+            label=shorten(name, 24),
+        )
+    share_axis(axes, "Validation accuracy")
+    count_axis(axes, "Epoch")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

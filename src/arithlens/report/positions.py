@@ -1,0 +1,91 @@
+"""The U curve."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+from matplotlib.figure import Figure
+
+from arithlens.datasets.subgroups import MOST_ENUMERATED_DIGITS
+from arithlens.report import grids, style
+from arithlens.report.style import Picture, band, position_axis, position_map, share_axis
+from arithlens.report.summary import Summary, Table, percent, select
+from arithlens.runs.run import Run
+
+
+def summarise(run: Run) -> Summary:
+    metrics = grids.pooled(run)
+    findings, tables = [], []
+    for digits, rows in grids.final(metrics, "position_accuracy").groupby("digits"):
+        table = []
+        for (size, decoding), curve in rows.groupby(["train_size", "decoding"]):
+            exact = grids.final_accuracy(metrics, digits=digits, train_size=size)
+            whole = f"{exact.value:.1%}" if decoding == "free" else ""
+            name = f"{size:,}" + ", forced" * (decoding != "free")
+            table.append([name, *(f"{value:.0%}" for value in curve.value), whole])
+        for budget, best in select(metrics, "quality", digits=digits).groupby("budget"):
+            table.append([f"Best Q of {budget}", *(f"{value:.0%}" for value in best.value), ""])
+        header = ["Training size", *rows.position.unique(), "Exact"]
+        tables.append(Table(f"Test accuracy, {digits}-digit operands", header, table))
+        largest = rows[(rows.train_size == rows.train_size.max()) & (rows.decoding == "free")]
+        first, last, worst = largest.iloc[0], largest.iloc[-1], largest.loc[largest.value.idxmin()]
+        shape = "a U" if worst.high < min(first.low, last.low) else "no clear U"
+        findings.append(
+            f"{digits} digits, {first.train_size:,} pairs: {shape}. The first position scores "
+            f"{percent(first)}, the last {percent(last)}, and the worst ({worst.position}) "
+            f"{percent(worst)}."
+        )
+    if run.info["settings"]["rule"] == "a*b":
+        findings.append(
+            "For Gemma-2-2B and Llama-3.1-8B, Deng et al. report over 95% at both ends and about "
+            "10% in the middle."
+        )
+    caveats = grids.caveats(run)
+    if (select(metrics, "quality").digits > MOST_ENUMERATED_DIGITS).any():
+        caveats.append("Past three digits, Q is fitted on one sample and scored on another.")
+    return Summary(grids.title(run, "Position accuracy"), findings, tables, caveats)
+
+
+def draw(run: Run) -> Iterator[Picture]:
+    metrics = grids.pooled(run)
+    scores = grids.final(metrics, "position_accuracy")
+    lengths, sizes = sorted(scores.digits.unique()), sorted(scores.train_size.unique())
+    colours = dict(zip(sizes, cycle(style.COLOURS), strict=False))
+    width = max(7.2, 2.6 * len(lengths))
+
+    figure = Figure(figsize=(width, 5.2))
+    figure.suptitle(grids.title(run, "Position accuracy"))
+    panels = figure.subplots(2, len(lengths), sharey=True, squeeze=False)
+    for row, decoding in zip(panels, ("free", "teacher_forced"), strict=True):
+        for axes, digits in zip(row, lengths, strict=True):
+            curves = select(scores, "position_accuracy", digits=digits, decoding=decoding)
+            for size, rows in curves.groupby("train_size"):
+                band(
+                    axes, range(len(rows)), rows, colours[size], marker="o", label=f"{size:,} pairs"
+                )
+            best = select(metrics, "quality", digits=digits).groupby("budget")
+            for (budget, rows), dashes in zip(best, (":", "--"), strict=False):
+                label = f"Best Q, {budget} operand digits"
+                axes.plot(range(len(rows)), rows.value, color="black", ls=dashes, lw=1, label=label)
+            position_axis(axes, list(curves.position.unique()))
+            axes.set_title(f"{digits}-digit operands" if decoding == "free" else "")
+        share_axis(
+            row[0], "Free-running accuracy" if decoding == "free" else "Teacher-forced accuracy"
+        )
+    entries = {line.get_label(): line for axes in panels[0] for line in axes.lines}
+    figure.legend(handles=list(entries.values()), loc="outside lower center", ncols=4)
+    yield Picture(
+        "positions",
+        "Test accuracy at each answer digit, with 95% intervals. Q is what the best lookup table "
+        "from that many operand digits would score.",
+        figure,
+    )
+
+    figure = Figure(figsize=(width, 0.6 + 2 * len(sizes)))
+    panels = figure.subplots(len(sizes), len(lengths), squeeze=False)
+    by_epoch = select(metrics, "position_accuracy", stage="training", decoding="free")
+    for (size, digits), rows in by_epoch.groupby(["train_size", "digits"]):
+        axes = panels[sizes.index(size), lengths.index(digits)]
+        image = position_map(axes, rows)
+        axes.set_title(f"{digits} digits, {size:,} pairs")
+    figure.colorbar(image, ax=panels, label="Validation accuracy", format=style.PERCENT)
+    yield Picture("epochs", "The order in which answer digits are learnt.", figure)

@@ -1,0 +1,77 @@
+"""Running the jobs of a grid, so that one's failure or death spares the others."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from arithlens.errors import ArithlensError
+from arithlens.progress import silenced
+
+Job = TypeVar("Job")
+
+
+def run_jobs(
+    work: Callable[[Job], Any], jobs: Mapping[str, Job], workers: int
+) -> Iterator[tuple[str, str | None]]:
+    """Yield each job's name as it ends, with why it failed, or None."""
+    if workers == 1:
+        yield from ((name, _attempt(work, job)) for name, job in jobs.items())
+        return
+    # One pool per worker: a process that is killed takes its whole pool with it.
+    threads = str(max(1, cpu_count() // workers))
+    environment = dict.fromkeys(
+        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), threads
+    )
+    waiting = list(jobs)
+    idle: list[ProcessPoolExecutor] = []
+    running: dict[Future[str | None], tuple[str, ProcessPoolExecutor]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                name, pool = waiting.pop(0), idle.pop() if idle else _new_worker(environment)
+                running[pool.submit(_attempt, work, jobs[name])] = name, pool
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                name, pool = running.pop(future)
+                try:
+                    failure = future.result()
+                    idle.append(pool)
+                except BrokenProcessPool:
+                    failure = "Its process was killed, perhaps for lack of memory. Lower --jobs."
+                yield name, failure
+    finally:
+        for pool in [*idle, *(pool for _, pool in running.values())]:
+            pool.shutdown(kill_workers=True)
+
+
+def _attempt(work: Callable[[Job], Any], job: Job) -> str | None:
+    try:
+        with silenced():
+            work(job)
+    except Exception as error:
+        return (
+            str(error) if isinstance(error, ArithlensError) else f"{type(error).__name__}: {error}"
+        )
+    return None
+
+
+def _new_worker(environment: dict[str, str]) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=environment)
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does: an orphan would keep its run locked."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
