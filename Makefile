@@ -18,6 +18,8 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/capture.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/finetune.py
+	$(BIN)/python benchmarks/tiny.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,6 @@ import torch
 from transformers import PreTrainedModel
 
 from arithlens.engine.attention import accepts_tree_mask
-from arithlens.engine.decoding import NonFiniteError
 from arithlens.engine.kernels import fast_linear_layers
 from arithlens.engine.plain import run_plain
 from arithlens.engine.rows import Decoding, Result, Row
@@ -57,7 +56,6 @@ class Engine:
         pending = iter(distinct)
         with _inference(self._module):
             for part in parts:
-                _require_finite(part.activations)
                 if len(part.activations) and not len(activations):
                     layers, _, *vectors = part.activations.shape
                     activations = part.activations.new_empty(layers, len(rows), *vectors)
@@ -112,12 +110,6 @@ def _default_limits(module: PreTrainedModel) -> Limits:
     return Limits(
         tokens_per_pass=4096, pack=128, decode_pack=64, rows=512, key_value_bytes=free // 3
     )
-
-
-def _require_finite(activations: torch.Tensor) -> None:
-    for layer, values in enumerate(activations):
-        if not values.isfinite().all():
-            raise NonFiniteError(f"layer {layer}")
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from arithlens.engine.decoding import NonFiniteError
 from arithlens.engine.rows import Edit
 from arithlens.errors import ArithlensError
 from arithlens.models.structure import residual_of, with_residual
@@ -20,8 +21,8 @@ from arithlens.models.structure import residual_of, with_residual
 
 @dataclass(frozen=True)
 class Pass:
-    residuals: list[Tensor]
-    """Per layer, [read, d_model]; empty if nothing was read."""
+    residuals: Tensor
+    """[layer, read, d_model] on the CPU; no layers if nothing was read."""
     logits: Tensor
     """[predict, vocabulary]"""
     output: Any
@@ -79,4 +80,10 @@ def forward(
             for layer, block in enumerate(blocks, start=1):
                 hooks.enter_context(block.register_forward_hook(partial(after, layer)))
         output = module(**inputs)
-    return Pass(residuals, output.logits[0], output)
+    stacked = (
+        torch.stack([r.to(module.device) for r in residuals]).cpu() if read else torch.empty(0)
+    )
+    for layer, values in enumerate(stacked):
+        if not values.isfinite().all():
+            raise NonFiniteError(f"layer {layer}")
+    return Pass(stacked, output.logits[0], output)

@@ -14,8 +14,9 @@ from arithlens.engine.forward import forward
 from arithlens.engine.rows import Decoding, Edit, Result, Row
 from arithlens.progress import Advance
 
-# What attention, Mamba and RWKV models call the state that decoding continues from.
-_STATE_NAMES = ("past_key_values", "cache_params", "state")
+# What attention and Mamba models call the state that decoding continues from. Models with neither
+# are fed the whole row at each step.
+_STATE_NAMES = ("past_key_values", "cache_params")
 
 
 def run_plain(
@@ -51,8 +52,7 @@ def _run_batch(
         last = [(row + 1) * len(fed) - 1 for row in active]
         done = forward(module, blocks, inputs, read, last, _edits(rows, fed))
         if read:
-            residuals = torch.stack([layer.cpu() for layer in done.residuals])
-            activations, read = residuals.unflatten(1, (len(rows), -1)), []
+            activations, read = done.residuals.unflatten(1, (len(rows), -1)), []
         active = continuations.advance(active, done.logits)
         if not active:
             return Result(activations, continuations.tokens)
@@ -63,7 +63,7 @@ def _run_batch(
 
 
 def _edits(rows: list[Row], fed: range) -> dict[Edit, list[int]]:
-    edits = defaultdict(list)
+    edits: dict[Edit, list[int]] = defaultdict(list)
     for index, row in enumerate(rows):
         for edit in row.edits:
             edits[edit] += [index * len(fed) + p - fed.start for p in fed if p in edit.positions]

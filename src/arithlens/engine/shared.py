@@ -87,19 +87,18 @@ class SharedPrefixes:
         cache = NodeCache(tree.capacity, prefix)
 
         continuations = Continuations(rows, decoding or Decoding(0))
-        width = self._module.config.get_text_config().hidden_size
-        activations = torch.empty(0, 0, width)
+        activations = torch.empty(0, 0, 0)
         active: list[int] = []
         pack = max(self._limits.pack, min(map(len, tree.paths)) // 2)
         for nodes in _even_parts(range(carried, tree.size), self._limits.tokens_per_pass):
             reading = np.flatnonzero((read >= nodes.start) & (read < nodes.stop))
             ending = np.flatnonzero((ends >= nodes.start) & (ends < nodes.stop))
             done = self._forward(rows, tree, cache, nodes, pack, read[reading], ends[ending])
-            if done.residuals:
-                residuals = torch.stack([r.to(self._module.device) for r in done.residuals]).cpu()
+            if len(reading):
                 if not len(activations):
-                    activations = residuals.new_empty(len(residuals), len(read), residuals.shape[2])
-                activations[:, torch.from_numpy(reading)] = residuals
+                    layers, _, width = done.residuals.shape
+                    activations = done.residuals.new_empty(layers, len(read), width)
+                activations[:, torch.from_numpy(reading)] = done.residuals
             active += continuations.advance(ending.tolist(), done.logits)
             advance(len(rows) * len(nodes) / (tree.size - carried))
         self._last_row, self._last_row_states = rows[-1], cache.extract(tree.paths[-1])

@@ -88,7 +88,8 @@ class Grid:
         def work(writer: RunWriter) -> Findings:
             folder = writer.path / "jobs"
             failed = self._train(folder)
-            metrics, predictions = [], []
+            metrics: list[dict[str, Any]] = []
+            predictions: list[Record] = []
             for seed in self._seeds:
                 paths = {cell: folder / _job_name(cell, seed) for cell in self.cells}
                 finished = {

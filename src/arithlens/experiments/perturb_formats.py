@@ -14,7 +14,7 @@ _REFERENCE = "natural"
 
 def _grid(settings: PerturbFormatsSettings) -> tuple[Grid, dict[tuple[str, str], Cell]]:
     grid = Grid(settings)
-    task = {"digits": settings.digits, "train_size": settings.train_size}
+    task: dict[str, Any] = {"digits": settings.digits, "train_size": settings.train_size}
     return grid, {
         (rule, form): grid.add(f"{rule} {form.replace('-', ' ')}", rule=rule, format=form, **task)
         for rule in settings.rules

@@ -16,7 +16,11 @@ def _grid(settings: PerturbRulesSettings) -> tuple[Grid, dict[Rule, Cell]]:
     grid = Grid(settings)
     asked = map(Rule.parse, settings.with_preset().rules)
     rules = dict.fromkeys(each for rule in asked for each in (rule.plain, rule))
-    task = {"digits": settings.digits, "format": settings.format, "train_size": settings.train_size}
+    task: dict[str, Any] = {
+        "digits": settings.digits,
+        "format": settings.format,
+        "train_size": settings.train_size,
+    }
     return grid, {rule: grid.add(rule.text, rule=rule.text, **task) for rule in rules}
 
 

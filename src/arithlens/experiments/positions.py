@@ -17,7 +17,7 @@ _BUDGETS = (2, 4)
 
 def _grid(settings: PositionsSettings) -> Grid:
     grid = Grid(settings)
-    task = {"rule": settings.rule, "format": settings.format}
+    task: dict[str, Any] = {"rule": settings.rule, "format": settings.format}
     for digits in settings.digits:
         for size in settings.with_preset().train_sizes:
             grid.add(f"{digits} digits {size}", digits=digits, train_size=size, **task)

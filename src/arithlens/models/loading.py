@@ -5,6 +5,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
@@ -57,7 +58,7 @@ def load_weights(source: ModelSource, device: torch.device, dtype: torch.dtype) 
         return module.to(device)
     try:
         with quiet_transformers():
-            module, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 source.location,
                 revision=source.commit,
                 device_map=None if device.type == "cpu" else device,
@@ -69,6 +70,7 @@ def load_weights(source: ModelSource, device: torch.device, dtype: torch.dtype) 
         if "trust_remote_code" in str(error):
             raise needs_remote_code(source.name) from error
         raise hub.explain(source.location, source.commit, error) from error
+    module, report = loaded
     faulty = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
     if faulty:
         raise ArithlensError(
@@ -83,7 +85,7 @@ def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool
 
     folder = str(source.adapter)
     try:
-        if not any(source.adapter.glob("adapter_model.*")):  # type: ignore[union-attr]
+        if not any(Path(folder).glob("adapter_model.*")):
             raise ValueError("it has no adapter_model.safetensors")
         config = PeftConfig.from_pretrained(folder)
         config.inference_mode = not trainable

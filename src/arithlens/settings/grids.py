@@ -47,7 +47,8 @@ class GridSettings(TrainingSettings):
     def fine_tune(self, **own: Any) -> FinetuneSettings:
         """One job's settings: those that the grid shares with it, and its `own`."""
         shared = {field.name: getattr(self, field.name) for field in fields(TrainingSettings)}
-        return FinetuneSettings(**shared | {"overwrite": False} | own)
+        shared["overwrite"] = False
+        return FinetuneSettings(**shared | own)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,7 +82,9 @@ def _trainer(
         return {name: epoch[name] for name in ("accuracy", "score")}
 
     if settings.activation_checkpointing:
-        module.gradient_checkpointing_enable({"use_reentrant": False})
+        # Renamed within the supported range of transformers.
+        name = "activation_checkpointing_enable"
+        getattr(module, name, module.gradient_checkpointing_enable)({"use_reentrant": False})
     arguments = _OneDevice(
         output_dir=os.fspath(folder / "checkpoints"),
         run_name=folder.name,

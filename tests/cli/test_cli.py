@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import arithlens
+from arithlens import ArithlensError, Run
+
+
+@pytest.mark.parametrize("command", [[], ["sign"], ["perturb", "rules"]])
+def test_help_imports_nothing_heavy(command):
+    line = [sys.executable, "-X", "importtime", "-m", "arithlens", *command, "--help"]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"torch", "numpy", "pandas", "matplotlib"}
+
+
+def test_results_go_to_stdout_and_progress_to_stderr(cli, folder_of):
+    line = (
+        f"sign --model {folder_of('llama')} --subset 0-4 --skip-control shuffled,operands --out run"
+    )
+    result = cli(line)
+    assert "Random weights" in result.stdout
+    assert "Controls not run: operands, shuffled" in result.stdout
+    assert "Fitting probes" in result.stderr
+    assert "Fitting probes" not in result.stdout
+    rows = json.loads(cli(f"{line} --json --device cpu").stdout, parse_constant=pytest.fail)
+    assert [row["metric"] for row in rows] == list(pd.read_csv("run/metrics.csv").metric)
+
+
+def test_the_stored_command_reproduces_the_run(cli):
+    first = arithlens.subgroups(rule="-a + b", inputs=["b1", "A1"], output=["sign"], out="first")
+    assert cli(first.info["command_line"].removeprefix("probe ") + " --out second").exit_code == 0
+    assert Run.open("second").metrics.equals(first.metrics)
+
+
+def test_a_dry_run_shows_the_work_and_writes_nothing(cli):
+    result = cli("sign --dry-run")
+    assert "14,850" in result.stdout
+    assert "### 0 - 1 = \\boxed{" in result.stdout
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sign --model gema-2-9b", "Did you mean"),
+        ("sign --subset 9-0", "smaller first"),
+        ("sign --model tiny --subset 0-2", "5 folds need"),
+        ("sign --model tiny --chat", "no chat template"),
+        ("sign --seed -1", "--seed must be from 0"),
+        ("sign --skip-control probe", "is not one of"),
+        ("entropy --rule 'a**b'", "is not a rule"),
+        ("entropy --rule 'a//(b-50)'", "divides by zero"),
+        ("entropy --digits 1000", "--digits must be from 1 to 30"),
+        ("entropy --out /dev/null/run", "Not a directory"),
+        ("subgroups --inputs A3", "It has A1, A2, B1, B2"),
+        ("subgroups --digits 9", "--inputs"),
+        ("finetune --model tiny --method lora", "--method full"),
+        ("finetune --model tiny --train-size 7000", "too large"),
+        ("finetune --model tiny --learning-rate nan", "--learning-rate must be"),
+        ("finetune --model tiny --report-to nowhere", "no such Trainer logger"),
+        ("finetune --model tiny --rule a+b --train-on lattice", "Partial products are defined"),
+        ("finetune --epochs 2 --steps 5", "not both"),
+        ("positions --digits 2,3", "too large"),
+        ("perturb rules --rule a+b --rule 'a%(a-b)'", "divides by zero"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_no_run(cli, line, message):
+    result = cli(line)
+    assert result.exit_code != 0
+    assert message in result.stderr
+    assert result.stdout == ""
+    assert not Path("runs").exists()
+
+
+def test_python_calls_check_their_settings_too():
+    with pytest.raises(ArithlensError, match="--probe must be one of"):
+        arithlens.sign(probe="forest")
+    with pytest.raises(ArithlensError, match="--digits takes"):
+        arithlens.entropy(digits=2.5)

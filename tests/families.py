@@ -1,0 +1,102 @@
+"""Tiny random models, and the plain Hugging Face calls that ours must equal."""
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, decoders, models, processors
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from arithlens.models.tiny import tiny_tokenizer
+
+_COMMON = {"hidden_size": 32, "num_hidden_layers": 3, "initializer_range": 0.2}
+_ATTENTION = {"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 48}
+CONFIGS = {
+    "gemma2": _ATTENTION
+    | {"head_dim": 8, "sliding_window": 6, "query_pre_attn_scalar": 8}
+    | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "llama": _ATTENTION,
+    "qwen3": _ATTENTION | {"head_dim": 8},
+    "olmo2": _ATTENTION,
+    "gpt2": {"num_attention_heads": 4},
+    "mistral": _ATTENTION | {"head_dim": 8, "sliding_window": 5},
+    "bloom": {"num_attention_heads": 4},
+    "lfm2": _ATTENTION | {"layer_types": ["conv", "full_attention", "conv"]},
+    "mamba": {"state_size": 4},
+    "rwkv": {"attention_hidden_size": 32},
+}
+FIVE = ["gemma2", "llama", "qwen3", "olmo2", "gpt2"]
+WITHOUT_TREE_MASK = ["bloom", "lfm2", "mamba", "rwkv"]
+
+PROMPTS = [
+    "3 - 8 =",
+    "What is 1234 - 98765? Answer:",
+    "3 - 8 =",
+    "3 - 8",
+    "3 - 8 = -5 and 3 - 9 =",
+    "3 - 9 =",
+    "What is 1234 - 98766? Answer:",
+    "7",
+]
+
+
+def build(family, seed=0, **changes):
+    tokens = {"vocab_size": 112, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None}
+    options = _COMMON | tokens | {"tie_word_embeddings": False} | CONFIGS[family] | changes
+    torch.manual_seed(seed)
+    module = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **options)).eval()
+    with torch.no_grad():
+        for name, weight in module.named_parameters():
+            if "norm" in name or "ln_" in name:
+                weight += 0.3 * torch.randn_like(weight)
+    return module
+
+
+def save(folder, family="llama", tokenizer=None, **changes):
+    build(family, **changes).save_pretrained(folder)
+    (tokenizer or tiny_tokenizer()).save_pretrained(folder)
+    return str(folder)
+
+
+def tokenizer_with(*merges, bos=False, chat_template=None):
+    """The character tokenizer, plus a token for each pair of strings in `merges`."""
+    vocabulary = tiny_tokenizer().get_vocab()
+    for token in ["<s>", *map("".join, merges)]:
+        vocabulary[token] = len(vocabulary)
+    backend = Tokenizer(models.BPE(vocabulary, list(merges), unk_token="<unk>"))
+    backend.decoder = decoders.Fuse()
+    if bos:
+        backend.post_processor = processors.TemplateProcessing(
+            single="<s> $A", special_tokens=[("<s>", vocabulary["<s>"])]
+        )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<eos>", bos_token="<s>", chat_template=chat_template
+    )
+
+
+@torch.no_grad()
+def plain_residuals(module, tokens):
+    """[layer, position, d_model] from Hugging Face's hidden states, the last before its norm."""
+    base = module.base_model
+    norm = next(getattr(base, n) for n in ("norm", "ln_f", "embedding_norm") if hasattr(base, n))
+    last = []
+    with norm.register_forward_pre_hook(lambda _, args: last.append(args[0])):
+        ids = torch.tensor([tokens], device=module.device)
+        states = module(ids, output_hidden_states=True).hidden_states
+    return torch.cat([*states[:-1], last[0]]).float().cpu().numpy()
+
+
+def plain_continuation(module, tokens, new_tokens):
+    ids = torch.tensor([tokens], device=module.device)
+    output = module.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=new_tokens,
+        do_sample=False,
+        pad_token_id=0,
+    )
+    return output[0, len(tokens) :].tolist()
+
+
+def relative_error(actual, expected):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    return (np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
