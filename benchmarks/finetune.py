@@ -133,9 +133,8 @@ def main() -> None:
     print(describe_machine())
     print("| Fine-tune | Time | Speed over the plain script | Last loss |\n|---|---|---|---|")
     for name, time in seconds.items():
-        print(
-            f"| {name} | {time:.0f} s | {seconds['Plain script'] / time:.2f}× | {losses[name]:.4f} |"
-        )
+        ratio = seconds["Plain script"] / time
+        print(f"| {name} | {time:.0f} s | {ratio:.2f}× | {losses[name]:.4f} |")
     saving = seconds["arithlens, spaced digits"] / seconds["arithlens"]
     print(f"Leaving digits unspaced saves a further {saving:.2f}× over the paper's format.")
 

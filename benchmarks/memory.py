@@ -48,9 +48,8 @@ def measure(count: int) -> str:
 
 def main() -> None:
     print(describe_machine())
-    print(
-        "| Prompts | Activations | Cache on disk | Peak memory beyond the model |\n|---|---|---|---|"
-    )
+    print("| Prompts | Activations | Cache on disk | Peak memory beyond the model |")
+    print("|---|---|---|---|")
     for count in (450, 4500):
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh_process:
             print(fresh_process.submit(measure, count).result(), flush=True)
