@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from arithlens.errors import ArithlensError as ArithlensError
     from arithlens.evaluation.parsing import parse_answer as parse_answer
+    from arithlens.experiments.apply import apply_probe as apply_probe
+    from arithlens.experiments.custom import custom as custom
     from arithlens.experiments.diagnostics import diagnostics as diagnostics
     from arithlens.experiments.entropy import entropy as entropy
     from arithlens.experiments.finetune import finetune as finetune
     from arithlens.experiments.perturb_formats import perturb_formats as perturb_formats
     from arithlens.experiments.perturb_rules import perturb_rules as perturb_rules
     from arithlens.experiments.positions import positions as positions
+    from arithlens.experiments.products import products as products
     from arithlens.experiments.sign import sign as sign
     from arithlens.experiments.subgroups import subgroups as subgroups
     from arithlens.hooks.activations import Activations as Activations
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from arithlens.hooks.api import generate as generate
     from arithlens.hooks.api import load_model as load_model
     from arithlens.hooks.model import HookedModel as HookedModel
+    from arithlens.probes.arrays import probe_layers as probe_layers
     from arithlens.runs.run import Run as Run
 
 __version__ = "0.1.0"
@@ -34,6 +38,10 @@ _HOMES = {
     "load_model": "hooks.api",
     "parse_answer": "evaluation.parsing",
     "sign": "experiments.sign",
+    "probe_layers": "probes.arrays",
+    "apply_probe": "experiments.apply",
+    "custom": "experiments.custom",
+    "products": "experiments.products",
     "diagnostics": "experiments.diagnostics",
     "positions": "experiments.positions",
     "perturb_formats": "experiments.perturb_formats",

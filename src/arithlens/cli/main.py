@@ -9,12 +9,14 @@ from arithlens import __version__
 from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError
 from arithlens.settings.base import Settings
+from arithlens.settings.custom import CustomSettings
 from arithlens.settings.grids import (
     DiagnosticsSettings,
     PerturbFormatsSettings,
     PerturbRulesSettings,
     PositionsSettings,
 )
+from arithlens.settings.products import ProductsSettings
 from arithlens.settings.sign import SignSettings
 from arithlens.settings.statistics import EntropySettings, SubgroupsSettings
 from arithlens.settings.training import FinetuneSettings
@@ -68,6 +70,8 @@ perturb.add_command(_study(PerturbRulesSettings))
 perturb.add_command(_study(PerturbFormatsSettings))
 for _settings in (
     SignSettings,
+    ProductsSettings,
+    CustomSettings,
     FinetuneSettings,
     EntropySettings,
     SubgroupsSettings,

@@ -14,7 +14,9 @@ def options_for(settings: type[Settings]) -> list[click.Parameter]:
     return [_option(setting) for setting in ordered]
 
 
-def _option(setting: Setting) -> click.Option:
+def _option(setting: Setting) -> click.Parameter:
+    if setting.option.positional:
+        return click.Argument([setting.name], type=click.Path())
     flag, described = setting.flag, setting.option
     help_text = described.help
     if setting.kind is bool:

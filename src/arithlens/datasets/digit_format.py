@@ -37,6 +37,11 @@ class DigitFormat:
         text = first + joint.join(self._spaced(str(term)) for term in problem.terms) + last
         return text.replace(" ", "") if self.spacing == "none" and self.name == "plain" else text
 
+    def last_operand_end(self, problem: Problem) -> int:
+        """The index in the prompt just after its last operand."""
+        last = _TEMPLATES[self.name][2]
+        return len(self.prompt(problem).removesuffix(last.lstrip()).rstrip())
+
     def answer(self, value: int) -> str:
         digits = str(abs(value)).zfill(self.width)
         text = "-" * (value < 0) + (digits[::-1] if self.reversed else digits)

@@ -1,9 +1,10 @@
 """Formats: how a problem and its answer are written, read back, and known to be complete."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from arithlens.datasets.problems import Problem
+from arithlens.evaluation.outcomes import classify
 from arithlens.evaluation.parsing import BOX, parse_open_box
 from arithlens.evaluation.stopping import StopRule
 
@@ -22,6 +23,20 @@ class Format(Protocol):
         ...
 
     def read(self, output: str) -> int | None: ...
+
+
+def prediction(form: Format, problem: Problem, output: str) -> dict[str, Any]:
+    """The columns that every row of predictions.jsonl on a problem has."""
+    parsed = form.read(output)
+    return {
+        "prompt": form.prompt(problem),
+        "a": problem.a,
+        "b": problem.b,
+        "expected": problem.answer,
+        "output": output,
+        "parsed": parsed,
+        "outcome": classify(problem.answer, parsed),
+    }
 
 
 @dataclass(frozen=True)

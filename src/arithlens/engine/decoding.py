@@ -14,6 +14,7 @@ from arithlens.errors import ArithlensError
 class Continuations:
     def __init__(self, rows: Sequence[Row], decoding: Decoding):
         self.tokens: list[list[int]] = [[] for _ in rows]
+        self.confidences: list[list[float]] = [[] for _ in rows]
         self._rows = rows
         self._decoding = decoding
         self._dice = [random.Random(row.seed) for row in rows] if decoding.sampling else []
@@ -36,8 +37,10 @@ class Continuations:
             chosen = _sample(
                 logits, self._decoding.sampling, [self._dice[r].random() for r in rows]
             )
-        for row, token in zip(rows, chosen.tolist(), strict=True):
+        chances = (logits.gather(1, chosen[:, None])[:, 0] - logits.logsumexp(dim=-1)).exp()
+        for row, token, chance in zip(rows, chosen.tolist(), chances.tolist(), strict=True):
             self.tokens[row].append(token)
+            self.confidences[row].append(chance)
         return [row for row in rows if not self._is_done(self.tokens[row])]
 
     def _is_done(self, tokens: list[int]) -> bool:

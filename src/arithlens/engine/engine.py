@@ -53,6 +53,7 @@ class Engine:
 
         activations = torch.empty(0, len(rows), 0, 0)
         continuations: list[list[int]] = [[] for _ in rows]
+        confidences: list[list[float]] = [[] for _ in rows]
         pending = iter(distinct)
         with _inference(self._module):
             for part in parts:
@@ -61,10 +62,10 @@ class Engine:
                     activations = part.activations.new_empty(layers, len(rows), *vectors)
                 for index, tokens in enumerate(part.continuations):
                     for place in places[next(pending)]:
-                        continuations[place] = tokens
+                        continuations[place], confidences[place] = tokens, part.confidences[index]
                         if len(activations):
                             activations[:, place] = part.activations[:, index]
-        return Result(activations, continuations)
+        return Result(activations, continuations, confidences)
 
 
 def shares_prefixes(module: PreTrainedModel, longest_row: int) -> bool:

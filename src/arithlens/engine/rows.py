@@ -56,3 +56,5 @@ class Result:
     """[layer, row, position, d_model], on the CPU, in the model's dtype."""
     continuations: list[list[int]]
     """New tokens per row, stop token included; empty without decoding."""
+    confidences: list[list[float]]
+    """The model's probability for each of those tokens."""

@@ -26,21 +26,27 @@ def greedy(
     )
 
 
-def require_fit(config: PreTrainedConfig, prompts: Sequence[Tokens], max_new_tokens: int) -> None:
+def require_fit(
+    config: PreTrainedConfig,
+    prompts: Sequence[Tokens],
+    max_new_tokens: int,
+    names: Sequence[str] = (),
+) -> None:
     if not prompts:
         raise ArithlensError("There are no prompts. Give at least one.")
     limit, vocabulary = context_length(config), config.get_text_config().vocab_size
     for index, tokens in enumerate(prompts):
+        name = names[index] if names else f"Prompt {index}"
         if not tokens:
-            raise ArithlensError(f"Prompt {index} is empty. Every prompt needs a token.")
+            raise ArithlensError(f"{name} is empty. Every prompt needs a token.")
         if min(tokens) < 0 or max(tokens) >= vocabulary:
             raise ArithlensError(
-                f"Prompt {index} has a token id outside the model's vocabulary of {vocabulary}. "
+                f"{name} has a token id outside the model's vocabulary of {vocabulary}. "
                 "Check that the tokenizer belongs to the model."
             )
         if limit and len(tokens) + max_new_tokens > limit:
             answer = f" and up to {max_new_tokens} more for the answer" if max_new_tokens else ""
             raise ArithlensError(
-                f"Prompt {index} has {len(tokens)} tokens{answer}, past the model's context "
+                f"{name} has {len(tokens)} tokens{answer}, past the model's context "
                 f"length of {limit}. Shorten it."
             )

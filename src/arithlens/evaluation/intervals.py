@@ -19,11 +19,11 @@ class Estimate(TypedDict):
 
 def proportion(hits: ArrayLike, groups: ArrayLike) -> Estimate:
     """The share of true `hits`; NaN if there are no rows."""
-    estimate = _mean(hits, groups)
+    estimate = mean(hits, groups)
     return _widen_at_bounds(estimate, len(np.unique(np.asarray(groups))))
 
 
-def _mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
+def mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
     values = np.asarray(values, float)
     if not len(values):
         return Estimate(value=np.nan, low=np.nan, high=np.nan, n=0)
@@ -33,7 +33,7 @@ def _mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
 
 def paired_difference(hits: ArrayLike, reference: ArrayLike, groups: ArrayLike) -> Estimate:
     """One share less another, on the same rows."""
-    estimate = _mean(np.asarray(hits, float) - np.asarray(reference, float), groups)
+    estimate = mean(np.asarray(hits, float) - np.asarray(reference, float), groups)
     # Resamples understate the doubt when the two rarely differ, so reach at least as far as the
     # exact bound for never differing.
     margin = 1 - TAIL ** (1 / len(np.unique(np.asarray(groups))))
@@ -69,6 +69,14 @@ def r_squared(targets: ArrayLike, predictions: ArrayLike, groups: ArrayLike) -> 
     )
     with np.errstate(invalid="ignore", divide="ignore"):
         return _estimate(1 - error / (squares - total**2 / count), group)
+
+
+def gain(saved: ArrayLike, errors: ArrayLike, groups: ArrayLike) -> Estimate:
+    """The sum of `saved` as a share of the sum of `errors`."""
+    group, weights = _resample(groups)
+    above, below = (weights @ np.bincount(group, np.asarray(part)) for part in (saved, errors))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return _estimate(above / below, group)
 
 
 def _resample(groups: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.float32]]:

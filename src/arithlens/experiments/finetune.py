@@ -46,7 +46,7 @@ def _work(job: Job, writer: RunWriter) -> Findings:
         raise
     # Tested as saved, so these are the scores that later commands will see.
     saved = find_model(str(writer.path / "model"), None, settings.trust_remote_code)
-    after = _test(job, LanguageModel(saved, str(model.device), model.identity()["dtype"]), "after")
+    after = _test(job, model.with_source(saved), "after")
 
     reached = history.steps_to(settings.target_accuracy)
     metrics = [

@@ -5,19 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from safetensors.numpy import save
 
-from arithlens.datasets.formats import BOXED_FORMATS, Format
+from arithlens.datasets.formats import BOXED_FORMATS, Format, prediction
 from arithlens.datasets.problems import Problem, unordered
 from arithlens.datasets.subtraction import difference, negated_first, subset_pairs
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.outcomes import classify
 from arithlens.evaluation.signs import answer_metrics, joint_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
-from arithlens.files import atomic
 from arithlens.hooks.capture import Observation, observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import ModelSource, find_model
@@ -28,8 +24,8 @@ from arithlens.models.tokens import (
     encode,
     largest_single_token_number,
 )
+from arithlens.probes.saved import save_probes
 from arithlens.probes.sign import SignProbes
-from arithlens.probes.sweep import Sweep
 from arithlens.progress import note, stage
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
@@ -89,13 +85,12 @@ class _SignStudy:
             other = self.read("-b + a", self.model, self.write(negated_first)).activations
         self.model.unload()
         if self.wants("random_weights"):
-            source = self.model.source.with_random_weights(settings.seed)
-            twin = LanguageModel(source, settings.device, settings.dtype)
+            twin = self.model.with_source(self.model.source.with_random_weights(settings.seed))
             untrained = self.read("a - b with random weights", twin, self.prompts).activations
             twin.unload()
 
         fitted = probes.fit("probe", seen.activations)
-        _save_probes(writer, fitted)
+        save_probes(writer.path, fitted)
         if self.wants("shuffled"):
             probes.fit_shuffled(seen.activations)
         if self.wants("operands"):
@@ -119,7 +114,12 @@ class _SignStudy:
             "split": settings.split,
             "seed": settings.seed,
         }
-        details = {"chat": self.chat, "pairs": len(self.ordered_pairs) // 2, "warnings": warnings}
+        details = {
+            "classes": ["positive", "negative"],
+            "chat": self.chat,
+            "pairs": len(self.ordered_pairs) // 2,
+            "warnings": warnings,
+        }
         return Findings([row | conditions for row in metrics], predictions, details)
 
     def read(
@@ -161,27 +161,18 @@ class _SignStudy:
             yield f"The model was fine-tuned on {trained:,} of these {total:,} ordered pairs."
 
     def predictions(self, outputs: Sequence[str]) -> list[dict[str, Any]]:
-        rows = []
-        for row, (problem, output) in enumerate(zip(self.prompts.problems, outputs, strict=True)):
-            parsed = self.prompts.formats[row].read(output)
-            rows.append(
-                {
-                    "prompt": self.prompts.texts[row],
-                    "a": problem.a,
-                    "b": problem.b,
-                    "expected": problem.answer,
-                    "output": output,
-                    "parsed": parsed,
-                    "outcome": classify(problem.answer, parsed),
-                    "case": "a<b" if problem.answer < 0 else "a>b",
-                    "template": self.prompts.formats[row].name,
-                    "fold": int(self.probes.fold[row]),
-                    "probe_scores": [
-                        float(f"{s:.5g}") for s in self.probes.scores["probe"][:, row]
-                    ],
-                }
-            )
-        return rows
+        prompts, scores = self.prompts, self.probes.scores["probe"]
+        return [
+            prediction(prompts.formats[row], problem, output)
+            | {
+                "prompt": prompts.texts[row],
+                "case": "a<b" if problem.answer < 0 else "a>b",
+                "template": prompts.formats[row].name,
+                "fold": int(self.probes.fold[row]),
+                "probe_scores": [float(f"{score:.5g}") for score in scores[:, row]],
+            }
+            for row, (problem, output) in enumerate(zip(prompts.problems, outputs, strict=True))
+        ]
 
 
 def _material(
@@ -197,12 +188,6 @@ def _material(
     largest = largest_single_token_number(source.tokenizer)
     pairs = subset_pairs(subset, largest, settings.seed, settings.pairs)
     return subset, pairs, [task.format] if task else BOXED_FORMATS
-
-
-def _save_probes(writer: RunWriter, fitted: Sweep) -> None:
-    with atomic(writer.path / "probes.safetensors") as scratch:
-        weights = {"weight": fitted.weight, "bias": fitted.bias}
-        scratch.write_bytes(save({name: np.ascontiguousarray(w) for name, w in weights.items()}))
 
 
 def run(settings: SignSettings) -> Run:

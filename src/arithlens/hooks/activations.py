@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +54,9 @@ class Activations:
         for index, layer in enumerate(self):
             values[:, index] = layer
         return values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.values, dtype)
 
     def __iter__(self) -> Iterator[NDArray[np.float32]]:
         return map(self.layer, range(self.shape[1]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,11 +23,15 @@ from arithlens.progress import Advance, ignore_progress
 SHARD_ROWS = 512
 SHARD_BYTES = 2**28
 
+_Answer = tuple[list[int], list[float]]
+
 
 @dataclass(frozen=True)
 class Observation:
     activations: Activations
     outputs: list[str]
+    continuations: list[list[int]]
+    confidences: list[list[float]]
 
 
 def observe(
@@ -58,24 +63,26 @@ def observe(
         return engine().run(shard, decoding if max_new_tokens else None, advance)
 
     parts: list[Part] = []
-    texts: list[str] = []
+    answers: list[_Answer] = []
     for start in range(0, len(distinct), size):
         shard = distinct[start : start + size]
         if use_cache:
-            read, continuations = _through_cache(
-                model, shard, max_new_tokens, stop, compute, advance
-            )
+            read, found = _through_cache(model, shard, max_new_tokens, stop, compute, advance)
         else:
             result = compute(shard)
-            read, continuations = result.activations.__getitem__, result.continuations
+            read = result.activations.__getitem__
+            found = list(zip(result.continuations, result.confidences, strict=True))
         parts.append(Part(len(shard), read))
-        texts += [decode(model.tokenizer, tokens) for tokens in continuations]
+        answers += found
     index = {row: place for place, row in enumerate(distinct)}
     order = [index[row] for row in rows]
     vector = (len(sites[0]), width) if positions else (width,)
+    answers = [answers[place] for place in order] if max_new_tokens else []
     return Observation(
         Activations(parts, order, layers, vector),
-        [texts[place] for place in order] if max_new_tokens else [],
+        [decode(model.tokenizer, tokens) for tokens, _ in answers],
+        [tokens for tokens, _ in answers],
+        [confidences for _, confidences in answers],
     )
 
 
@@ -86,7 +93,7 @@ def _through_cache(
     stop: StopRule,
     compute: Callable[[list[Row]], Result],
     advance: Advance,
-) -> tuple[Callable[[int], Tensor], list[list[int]]]:
+) -> tuple[Callable[[int], Tensor], list[_Answer]]:
     key = model.source.fingerprint, str(model.dtype), [row.tokens for row in rows]
     activations = Shard("activations", *key, [row.positions for row in rows])
     generations = Shard("generations", *key, max_new_tokens, asdict(stop))
@@ -105,10 +112,15 @@ def _through_cache(
         if activations in absent:
             activations.write({str(i): layer for i, layer in enumerate(result.activations)})
         if generations in absent:
-            tokens = [torch.tensor(row, dtype=torch.int32) for row in result.continuations]
-            generations.write({"tokens": pad_sequence(tokens, batch_first=True, padding_value=-1)})
-    padded = generations.read("tokens").tolist() if max_new_tokens else []
-    return partial(_read_layer, activations), [[t for t in row if t >= 0] for row in padded]
+            lists = {"tokens": result.continuations, "confidences": result.confidences}
+            generations.write({name: _padded(rows) for name, rows in lists.items()})
+    names = ("tokens", "confidences") if max_new_tokens else ()
+    stored = ([[x for x in row if x >= 0] for row in generations.read(n).tolist()] for n in names)
+    return partial(_read_layer, activations), list(zip(*stored, strict=True))
+
+
+def _padded(rows: Any) -> Tensor:
+    return pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=-1)
 
 
 def _read_layer(shard: Shard, layer: int) -> Tensor:

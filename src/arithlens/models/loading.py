@@ -36,6 +36,10 @@ class LanguageModel:
             module = attach_adapter(module, self.source).merge_and_unload()
         return module.eval()
 
+    def with_source(self, source: ModelSource) -> "LanguageModel":
+        """Other weights of the same shape, on this device and in this precision."""
+        return LanguageModel(source, str(self.device), self.identity()["dtype"])
+
     def unload(self) -> None:
         vars(self).pop("module", None)
         gc.collect()

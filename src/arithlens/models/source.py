@@ -96,6 +96,19 @@ def find_model(
     )
 
 
+def find_starting_model(run: Run, trust_remote_code: bool) -> ModelSource:
+    """The weights that a fine-tuning run began with."""
+    began = run.info["model"]
+    if run.info["from_scratch"]:
+        return find_model(began["name"]).with_random_weights(run.info["settings"]["seed"])
+    had_adapter = began["fingerprint"] != began["base_fingerprint"]
+    name, commit = (began["name"], None) if had_adapter else (began["location"], began["commit"])
+    source = find_model(name, commit, trust_remote_code)
+    if source.fingerprint != began["fingerprint"]:
+        raise ArithlensError(f"The weights in {name} have changed since {run.path} was trained.")
+    return source
+
+
 def _find_in_run(name: str, run: Run, trust_remote_code: bool) -> ModelSource:
     if run.info["command"] != "finetune":
         jobs = f" Give one of those in {run.path / 'jobs'}." if (run.path / "jobs").exists() else ""

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.feature_extraction.text import CountVectorizer
+
+_MOST_TOKEN_FEATURES = 2000
 
 
 def one_hot_digits(*columns: Sequence[int]) -> NDArray[np.float32]:
@@ -14,3 +17,13 @@ def one_hot_digits(*columns: Sequence[int]) -> NDArray[np.float32]:
         for row in zip(*columns, strict=True)
     ]
     return np.eye(10, dtype=np.float32)[digits].reshape(len(digits), -1)
+
+
+def token_features(prompts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+    """Counts of the commonest tokens, anywhere and at each distance from the prompt's end."""
+
+    def names(tokens: Sequence[int]) -> list[str]:
+        return [*map(str, tokens), *(f"{t} at {back}" for back, t in enumerate(reversed(tokens)))]
+
+    counter = CountVectorizer(analyzer=names, max_features=_MOST_TOKEN_FEATURES, dtype=np.float32)
+    return counter.fit_transform(prompts).toarray()

@@ -1,7 +1,8 @@
 """Cross-validated probes at every layer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from joblib import Parallel, cpu_count, delayed, parallel_config
@@ -12,10 +13,14 @@ from arithlens.probes.linear import fit_probe
 from arithlens.progress import Advance, ignore_progress
 
 _MOST_WORKERS = 8
+Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """With more than two classes, each array has a last axis of classes."""
+
     scores: NDArray[np.float64]
     """[layer, row], each from the probe that did not train on the row's fold."""
     weight: NDArray[np.float64]
@@ -57,10 +62,19 @@ def sweep(
 def _fit_layer(
     kind: str, features: NDArray, targets: NDArray, fold: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
-    scores = np.empty(len(targets))
+    classes = 0 if kind == "ridge" else max(2, int(targets.max()) + 1)
+    scores = np.empty((len(targets), classes) if classes > 2 else len(targets))
     probes = []
     for index in range(fold.max() + 1):
         test = fold == index
-        probes.append(fit_probe(kind, features[~test], targets[~test]))
+        probes.append(fit_probe(kind, features[~test], targets[~test], classes))
         scores[test] = probes[-1].score(features[test])
     return scores, np.stack([p.weight for p in probes]), np.array([p.bias for p in probes])
+
+
+def in_threads(function: Callable[[Item], Found], items: Iterable[Item]) -> Iterator[Found]:
+    """An ordered, lazy map for work that is nearly all in BLAS, which threads can share."""
+    with threadpool_limits(1, "blas"):
+        workers = min(cpu_count(), _MOST_WORKERS)
+        parallel = Parallel(workers, backend="threading", return_as="generator", batch_size=1)
+        yield from parallel(map(delayed(function), items))

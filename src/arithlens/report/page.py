@@ -8,11 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from arithlens.files import atomic, write_text
 from arithlens.report import (
+    custom,
     diagnostics,
     entropy,
     finetune,
     perturb,
     positions,
+    product_figures,
+    products,
     sign,
     sign_figures,
     subgroups,
@@ -23,6 +26,8 @@ from arithlens.runs.run import Run
 
 _STUDIES: dict[str, tuple[Callable[[Run], Summary], Callable[[Run], Iterable[Picture]]]] = {
     "sign": (sign.summarise, sign_figures.draw),
+    "products": (products.summarise, product_figures.draw),
+    "custom": (custom.summarise, custom.draw),
     "finetune": (finetune.summarise, finetune.draw),
     "entropy": (entropy.summarise, entropy.draw),
     "subgroups": (subgroups.summarise, subgroups.draw),

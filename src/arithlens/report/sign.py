@@ -1,20 +1,17 @@
 """The sign study in words and tables."""
 
-from typing import Any
-
 import pandas as pd
 
 from arithlens.evaluation.outcomes import OUTCOMES
-from arithlens.report.summary import Summary, Table, decimal, one, percent, points, select
+from arithlens.report.layers import series_table, skipped_controls
+from arithlens.report.summary import Summary, Table, decimal, one, percent, points
 from arithlens.runs.run import Run
 
-SERIES = {
-    "probe": "Probe",
-    "shuffled": "Shuffled labels",
-    "operands": "Operands only",
-    "random_weights": "Random weights",
-    "transfer": "Transfer to −b + a",
-    "both_forms": "Fitted on both forms",
+_COLUMNS = {
+    "accuracy": ("Accuracy", percent),
+    "auroc": ("AUROC", decimal),
+    "near_tie_accuracy": ("Near-ties", percent),
+    "magnitude_r2": ("R² of |a − b|", decimal),
 }
 # Jobanputra et al., Table 5: final layer, mean of five runs.
 _PUBLISHED = {
@@ -32,11 +29,7 @@ def summarise(run: Run) -> Summary:
     findings = [_decodable(last), *_transfers(last), *_says(metrics)]
     if published := _PUBLISHED.get(run.info["model"]["location"], {}).get(subset):
         findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
-    caveats = list(run.info["warnings"])
-    if skipped := settings["skip_controls"]:
-        caveats.append(
-            f"Controls not run: {', '.join(skipped)}. The score may mislead without them."
-        )
+    caveats = [*run.info["warnings"], *skipped_controls(run)]
     if settings["split"] == "row":
         caveats.append("Rows were split at random, so test pairs were trained on. Scores leak.")
     shuffled = one(last, "accuracy", series="shuffled")
@@ -44,7 +37,7 @@ def summarise(run: Run) -> Summary:
         caveats.append(f"Shuffled labels score above chance, at {percent(shuffled)}.")
     caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
     title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs)"
-    return Summary(title, findings, [_probes(last, layer), *_answers(metrics)], caveats)
+    return Summary(title, findings, [series_table(last, _COLUMNS), *_answers(metrics)], caveats)
 
 
 def _decodable(last: pd.DataFrame) -> str:
@@ -90,24 +83,6 @@ def _says(metrics: pd.DataFrame) -> list[str]:
             f"{percent(one(metrics, 'false_positive_rate'))} of those with a > b."
         )
     return findings
-
-
-def _probes(last: pd.DataFrame, layer: int) -> Table:
-    columns: dict[str, tuple[str, Any]] = {
-        "accuracy": ("Accuracy", percent),
-        "auroc": ("AUROC", decimal),
-        "near_tie_accuracy": ("Near-ties", percent),
-        "magnitude_r2": ("R² of |a − b|", decimal),
-    }
-    columns = {metric: column for metric, column in columns.items() if len(select(last, metric))}
-    rows = [
-        [name, *(show(one(last, metric, series=series)) for metric, (_, show) in columns.items())]
-        for series, name in SERIES.items()
-        if len(select(last, "accuracy", series=series))
-    ]
-    count = one(last, "accuracy", series="probe").n
-    title = f"Held-out probes at layer {layer} (n = {count:,}; 95% intervals)"
-    return Table(title, ["Series", *(name for name, _ in columns.values())], rows)
 
 
 def _answers(metrics: pd.DataFrame) -> list[Table]:

@@ -1,27 +1,14 @@
 """The sign study's figures."""
 
 from collections.abc import Iterator
-from typing import Any
 
-import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithlens.report import style
-from arithlens.report.sign import SERIES
-from arithlens.report.style import Picture, band, count_axis, share_axis, shorten
+from arithlens.report.layers import curves
+from arithlens.report.style import Picture, share_axis, shorten
 from arithlens.report.summary import one, select
 from arithlens.runs.run import Run
-
-_LINES: dict[str, dict[str, Any]] = {
-    "probe": {"color": style.BLUE, "linewidth": 2.2, "marker": "o", "zorder": 4},
-    "operands": {"color": style.GREEN, "linestyle": "--"},
-    "random_weights": {"color": style.ORANGE, "marker": "s", "markersize": 2.5},
-    "shuffled": {"color": style.GREY},
-    "transfer": {"color": style.RED, "marker": "^", "markersize": 3},
-    "both_forms": {"color": style.PURPLE, "linestyle": "-."},
-}
-_LAYER = "Layer (0 is the input to the first block)"
 
 
 def draw(run: Run) -> Iterator[Picture]:
@@ -29,7 +16,7 @@ def draw(run: Run) -> Iterator[Picture]:
     name = shorten(run.info["settings"]["model"])
     figure = Figure(figsize=(7.2, 3.7))
     axes = figure.subplots()
-    _curves(axes, metrics, "accuracy", [series for series in _LINES if series != "both_forms"])
+    curves(axes, metrics[metrics.series != "both_forms"], "accuracy")
     for case, label, dashes in (("all", "all prompts", "-"), ("a<b", "when a < b", ":")):
         said = one(metrics, "sign_accuracy", case=case)
         axes.axhspan(said.low, said.high, color=style.BLACK, alpha=0.06, linewidth=0)
@@ -53,7 +40,7 @@ def draw(run: Run) -> Iterator[Picture]:
     figure = Figure(figsize=(3.6 * max(2, len(panels)), 3.5))
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (metric, label) in zip(row, panels.items(), strict=True):
-        _curves(axes, metrics, metric, list(_LINES))
+        curves(axes, metrics, metric)
         axes.set(
             ylabel=label, xlabel="Layer", ylim=(-0.5 if metric == "magnitude_r2" else -0.02, 1.02)
         )
@@ -64,11 +51,3 @@ def draw(run: Run) -> Iterator[Picture]:
         "hardest pairs, which a rough sense of size cannot separate.",
         figure,
     )
-
-
-def _curves(axes: Axes, metrics: pd.DataFrame, metric: str, shown: list[str]) -> None:
-    for series in shown:
-        if len(rows := select(metrics, metric, series=series)):
-            band(axes, rows.layer, rows, label=SERIES[series], **_LINES[series])
-    count_axis(axes, _LAYER)
-    axes.margins(x=0.01)

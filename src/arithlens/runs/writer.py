@@ -28,6 +28,7 @@ _PARTS = (
     "figures",
     "model",
     "checkpoints",
+    "epochs",
     "jobs",
 )
 _LIBRARIES = ("arithlens", "torch", "transformers", "transformer_lens", "peft", "scikit-learn")
@@ -112,6 +113,7 @@ def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunW
         command_line=settings.command_line(),
         settings=settings.as_json(),
         model=model,
+        inputs=settings.input_hashes(),
         versions={"python": platform.python_version()}
         | {name: metadata.version(name) for name in _LIBRARIES},
         hardware={"platform": platform.platform(), "cores": os.cpu_count()},
@@ -140,12 +142,16 @@ def _changes(info: dict[str, Any], settings: Settings, model: dict[str, Any] | N
     now = settings.as_json()
     changes = []
     for setting in settings.described():
-        # A model is known by its weights, whatever name or path it goes by.
-        if setting.option.runtime or setting.name in ("model", "revision"):
+        # Models and files are known by their content, whatever name or path they go by.
+        if setting.option.runtime or setting.name in ("model", "revision", "file"):
             continue
         default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
         if (before := info["settings"].get(setting.name, default)) != now[setting.name]:
             changes.append(f"{setting.flag} was {before}, now {now[setting.name]}")
+    hashes = settings.input_hashes().items()
+    changes += [
+        f"{name} has changed" for name, content in hashes if info["inputs"][name] != content
+    ]
     if model and model["fingerprint"] != info["model"]["fingerprint"]:
         changes.append(f"the weights of --model differ from those of {info['model']['name']} then")
     return changes

@@ -22,6 +22,7 @@ class Option:
     within: tuple[float, float] | None = None
     flag: str | None = None
     """The command-line name, where it is not the field's."""
+    positional: bool = False
     runtime: bool = False
     """Changes how a study runs but not its results, so it may differ when resuming."""
 
@@ -103,6 +104,10 @@ class Settings:
         del values["out"], values["overwrite"]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
+    def input_hashes(self) -> dict[str, str]:
+        """A content hash for each file that the study reads."""
+        return {}
+
     def chosen(self) -> list[tuple[Setting, Any]]:
         """The settings that bear on results and are not at their defaults."""
         values = [(s, getattr(self, s.name)) for s in self.described() if not s.option.runtime]
@@ -111,7 +116,9 @@ class Settings:
     def command_line(self) -> str:
         words = ["probe", *self.command.split()]
         for setting, value in self.chosen():
-            if setting.kind is bool:
+            if setting.option.positional:
+                words.insert(2, f"./{value}" if value.startswith("-") else value)
+            elif setting.kind is bool:
                 words.append(setting.flag if value else "--no-" + setting.flag[2:])
             else:
                 for item in value if setting.is_list else [value]:

@@ -95,6 +95,9 @@ class FinetuneSettings(DiagnosticItemSettings):
         None, "Training pairs. By default 80%, up to 6,480.", within=TRAIN_SIZES
     )
     steps: int | None = option(None, "Train for this many steps, not epochs.", within=(1, 10**8))
+    keep_checkpoints: bool = option(
+        False, "Keep every epoch's weights, for probe products --checkpoints."
+    )
     train_on: str = option(
         "task",
         "Train on one method's partial products in place of the task.",

@@ -26,3 +26,16 @@ def export_model(checkpoint: Path, destination: Path) -> None:
     skipped = shutil.ignore_patterns("*.pt", "*.pth", "*.bin", _STATE, "README.md")
     shutil.copytree(checkpoint, scratch, ignore=skipped)
     scratch.rename(destination)
+
+
+def keep_epoch(checkpoint: Path, epoch: int, run: Path) -> None:
+    destination = run / "epochs" / str(epoch)
+    if not destination.exists():
+        destination.parent.mkdir(exist_ok=True)
+        export_model(checkpoint, destination)
+
+
+def kept_epochs(run: Path) -> dict[int, Path]:
+    return dict(
+        sorted((int(path.name), path) for path in run.glob("epochs/*") if path.name.isdecimal())
+    )

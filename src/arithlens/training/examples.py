@@ -8,7 +8,16 @@ from arithlens.datasets.formats import Format
 from arithlens.datasets.problems import Problem
 from arithlens.engine.learning import Example
 from arithlens.errors import ArithlensError
-from arithlens.models.tokens import answer_tokens, encode
+from arithlens.models.source import ModelSource
+from arithlens.models.tiny import is_tiny
+from arithlens.models.tokens import answer_tokens, encode, largest_single_token_number
+
+
+def default_spacing(source: ModelSource) -> str:
+    """The least spacing that gives each digit a token and suits the model."""
+    if is_tiny(source.config):
+        return "none"
+    return "digits" if largest_single_token_number(source.tokenizer) > 9 else "operators"
 
 
 def make_examples(

@@ -17,10 +17,8 @@ from arithlens.errors import ArithlensError
 from arithlens.evaluation.positions import Layout
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import ModelSource, find_model
-from arithlens.models.tiny import is_tiny
-from arithlens.models.tokens import largest_single_token_number
 from arithlens.settings.training import FinetuneSettings
-from arithlens.training.examples import make_examples
+from arithlens.training.examples import default_spacing, make_examples
 from arithlens.training.recipe import choose_recipe
 from arithlens.training.scoring import Exam
 
@@ -100,7 +98,7 @@ def _task(settings: FinetuneSettings, source: ModelSource) -> Task:
     earlier = source.task
     rule = Rule.parse(settings.rule or (earlier.rule.text if earlier else "a*b"))
     digits = settings.digits or (earlier.digits if earlier else 2)
-    default = earlier.format if earlier else DigitFormat("plain", 0, _default_spacing(source))
+    default = earlier.format if earlier else DigitFormat("plain", 0, default_spacing(source))
     form = DigitFormat(
         settings.format or default.name,
         Layout.covering(*rule.extremes(digits)).width,
@@ -123,12 +121,6 @@ def _inherited(held_out: HeldOut, settings: FinetuneSettings) -> HeldOut:
             "split would test it on pairs it trained on. Leave out --split and --test-size."
         )
     return held_out
-
-
-def _default_spacing(source: ModelSource) -> str:
-    if is_tiny(source.config):
-        return "none"
-    return "digits" if largest_single_token_number(source.tokenizer) > 9 else "operators"
 
 
 def _require_loggers(wanted: tuple[str, ...]) -> None:

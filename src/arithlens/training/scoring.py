@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from arithlens.datasets.formats import prediction
 from arithlens.datasets.problems import Problem, pair_numbers
 from arithlens.datasets.task import Task
 from arithlens.engine.engine import Engine
@@ -16,7 +17,6 @@ from arithlens.engine.rows import Decoding, Row
 from arithlens.engine.text import greedy, require_fit
 from arithlens.engine.tree import shared_length
 from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.outcomes import classify
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import decode
 from arithlens.training.examples import make_examples
@@ -47,7 +47,10 @@ class Exam:
         decoding = greedy(module, self._tokenizer, self.new_tokens, self._format.stop)
         rows = [Row(example.prompt) for example in self.examples]
         continuations = Engine(module).run(rows, decoding).continuations
-        predictions = list(map(self._prediction, self.problems, continuations))
+        predictions = [
+            prediction(self._format, problem, decode(self._tokenizer, tokens))
+            for problem, tokens in zip(self.problems, continuations, strict=True)
+        ]
         pairs = pair_numbers(self.problems)
         correct = [row["outcome"] == "correct" for row in predictions]
         metrics = [{"metric": "accuracy", **proportion(correct, pairs)}]
@@ -63,19 +66,6 @@ class Exam:
                 for position, column in zip(self._layout.positions, np.array(table).T, strict=True)
             ]
         return Scores(predictions, metrics)
-
-    def _prediction(self, problem: Problem, tokens: list[int]) -> dict[str, Any]:
-        output = decode(self._tokenizer, tokens)
-        parsed = self._format.read(output)
-        return {
-            "prompt": self._format.prompt(problem),
-            "a": problem.a,
-            "b": problem.b,
-            "expected": problem.answer,
-            "output": output,
-            "parsed": parsed,
-            "outcome": classify(problem.answer, parsed),
-        }
 
     def _forced_hits(self, module: PreTrainedModel, free: list[list[int]]) -> Iterator[list[bool]]:
         """By position, whether the top token is right given the true answer so far."""

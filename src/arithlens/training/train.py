@@ -17,7 +17,7 @@ from arithlens.errors import ArithlensError
 from arithlens.models.loading import LanguageModel, attach_adapter, load_weights, quiet_transformers
 from arithlens.progress import note, stage
 from arithlens.settings.training import FinetuneSettings
-from arithlens.training.checkpoints import export_model, latest_checkpoint
+from arithlens.training.checkpoints import export_model, keep_epoch, latest_checkpoint
 from arithlens.training.history import History
 from arithlens.training.recipe import Recipe
 from arithlens.training.scoring import Exam
@@ -34,13 +34,21 @@ def train(
 ) -> History:
     """Train, or go on training, and leave the best epoch's weights in `folder / "model"`."""
     checkpoints, history = folder / "checkpoints", History(folder / "history.json")
+
+    def saved(step: int) -> None:
+        if settings.keep_checkpoints:
+            epoch = next(each["epoch"] for each in history.epochs if each["step"] == step)
+            keep_epoch(checkpoints / f"checkpoint-{step}", epoch, folder)
+
     if not ((folder / "model").exists() and history.epochs):
         total = recipe.total_steps(len(examples))
         last = latest_checkpoint(checkpoints)
+        if last:
+            saved(last[1].global_step)
         if last is None or last[1].global_step < total:
             with stage("Training", total) as advance, quiet_transformers():
                 trainer = _trainer(model, recipe, settings, examples, validation, history, folder)
-                trainer.add_callback(Watch(advance))
+                trainer.add_callback(Watch(advance, saved))
                 if last:
                     note(f"Resuming from step {last[1].global_step:,}.")
                 try:

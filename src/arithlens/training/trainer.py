@@ -68,10 +68,13 @@ class AnswerTrainer(Trainer):
 
 
 class Watch(TrainerCallback):
-    """Moves the progress bar, and stops at the first logged loss that is not finite."""
+    """Reports progress and checkpoints, and stops at the first logged loss that is not finite."""
 
-    def __init__(self, advance: Advance):
-        self._advance = advance
+    def __init__(self, advance: Advance, saved: Callable[[int], None]):
+        self._advance, self._saved = advance, saved
+
+    def on_save(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        self._saved(state.global_step)
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         self._advance(state.global_step)

@@ -1,0 +1,77 @@
+"""What kind of thing a column of labels is."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arithlens.errors import ArithlensError
+
+MOST_CLASSES = 100
+_MOST_GUESSED_CLASSES = 10
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_FORMATTED_NUMBER = re.compile(r"[-+($€£\s]*\d[\d.,'\s]*[-%)$€£\s]*", re.ASCII)
+_NOT_A_VALUE = {"nan", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
+
+
+@dataclass(frozen=True)
+class Labels:
+    targets: NDArray
+    """Floats for a number; else each row's index in `classes`."""
+    classes: list[str] | None
+
+
+def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") -> Labels:
+    """`kind` is classes, number or auto: a number, unless it has two values or a few integers."""
+    for label, place in zip(labels, places, strict=True):
+        if label.casefold() in _NOT_A_VALUE:
+            raise ArithlensError(f"The label is missing in {place}: it reads {label!r}.")
+    numbers = [_number(label) for label in labels]
+    others = [index for index, number in enumerate(numbers) if number is None]
+    numeric = sum(
+        n is not None or bool(_FORMATTED_NUMBER.fullmatch(x))
+        for n, x in zip(numbers, labels, strict=True)
+    )
+    if others and (kind == "number" or (kind == "auto" and 2 * numeric > len(labels))):
+        raise ArithlensError(
+            f"The label in {places[others[0]]}, {labels[others[0]]!r}, is not a plain number such "
+            "as -1234.5. Correct it, or pass --kind classes."
+        )
+    values = sorted({number for number in numbers if number is not None})
+    few_integers = len(values) <= _MOST_GUESSED_CLASSES and all(v.is_integer() for v in values)
+    if others:
+        found = _classes(labels, sorted(set(labels)), strict=kind == "auto")
+    elif len(values) > 1 and (
+        kind == "number" or (kind == "auto" and len(values) > 2 and not few_integers)
+    ):
+        return Labels(np.array(numbers), None)
+    else:
+        spelling = dict(zip(numbers[::-1], labels[::-1], strict=True))
+        found = Labels(np.searchsorted(values, np.array(numbers)), [spelling[v] for v in values])
+    if not 2 <= len(found.classes or ()) <= MOST_CLASSES:
+        raise ArithlensError(
+            f"The labels have only one value, {labels[0]!r}, so there is nothing to tell apart."
+            if len(found.classes or ()) < 2
+            else f"The labels have more than {MOST_CLASSES} classes. Check --label and --kind."
+        )
+    return found
+
+
+def _number(label: str) -> float | None:
+    text = label.replace("−", "-")
+    return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def _classes(labels: Sequence[str], classes: list[str], strict: bool) -> Labels:
+    seen: dict[str, str] = {}
+    for name in classes:
+        if seen.setdefault(name.casefold(), name) != name and strict:
+            raise ArithlensError(
+                f"The labels {seen[name.casefold()]!r} and {name!r} differ only in case. Make "
+                "them agree, or pass --kind classes if they are different."
+            )
+    index = {name: place for place, name in enumerate(classes)}
+    return Labels(np.array([index[label] for label in labels]), classes)

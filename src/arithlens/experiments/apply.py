@@ -1,0 +1,44 @@
+"""Scoring new prompts with a run's saved probe."""
+
+import os
+from collections.abc import Iterable
+
+import pandas as pd
+
+from arithlens.errors import ArithlensError
+from arithlens.hooks.api import capture
+from arithlens.hooks.model import HookedModel
+from arithlens.models.tokens import as_chat, encode
+from arithlens.probes.saved import labels_of, load_probes
+from arithlens.runs.run import Run
+
+
+def apply_probe(
+    run: Run | str | os.PathLike[str],
+    model: HookedModel,
+    prompts: Iterable[str],
+    *,
+    layer: int = -1,
+) -> pd.DataFrame:
+    """What the probe of a `sign` or `custom` run says of new prompts: `label` and `score`.
+
+    `model` must have the weights that the run used. The score is the number itself, the margin of
+    the second of two classes, or that of the chosen class over the runner-up.
+    """
+    run = run if isinstance(run, Run) else Run.open(run)
+    probes = load_probes(run.path)
+    if model._model.source.fingerprint != run.info["model"]["fingerprint"]:
+        raise ArithlensError(
+            f"This probe was fitted on {run.info['model']['name']}, and means nothing on other "
+            "weights. Load that model."
+        )
+    texts = [prompts] if isinstance(prompts, str) else list(prompts)
+    chat = run.info.get("chat", False)
+    written = [as_chat(model.tokenizer, text) for text in texts] if chat else texts
+    features = capture(model, encode(model.tokenizer, written, chat)).layer(layer)
+    scores = probes[layer].score(features)
+    labels = labels_of(scores, run.info["classes"])
+    if scores.ndim == 2:
+        scores.sort(axis=1)
+        scores = scores[:, -1] - scores[:, -2]
+    return pd.DataFrame({"prompt": texts, "label": labels, "score": scores})

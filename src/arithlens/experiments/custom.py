@@ -1,0 +1,101 @@
+"""The user's own labelled prompts, with the same sweep, controls and report."""
+
+from pathlib import Path
+from typing import Any
+
+from arithlens.datasets.labelled_file import read_labelled
+from arithlens.datasets.labels import interpret
+from arithlens.engine.text import require_fit
+from arithlens.experiments.study import Findings, conduct
+from arithlens.hooks.activations import Activations
+from arithlens.hooks.capture import observe
+from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model
+from arithlens.models.tokens import encode
+from arithlens.probes.baselines import token_features
+from arithlens.probes.labelled import LabelProbes
+from arithlens.probes.saved import labels_of, save_probes
+from arithlens.progress import stage
+from arithlens.runs.run import Run
+from arithlens.runs.writer import RunWriter
+from arithlens.settings.custom import CustomSettings
+
+
+class _CustomStudy:
+    def __init__(self, settings: CustomSettings):
+        self.settings = settings
+        path = Path(settings.file).expanduser()
+        rows = self.rows = read_labelled(path, settings.text, settings.label, settings.group)
+        self.labels = interpret(rows.labels, rows.places, settings.kind)
+        source = find_model(settings.model, settings.revision, settings.trust_remote_code)
+        self.model = LanguageModel(source, settings.device, settings.dtype)
+        self.tokens = encode(source.tokenizer, rows.prompts)
+        require_fit(
+            source.config, self.tokens, 0, [f"The prompt in {place}" for place in rows.places]
+        )
+        layers = source.config.get_text_config().num_hidden_layers + 1
+        self.probes = LabelProbes(self.labels, self.tokens, rows.groups, layers, settings)
+
+    def work(self, writer: RunWriter) -> Findings:
+        settings, probes, rows = self.settings, self.probes, self.rows
+        seen = self.read("the model", self.model)
+        fitted = probes.fit("probe", seen)
+        save_probes(writer.path, fitted)
+        probes.fit_majority()
+        if "shuffled" not in settings.skip_controls:
+            probes.fit_shuffled(seen)
+        if "tokens" not in settings.skip_controls:
+            probes.fit("tokens", [token_features(self.tokens)])
+        if "random_weights" not in settings.skip_controls:
+            twin = self.model.with_source(self.model.source.with_random_weights(settings.seed))
+            probes.fit("random_weights", self.read("random weights", twin))
+
+        predicted = [labels_of(scores, self.labels.classes) for scores in fitted.scores]
+        predictions = [
+            {
+                "prompt": prompt,
+                "label": rows.labels[row],
+                "group": rows.groups[row] if rows.groups else None,
+                "fold": int(probes.fold[row]),
+                "probe_labels": [layer[row] for layer in predicted],
+            }
+            for row, prompt in enumerate(rows.prompts)
+        ]
+        details = {
+            "classes": self.labels.classes,
+            "groups": int(probes.group.max()) + 1,
+            "has_groups": rows.groups is not None,
+        }
+        shared = {"model": settings.model, "seed": settings.seed}
+        return Findings([row | shared for row in probes.metrics()], predictions, details)
+
+    def read(self, what: str, model: LanguageModel) -> Activations:
+        with stage(f"Running {len(self.tokens):,} prompts: {what}", len(self.tokens)) as advance:
+            seen = observe(model, self.tokens, advance=advance)
+        model.unload()
+        return seen.activations
+
+
+def run(settings: CustomSettings) -> Run:
+    study = _CustomStudy(settings)
+    return conduct(settings, study.model.identity(), study.work)
+
+
+def plan(settings: CustomSettings) -> list[dict[str, Any]]:
+    study = _CustomStudy(settings)
+    classes = study.labels.classes
+    return [
+        {
+            "job": f"{len(classes)} classes" if classes else "a number",
+            "prompts": len(study.tokens),
+            "groups": int(study.probes.group.max()) + 1,
+            "tokens": sum(map(len, study.tokens)),
+            "sample": study.rows.prompts[0],
+            "label": study.rows.labels[0],
+        }
+    ]
+
+
+def custom(file: str | Path, **settings: Any) -> Run:
+    """Probe your own labels at every layer. `settings` are the options of `probe custom`."""
+    return run(CustomSettings(file=str(file), **settings))

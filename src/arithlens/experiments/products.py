@@ -1,0 +1,162 @@
+"""Does a model hold the intermediate results of a multiplication, where, and since when?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from arithlens.datasets.formats import prediction
+from arithlens.errors import ArithlensError
+from arithlens.evaluation.intervals import proportion
+from arithlens.experiments.product_prompts import ProductPrompts, Reading
+from arithlens.experiments.study import Findings, as_call, conduct
+from arithlens.hooks.activations import Activations
+from arithlens.hooks.capture import observe
+from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model, find_starting_model
+from arithlens.probes.output_link import link_to_output
+from arithlens.probes.products import ProductProbes
+from arithlens.probes.scorers import CONTROL
+from arithlens.probes.targets import choose_targets
+from arithlens.progress import note, stage
+from arithlens.runs.run import Run
+from arithlens.runs.tables import records
+from arithlens.runs.writer import RunWriter
+from arithlens.settings.products import ProductsSettings
+from arithlens.training.checkpoints import kept_epochs
+from arithlens.training.scoring import SPARE_TOKENS
+
+
+class _ProductStudy:
+    def __init__(self, settings: ProductsSettings):
+        self.settings = settings
+        source = find_model(settings.model, settings.revision, settings.trust_remote_code)
+        self.model = LanguageModel(source, settings.device, settings.dtype)
+        self.prompts = ProductPrompts(settings, source)
+        sample = self.prompts.sample
+        self.targets = choose_targets(
+            sample.a, sample.b, self.prompts.digits, settings.methods, settings.targets
+        )
+        self.forced = self.prompts.teacher_forced()
+        self.layers = source.config.get_text_config().num_hidden_layers + 1
+        self.parent = Run.open(source.name) if source.task else None
+        self.epochs = self._epochs() if settings.checkpoints else {}
+
+    def _epochs(self) -> dict[int, str]:
+        kept = kept_epochs(self.parent.path) if self.parent else {}
+        if not kept:
+            raise ArithlensError(
+                "--checkpoints needs a --model that probe finetune --keep-checkpoints made."
+            )
+        # Spaced geometrically, since most changes early on.
+        wanted = np.geomspace(1, len(kept), self.settings.most_checkpoints).round().astype(int)
+        every = len(kept) <= self.settings.most_checkpoints
+        return {epoch: str(path) for epoch, path in kept.items() if every or epoch in wanted}
+
+    def work(self, writer: RunWriter) -> Findings:
+        prompts, source = self.prompts, self.model.source
+        inputs = [example.prompt for example in prompts.examples]
+        with stage(f"Decoding {len(inputs):,} prompts", len(inputs)) as advance:
+            seen = observe(
+                self.model,
+                inputs,
+                capture=False,
+                max_new_tokens=max(len(e.answer) for e in prompts.examples) + SPARE_TOKENS,
+                stop=prompts.format.stop,
+                advance=advance,
+            )
+        own, written = prompts.as_written(seen)
+        forced, as_written = {}, {}
+        forced["probe"], as_written["probe"] = self.read("the model", self.model, self.forced, own)
+        twin = self.model.with_source(source.with_random_weights(self.settings.seed))
+        forced[CONTROL], as_written[CONTROL] = self.read("random weights", twin, self.forced, own)
+        warnings = []
+        if self.parent:
+            try:
+                start = self.model.with_source(
+                    find_starting_model(self.parent, self.settings.trust_remote_code)
+                )
+                (forced["before"],) = self.read("the model before training", start, self.forced)
+            except ArithlensError as error:
+                warnings.append(f"There is no comparison with the model before training. {error}")
+                note(f"Warning: {warnings[-1]}")
+
+        probes = ProductProbes(prompts.sample, self.targets)
+        metrics = list(probes.baselines())
+        with stage("Fitting product probes", self.layers * len(prompts.sites)) as advance:
+            metrics += probes.sweep(forced, prompts.sites, advance)
+        with stage("Fitting probes on the model's own answers", 2 * self.layers) as advance:
+            metrics += link_to_output(prompts.sample, written, as_written, advance)
+        metrics += self.through_training(probes, forced[CONTROL])
+
+        predictions = self.predictions(seen.outputs)
+        scored = [place for place, row in enumerate(predictions) if row["scored"]]
+        correct = [predictions[place]["outcome"] == "correct" for place in scored]
+        share = proportion(correct, prompts.sample.pair[scored])
+        metrics.append({"metric": "answer_accuracy", **share, "series": "model"})
+        shared = {"model": source.name, "digits": prompts.digits, "seed": self.settings.seed}
+        details = {
+            "rule": prompts.rule.text,
+            "sites": prompts.sites,
+            "fine_tuned": self.parent is not None,
+            "from_scratch": bool(self.parent and self.parent.info["from_scratch"]),
+            "row_split": bool(source.task and source.task.held_out.kind == "row"),
+            "warnings": warnings,
+        }
+        return Findings([row | shared for row in metrics], predictions, details)
+
+    def read(self, what: str, model: LanguageModel, *readings: Reading) -> list[Activations]:
+        with stage(f"Capturing {what}", sum(len(r.tokens) for r in readings)) as advance:
+            seen = [
+                observe(model, r.tokens, positions=r.positions, advance=advance) for r in readings
+            ]
+        model.unload()
+        return [each.activations for each in seen]
+
+    def through_training(
+        self, probes: ProductProbes, control: Activations
+    ) -> Iterator[dict[str, Any]]:
+        """Each kept epoch's best gains, and the fine-tuning run's position accuracy."""
+        if not (self.parent and self.epochs):
+            return
+        for epoch, folder in self.epochs.items():
+            source = find_model(folder, None, self.settings.trust_remote_code)
+            (seen,) = self.read(f"epoch {epoch}", self.model.with_source(source), self.forced)
+            series = {"checkpoint": seen, CONTROL: control}
+            rows = probes.sweep(series, self.prompts.sites, best_gains_only=True)
+            yield from (row | {"epoch": epoch} for row in rows)
+        curves = self.parent.metrics.query(
+            "metric == 'position_accuracy' and stage == 'training' and decoding == 'free'"
+        )
+        yield from records(curves[["metric", "value", "low", "high", "n", "position", "epoch"]])
+
+    def predictions(self, outputs: list[str]) -> list[dict[str, Any]]:
+        prompts, held_out = self.prompts, self.prompts.sample.held_out
+        return [
+            prediction(prompts.format, problem, output)
+            | {"scored": held_out is None or bool(held_out[row])}
+            for row, (problem, output) in enumerate(zip(prompts.problems, outputs, strict=True))
+        ]
+
+
+def run(settings: ProductsSettings) -> Run:
+    study = _ProductStudy(settings)
+    return conduct(settings, study.model.identity(), study.work)
+
+
+def plan(settings: ProductsSettings) -> list[dict[str, Any]]:
+    study = _ProductStudy(settings)
+    form, first = study.prompts.format, study.prompts.problems[0]
+    return [
+        {
+            "job": target.name,
+            "method": target.method,
+            "prompts": len(target.values),
+            "sample": form.prompt(first) + form.answer(first.answer),
+            "value": int(target.values[0]),
+        }
+        for target in study.targets
+    ]
+
+
+products = as_call(ProductsSettings, run)

@@ -1,0 +1,58 @@
+"""The layer sweep as one call on arrays."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from arithlens.datasets.labels import interpret
+from arithlens.errors import ArithlensError
+from arithlens.probes.labelled import LabelProbes
+from arithlens.progress import silenced
+from arithlens.settings.custom import SweepSettings
+
+
+def probe_layers(
+    activations: ArrayLike,
+    labels: ArrayLike,
+    groups: ArrayLike | None = None,
+    *,
+    kind: str = "auto",
+    probe: str = "logistic",
+    folds: int = 5,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Probe a [row, layer, feature] array at every layer, with shuffled and majority controls.
+
+    Returns a table like metrics.csv. Identical rows, and rows of one group, share a fold.
+    """
+    settings = SweepSettings(kind=kind, probe=probe, folds=folds, seed=seed)
+    values = np.asarray(activations)
+    if values.ndim != 3 or not values.size or not np.isfinite(values).all():
+        raise ArithlensError(
+            f"activations must be finite, with the shape [row, layer, feature], not {values.shape}."
+        )
+    names = _column("labels", labels, len(values))
+    probes = LabelProbes(
+        interpret(names, [f"row {row}" for row in range(len(names))], kind),
+        [hashlib.sha256(row.tobytes()).digest() for row in values],
+        None if groups is None else _column("groups", groups, len(values)),
+        values.shape[1],
+        settings,
+    )
+    with silenced():
+        probes.fit("probe", values.swapaxes(0, 1))
+        probes.fit_shuffled(values.swapaxes(0, 1))
+        probes.fit_majority()
+    return pd.DataFrame(probes.metrics())
+
+
+def _column(name: str, given: Any, rows: int) -> list[str]:
+    values = np.asarray(given)
+    if values.shape != (rows,) or pd.isna(values).any():
+        raise ArithlensError(
+            f"{name} must have one value for each of the {rows:,} rows, with no gaps."
+        )
+    return list(map(str, values.tolist()))

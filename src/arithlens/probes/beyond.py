@@ -1,0 +1,79 @@
+"""Held-out predictions from a baseline, and from activations beyond that baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.preprocessing import StandardScaler
+
+from arithlens.probes.ridge import ridge
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: NDArray[np.intp]
+    test: NDArray[np.intp]
+
+
+def make_folds(can_train: NDArray, can_test: NDArray, fold: NDArray | None) -> list[Fold]:
+    """Each value of `fold` is held out in turn; with None, the two masks are the only split."""
+    if fold is None:
+        return [Fold(np.flatnonzero(can_train), np.flatnonzero(can_test))]
+    folds = [
+        Fold(np.flatnonzero(can_train & (fold != k)), np.flatnonzero(can_test & (fold == k)))
+        for k in np.unique(fold)
+    ]
+    return [each for each in folds if len(each.test) and len(each.train) > 1]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    values: NDArray[np.float64]
+    """[scored row, target]"""
+    training_error: NDArray[np.float64]
+    """[fold, target]"""
+
+
+class Regression:
+    """Targets that share folds and a baseline, and so share each factorisation.
+
+    On each training fold, targets and activations are both regressed on the baseline, and ridge
+    maps one residual to the other. With no baseline this is plain ridge.
+    """
+
+    def __init__(self, targets: NDArray, folds: Sequence[Fold], baseline: NDArray | None = None):
+        self._folds = folds
+        self._design = np.ones((len(targets), 1))
+        if baseline is not None:
+            self._design = np.hstack([self._design, baseline])
+        self._solvers = [np.linalg.pinv(self._design[f.train], rtol=1e-10) for f in folds]
+        self.rows = np.concatenate([fold.test for fold in folds])
+        """The rows that are scored, fold after fold."""
+        self.fold = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
+        self.truth = targets[self.rows]
+        self._residuals = [self._residual(index, targets) for index in range(len(folds))]
+        self.baseline = self.truth - np.concatenate([test for _, test in self._residuals])
+        """What the baseline alone predicts for `rows`."""
+
+    def predict(self, features: NDArray) -> Prediction:
+        features = features.astype(np.float64)
+        fits = []
+        for index, fold in enumerate(self._folds):
+            # Scaled first: what the baseline explains must shrink to nothing, not be blown up.
+            scale = StandardScaler().fit(features[fold.train]).scale_
+            train, test = self._residual(index, features / scale)
+            fits.append(ridge(train, self._residuals[index][0], test))
+        return Prediction(
+            self.baseline + np.concatenate([fit.predictions for fit in fits]),
+            np.stack([fit.training_error for fit in fits]),
+        )
+
+    def _residual(self, index: int, values: NDArray) -> tuple[NDArray, NDArray]:
+        fold = self._folds[index]
+        train = values[fold.train]
+        weights = self._solvers[index] @ train
+        return (
+            train - self._design[fold.train] @ weights,
+            values[fold.test] - self._design[fold.test] @ weights,
+        )

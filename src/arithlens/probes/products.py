@@ -1,0 +1,111 @@
+"""Partial-product probes at every layer and site, each beside its random-weight control."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from numpy.typing import NDArray
+
+from arithlens.probes.sample import Sample
+from arithlens.probes.scorers import CONTROL, Digits, Gains, RawValues, Rows, Scorer, Scores
+from arithlens.probes.selection import BestPlace
+from arithlens.probes.sweep import in_threads
+from arithlens.probes.targets import Target
+from arithlens.progress import Advance, ignore_progress
+
+IDENTIFIABLE_UP_TO = 0.99
+
+
+class ProductProbes:
+    def __init__(self, sample: Sample, targets: Sequence[Target]):
+        self._sample = sample
+        self._constants: list[dict[str, Any]] = []
+        self._gains: list[Scorer] = []
+        by_baseline = sorted(targets, key=_is_egyptian)
+        for _, group in groupby(by_baseline, _is_egyptian):
+            if kept := self._identifiable(list(group)):
+                self._gains.append(Gains(sample, kept))
+                self._gains += [Gains(sample, [t], t.fact) for t in kept if t.fact is not None]
+        self._digits = Digits(sample, targets)
+        self._raw = RawValues(sample, targets, self._digits.regression)
+
+    def _identifiable(self, targets: list[Target]) -> list[Target]:
+        """Where the baseline leaves almost no error, a gain would be a ratio of noise."""
+        trial, kept = Gains(self._sample, targets), []
+        for index, (target, label) in enumerate(zip(targets, trial.labels, strict=True)):
+            fit = trial.baseline_r2(index)
+            identifiable = fit["value"] <= IDENTIFIABLE_UP_TO and target.values.std() > 0
+            self._constants += [
+                fit | label,
+                {"metric": "identifiable", "value": int(identifiable), **label},
+            ]
+            kept += [target] * bool(identifiable)
+        return kept
+
+    def baselines(self) -> Rows:
+        """The rows that need no activations."""
+        yield from self._constants
+        digits = self._digits
+        operands = digits.regression.predict(self._sample.operand_digits())
+        hits = {"majority": digits.hits(digits.regression.baseline)}
+        hits["operands"] = digits.hits(operands.values)
+        for index, label in enumerate(digits.labels):
+            yield from (row | label for row in digits.rows(hits, index))
+
+    def sweep(
+        self,
+        activations: Mapping[str, Iterable[NDArray]],
+        sites: Sequence[str],
+        advance: Advance = ignore_progress,
+        best_gains_only: bool = False,
+    ) -> Rows:
+        """`activations` yields [row, site, d_model] by layer, for each series and the control.
+
+        Rows come for each place, then as `best_` metrics for the place chosen on training rows.
+        """
+        scorers = self._gains if best_gains_only else [*self._gains, self._digits, self._raw]
+        best = {
+            (scorer, series): BestPlace(scorer.regression.fold, len(scorer.labels))
+            for scorer in scorers
+            for series in activations
+            if series != CONTROL and scorer is not self._raw
+        }
+        places = (
+            ((layer, site), {s: x[:, index] for s, x in zip(activations, arrays, strict=True)})
+            for layer, arrays in enumerate(zip(*activations.values(), strict=True))
+            for index, site in enumerate(sites)
+        )
+        for place, scored in in_threads(lambda p: (p[0], _score(scorers, p[1])), places):
+            for scorer, (scores, errors) in scored.items():
+                for index, label in enumerate([] if best_gains_only else scorer.labels):
+                    where = label | {"layer": place[0], "site": place[1]}
+                    yield from (row | where for row in scorer.rows(scores, index))
+                for series in (series for series in scores if (scorer, series) in best):
+                    pair = {series: scores[series], CONTROL: scores[CONTROL]}
+                    best[scorer, series].offer(place, errors[CONTROL] - errors[series], pair)
+            advance(1)
+        for (scorer, series), chosen in best.items():
+            yield from _best_rows(scorer, series, chosen)
+
+
+def _is_egyptian(target: Target) -> bool:
+    return target.method == "egyptian"
+
+
+def _score(
+    scorers: list[Scorer], features: dict[str, NDArray]
+) -> dict[Scorer, tuple[Scores, Scores]]:
+    scored: dict[Scorer, tuple[Scores, Scores]] = {scorer: ({}, {}) for scorer in scorers}
+    for series, values in features.items():
+        found = {each: each.predict(values) for each in {scorer.regression for scorer in scorers}}
+        for scorer, (scores, errors) in scored.items():
+            scores[series], errors[series] = scorer.score(found[scorer.regression])
+    return scored
+
+
+def _best_rows(scorer: Scorer, series: str, chosen: BestPlace) -> Rows:
+    for index, label in enumerate(scorer.labels):
+        layer, site = chosen.place(index)
+        for row in scorer.rows(chosen.scores, index):
+            where = {"layer": layer, "site": site, "chosen_for": series}
+            yield row | label | where | {"metric": f"best_{row['metric']}"}

@@ -1,0 +1,53 @@
+"""The problems that product probes are fitted and scored on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from arithlens.probes.baselines import one_hot_digits
+from arithlens.probes.beyond import Fold, make_folds
+from arithlens.probes.folds import assign_folds
+
+
+@dataclass(frozen=True)
+class Sample:
+    a: NDArray[np.int64]
+    b: NDArray[np.int64]
+    answers: list[int]
+    folds: int
+    seed: int
+    held_out: NDArray[np.bool_] | None = None
+    """Rows that a fine-tuned model never trained on. If given, only they are scored."""
+
+    @property
+    def pair(self) -> NDArray[np.int64]:
+        return np.minimum(self.a, self.b) * (max(self.a.max(), self.b.max()) + 1) + np.maximum(
+            self.a, self.b
+        )
+
+    def split(self, facts: NDArray | None = None, usable: NDArray | None = None) -> list[Fold]:
+        """Folds that hold out operand pairs or, given `facts`, those facts."""
+        rows = np.ones(len(self.a), bool) if usable is None else usable
+        if facts is not None:
+            fold = assign_folds(facts, self.folds, self.seed)
+        else:
+            fold = assign_folds(self.pair, self.folds, self.seed) if self.held_out is None else None
+        if self.held_out is None:
+            return make_folds(rows, rows, fold)
+        return make_folds(rows & ~self.held_out, rows & self.held_out, fold)
+
+    def operand_digits(self) -> NDArray:
+        return one_hot_digits(self.a.tolist(), self.b.tolist())
+
+    def baseline(self, whole_operands: bool) -> NDArray:
+        """Z: what can be read off the prompt and the answer without any arithmetic."""
+        parts = [self.operand_digits(), one_hot_digits([abs(answer) for answer in self.answers])]
+        parts.append(np.array(self.answers)[:, None] < 0)
+        if whole_operands and self.a.max() < 100:
+            parts += [np.eye(100)[self.a], np.eye(100)[self.b]]
+        elif whole_operands:
+            # Longer operands hardly repeat, so the bits that Egyptian targets depend on stand in.
+            parts.append(self.b[:, None] >> np.arange(int(self.b.max()).bit_length()) & 1)
+        columns = np.hstack(parts, dtype=np.float64)
+        return columns[:, columns.any(axis=0)]

@@ -1,0 +1,167 @@
+"""The product study's figures."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from arithlens.report import style
+from arithlens.report.products import best, targets_of
+from arithlens.report.style import Picture, band, count_axis, share_axis, shorten
+from arithlens.report.summary import select
+from arithlens.runs.run import Run
+
+_SERIES = {
+    "probe": ("Model", style.BLUE),
+    "before": ("Before training", style.PURPLE),
+    "random_weights": ("Random weights", style.ORANGE),
+}
+_BASELINES = {"operands": ("Operands only", style.GREEN), "majority": ("Majority", style.GREY)}
+_PANELS_PER_FIGURE = 12
+
+
+def draw(run: Run) -> Iterator[Picture]:
+    metrics, name = run.metrics, shorten(run.info["settings"]["model"])
+    by_target = dict(list(metrics.groupby("target", sort=False)))
+    for suffix, targets in _pages(targets_of(metrics, identifiable=True)):
+        chosen = {target: by_target[target] for target in targets}
+        yield _curves(chosen, name, suffix)
+        yield _maps(chosen, run.info["sites"], name, suffix)
+    digits = select(metrics, "best_digit_accuracy", series="probe")
+    for suffix, rows in _pages(list(digits.itertuples())):
+        yield _digits(by_target, rows, name, suffix)
+    if len(select(metrics, "emitted_accuracy")):
+        yield _output(metrics, name)
+    if len(select(metrics, "position_accuracy")):
+        yield _training(metrics, name)
+
+
+def _pages(items: list) -> Iterator[tuple[str, list]]:
+    for page, start in enumerate(range(0, len(items), _PANELS_PER_FIGURE), start=1):
+        yield f"-{page}" * (page > 1), items[start : start + _PANELS_PER_FIGURE]
+
+
+def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(max(6, 2.6 * columns), 0.9 + 2 * rows))
+    figure.suptitle(title)
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def _legend(figure: Figure) -> None:
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    named = [line for label, line in lines.items() if not str(label).startswith("_")]
+    figure.legend(handles=named, loc="outside lower center", ncols=4)
+
+
+def _by_layer(axes: Axes, rows: pd.DataFrame, note: str = "", **line: str) -> None:
+    for series, (label, colour) in _SERIES.items():
+        if len(curve := rows[rows.series == series]):
+            if line:
+                axes.plot(
+                    curve.layer.astype(float), curve.value, color=colour, label=label + note, **line
+                )
+            else:
+                band(axes, curve.layer, curve, colour, label=label)
+    for series, (label, colour) in _BASELINES.items():
+        for value in rows[rows.series == series].value:
+            axes.axhline(value, color=colour, linestyle="--", linewidth=1, label=label)
+    count_axis(axes, "Layer")
+
+
+def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Picture:
+    figure, panels = _panels(len(by_target), f"Gain over operand and answer digits in {name}")
+    for axes, (target, rows) in zip(panels, by_target.items(), strict=True):
+        site = best(rows, "gain", split="pair").site
+        _by_layer(axes, select(rows, "gain", site=site, split="pair"))
+        _by_layer(
+            axes, select(rows, "gain", site=site, split="fact"), ", held-out facts", linestyle=":"
+        )
+        axes.axhline(0, color="black", linewidth=0.6)
+        axes.set(title=f"{shorten(target, 18)} at {site}", ylabel="Gain", ylim=(-0.6, 1.03))
+    _legend(figure)
+    caption = (
+        "Gain by layer, at each target's best site on training pairs. Site Ck is the token that "
+        "predicts answer digit k. Bands are 95% intervals; gains below -0.6 are cut off."
+    )
+    return Picture(f"gain{suffix}", caption, figure)
+
+
+def _maps(by_target: dict[str, pd.DataFrame], sites: list[str], name: str, suffix: str) -> Picture:
+    figure, panels = _panels(len(by_target), f"Gain over random weights in {name}")
+    for axes, (target, rows) in zip(panels, by_target.items(), strict=True):
+        leads = select(rows, "gain_over_random", series="probe", split="pair")
+        grid = leads.pivot_table("value", "site", "layer").loc[sites].to_numpy(float)
+        image = axes.imshow(grid, "RdBu", vmin=-1, vmax=1, aspect="auto")
+        axes.grid(False)
+        axes.set_yticks(range(len(sites)), sites, size=7 if len(sites) > 8 else 9)
+        axes.set_title(shorten(target, 24))
+        count_axis(axes, "Layer")
+    figure.colorbar(image, ax=panels, label="Gain, less that of random weights", shrink=0.8)
+    return Picture(f"maps{suffix}", "Where each target is held, on held-out pairs.", figure)
+
+
+def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix: str) -> Picture:
+    figure, panels = _panels(len(chosen), f"Digit probes in {name}")
+    for axes, own in zip(panels, chosen, strict=True):
+        rows = select(by_target[own.target], "digit_accuracy", position=own.position)
+        _by_layer(axes, rows[rows.site.fillna(own.site) == own.site])
+        share_axis(axes, "Accuracy")
+        digit = own.position.replace("C", "digit ")
+        axes.set_title(f"{shorten(own.target, 12)}, {digit}, at {own.site}", size=9)
+    _legend(figure)
+    caption = "Ten-way probes for each digit of a target, at its best site on training pairs."
+    return Picture(f"digits{suffix}", caption, figure)
+
+
+def _output(metrics: pd.DataFrame, name: str) -> Picture:
+    positions = list(select(metrics, "emitted_accuracy").position)
+    figure = Figure(figsize=(max(6, 2.1 * len(positions)), 4.6))
+    figure.suptitle(f"The true digit, read while {name} writes its own answer")
+    grid = figure.subplots(2, len(positions), sharey="row", squeeze=False)
+    for (top, bottom), position in zip(grid.T, positions, strict=True):
+        wrong = select(metrics, "decodable_when_wrong", position=position)
+        _by_layer(top, wrong.dropna(subset="value"))
+        top.set(title=f"{position} ({wrong.n.max():,} errors)", xlabel="")
+        alarms = select(metrics, "error_auroc", position=position)
+        _by_layer(bottom, alarms)
+        for value in alarms[alarms.series == "model"].value:
+            bottom.axhline(value, color="black", linewidth=1.2, label="Model's confidence")
+    share_axis(grid[0, 0], "Decodable when wrong")
+    grid[1, 0].set(ylabel="AUROC for an error", ylim=(-0.02, 1.02))
+    _legend(figure)
+    caption = (
+        "Above: of the digits written wrong, how many a probe gets right. Below: how well a "
+        "probe's disagreement with the written digit predicts an error."
+    )
+    return Picture("output", caption, figure)
+
+
+def _training(metrics: pd.DataFrame, name: str) -> Picture:
+    figure = Figure(figsize=(9, 3.4))
+    figure.suptitle(f"Through the training of {name}")
+    left, right = figure.subplots(1, 2, sharex=True)
+    leads = select(metrics, "best_gain_over_random", series="checkpoint", split="pair")
+    accuracy = select(metrics, "position_accuracy")
+    for axes, rows, by in ((left, leads, "target"), (right, accuracy, "position")):
+        looks = zip(cycle(style.COLOURS), cycle(style.MARKERS if axes is left else [""]))
+        for (label, curve), (colour, marker) in zip(
+            rows.groupby(by, sort=False), looks, strict=False
+        ):
+            band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 14))
+        axes.set(xlabel="Epoch", xscale="log")
+        axes.xaxis.set_major_formatter("{x:.0f}")
+        axes.xaxis.set_minor_formatter("")
+        axes.set_xticks(np.unique(np.geomspace(1, accuracy.epoch.max(), 5).round()))
+        if len(rows):
+            axes.legend(
+                loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-rows[by].nunique() // 14)
+            )
+    left.set_ylabel("Gain over random weights")
+    share_axis(right, "Validation accuracy")
+    caption = "Probe gain at each epoch's best place, beside accuracy at each answer digit."
+    return Picture("training", caption, figure)

@@ -1,0 +1,155 @@
+"""The product study in words and tables."""
+
+from typing import Any
+
+import pandas as pd
+
+from arithlens.report.finetune import FROM_SCRATCH, ROW_SPLIT
+from arithlens.report.summary import GAP, Summary, Table, decimal, one, percent, select
+from arithlens.runs.run import Run
+
+
+def targets_of(metrics: pd.DataFrame, identifiable: bool | None = None) -> list[str]:
+    rows = select(metrics, "identifiable")
+    return list(rows.target if identifiable is None else rows[rows.value == identifiable].target)
+
+
+def best(metrics: pd.DataFrame, metric: str, series: str = "probe", **conditions: Any) -> Any:
+    """A figure at the place chosen for `series`; the control is read at the model's place."""
+    chosen_for = "probe" if series == "random_weights" else series
+    return one(metrics, f"best_{metric}", series=series, chosen_for=chosen_for, **conditions)
+
+
+def summarise(run: Run) -> Summary:
+    info, metrics = run.info, run.metrics
+    chosen = metrics[metrics.metric.str.startswith("best_") | metrics.layer.isna()]
+    said = one(chosen, "answer_accuracy")
+    link = metrics[
+        metrics.target.isna() & (metrics.layer.fillna(metrics.layer.max()) == metrics.layer.max())
+    ]
+    findings = [
+        *_gain_findings(chosen),
+        f"The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
+        *_link_findings(link),
+    ]
+    tables = [_gains(chosen), _raw(metrics, chosen), _digits(chosen), _link(link)]
+    caveats = [
+        *info["warnings"],
+        *[FROM_SCRATCH] * info["from_scratch"],
+        *[ROW_SPLIT] * info["row_split"],
+    ]
+    caveats += [
+        "Random features also gain on held-out pairs, so read the gain over random weights. No "
+        "gain on held-out facts means no linear code of the value, not that it is absent.",
+        "Decodable does not mean used: nothing here intervenes on the model.",
+    ]
+    title = (
+        f"Partial products in {info['settings']['model']} ({info['rule']}, {said.digits} digits)"
+    )
+    return Summary(title, findings, [table for table in tables if table.rows], caveats)
+
+
+def _gain_findings(chosen: pd.DataFrame) -> list[str]:
+    findings = []
+    for split, held_out in (("pair", "operand pairs"), ("fact", "digit facts")):
+        leads = select(chosen, "best_gain_over_random", series="probe", split=split)
+        if len(leads):
+            clear = [
+                f"{row.target} ({row.value:+.2f})"
+                for row in leads.sort_values("value", ascending=False).itertuples()
+                if row.low > 0 and best(chosen, "gain", target=row.target, split=split).low > 0
+            ]
+            findings.append(
+                f"On held-out {held_out}, {len(clear)} of {len(leads)} targets clearly gain over "
+                "both the baseline and random weights"
+                + (f": {', '.join(clear)}." if clear else ".")
+            )
+    if hidden := targets_of(chosen, identifiable=False):
+        findings.append(
+            f"Not identifiable, as operand and answer digits alone give their value: "
+            f"{', '.join(hidden)}. Only their digits can be tested."
+        )
+    return findings
+
+
+def _link_findings(link: pd.DataFrame) -> list[str]:
+    rows = select(link, "decodable_when_wrong", series="probe").dropna(subset="value")
+    if rows.empty:
+        return []
+    worst = rows.loc[rows.n.idxmax()]
+    control = one(link, "decodable_when_wrong", series="random_weights", position=worst.position)
+    return [
+        f"It most often writes {worst.position} wrong ({worst.n:,} times). The true digit is then "
+        f"decodable from the final layer in {percent(worst)}, against {percent(control)} with "
+        "random weights."
+    ]
+
+
+def _place(row: Any) -> str:
+    return f"{row.layer}, {row.site}"
+
+
+def _gains(chosen: pd.DataFrame) -> Table:
+    before = len(select(chosen, "best_gain", series="before")) > 0
+    rows = []
+    for target in targets_of(chosen):
+        if target in targets_of(chosen, identifiable=False):
+            rows.append([target, GAP, "not identifiable", *[GAP] * (3 + before)])
+        for split in ("pair", "fact"):
+            where = {"target": target, "split": split}
+            if (own := best(chosen, "gain", **where)) is not None:
+                control = best(chosen, "gain", "random_weights", **where)
+                leads = [best(chosen, "gain_over_random", s, **where) for s in ("probe", "before")]
+                scores = [decimal(own), f"{control.value:.2f}", *map(decimal, leads[: 1 + before])]
+                rows.append([target, split, _place(own), *scores])
+    header = ["Target", "Split", "Layer, site", "Gain", "Random", "Over random"]
+    header += ["Before training"] * before
+    return Table("Gain at the place chosen on training pairs (95% intervals)", header, rows)
+
+
+def _raw(metrics: pd.DataFrame, chosen: pd.DataFrame) -> Table:
+    last = metrics[(metrics.layer == metrics.layer.max()) & (metrics.site == "equals")]
+    rows = [
+        [
+            target,
+            *(
+                decimal(one(last, "r2", target=target, series=s))
+                for s in ("probe", "random_weights")
+            ),
+            decimal(one(chosen, "baseline_r2", target=target)),
+            decimal(one(last, "mae", target=target, series="probe")),
+        ]
+        for target in targets_of(chosen)
+    ]
+    header = ["Target", "R²", "R², random weights", "R², baseline alone", "MAE"]
+    return Table("Raw fit at the final layer, at the equals sign", header, rows, brief=False)
+
+
+def _digits(chosen: pd.DataFrame) -> Table:
+    rows = []
+    for own in select(chosen, "best_digit_accuracy", series="probe").itertuples():
+        where = {"target": own.target, "position": own.position}
+        others = [best(chosen, "digit_accuracy", "random_weights", **where)]
+        others += [
+            one(chosen, "digit_accuracy", series=s, **where) for s in ("operands", "majority")
+        ]
+        shown = [f"{other.value:.1%}" for other in others]
+        rows.append([own.target, own.position, _place(own), percent(own), *shown])
+    header = ["Target", "Digit", "Layer, site", "Probe", "Random weights", "Operands", "Majority"]
+    return Table("Digit accuracy at the place chosen on training pairs", header, rows, brief=False)
+
+
+def _link(link: pd.DataFrame) -> Table:
+    rows = []
+    for said in select(link, "emitted_accuracy").itertuples():
+        digit = link[link.position == said.position]
+        right = [
+            one(digit, "decodable_when_wrong", series=s)
+            for s in ("probe", "random_weights", "operands")
+        ]
+        alarms = [decimal(one(digit, "error_auroc", series=s)) for s in ("probe", "model")]
+        controls = [GAP if row is None else f"{row.value:.1%}" for row in right[1:]]
+        rows.append([said.position, f"{said.value:.1%}", percent(right[0]), *controls, *alarms])
+    header = ["Digit", "Written right", "Decodable when wrong", "Random", "Operands"]
+    header += ["Error AUROC: probe", "Error AUROC: confidence"]
+    return Table("The final layer on the model's own answers", header, rows)

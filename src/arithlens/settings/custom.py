@@ -1,0 +1,46 @@
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from arithlens.settings.base import SEEDS, ModelSettings, Settings, option
+
+CONTROLS = ("shuffled", "tokens", "random_weights")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepSettings(Settings):
+    kind: str = option(
+        "auto",
+        "What the labels are. auto takes text, two values or up to ten integers as classes.",
+        choices=("auto", "classes", "number"),
+    )
+    probe: str = option(
+        "logistic", "The probe for classes; a number gets ridge.", choices=("logistic", "mass-mean")
+    )
+    folds: int = option(5, "Cross-validation folds.", within=(2, 20))
+    seed: int = option(0, "Seeds the folds and controls.", within=SEEDS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomSettings(SweepSettings, ModelSettings):
+    """Probe your own labels at every layer. FILE is CSV, TSV or JSON Lines."""
+
+    command = "custom"
+
+    file: str = option("", "The labelled prompts.", positional=True)
+    text: str = option("prompt", "The column of prompts.")
+    label: str = option("label", "The column of labels.")
+    group: str | None = option(
+        None, "Rows that agree in this column share a fold. By default group, if there is one."
+    )
+    skip_controls: tuple[str, ...] = option(
+        (), "Leave a control out; the report says so.", choices=CONTROLS, flag="skip-control"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("skip_controls", tuple(sorted(self.skip_controls)))
+
+    def input_hashes(self) -> dict[str, str]:
+        with Path(self.file).expanduser().open("rb") as content:
+            return {"FILE": hashlib.file_digest(content, "sha256").hexdigest()}

@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+
+from arithlens.datasets.diagnostics import METHODS
+from arithlens.settings.base import SEEDS, ModelSettings, option
+
+DIGITS = (2, 5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductsSettings(ModelSettings):
+    """Probe the partial products of a multiplication at every layer."""
+
+    command = "products"
+
+    digits: int | None = option(
+        None, "Digits in each operand. By default 2, or a fine-tuning run's.", within=DIGITS
+    )
+    methods: tuple[str, ...] = option(
+        (), "Probe every target of a method.", choices=(*METHODS, "answer"), flag="method"
+    )
+    targets: tuple[str, ...] = option(
+        (),
+        "A target's name, such as A1*B2 or carry1, or any rule. By default, a few of each kind.",
+        flag="target",
+    )
+    pairs: int = option(1000, "Most operand pairs, each in both orders.", within=(50, 10_000))
+    folds: int = option(3, "Cross-validation folds.", within=(2, 20))
+    checkpoints: bool = option(False, "Follow the epochs that a fine-tuning run kept.")
+    most_checkpoints: int = option(12, "Most epochs to follow.", within=(2, 1000))
+    seed: int = option(0, "Seeds the pairs, folds and controls.", within=SEEDS)
