@@ -20,6 +20,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/tiny.py
+	$(BIN)/python benchmarks/ridge.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -87,3 +87,11 @@ def test_diagnostic_training_is_distinct_and_holds_no_held_out_item(method):
 def test_trivial_and_seen_items_are_told_apart():
     steps = partial_products("lattice", 41, 32)
     assert [kind_of_item(s, {(30, 40)}) for s in steps] == ["seen", "novel", "trivial", "trivial"]
+
+
+def test_padding_past_the_width_is_not_a_right_answer():
+    assert [DigitFormat("plain", 4).read(text) for text in (" 408", " 0408", " 00408")] == [
+        408,
+        408,
+        None,
+    ]

@@ -80,3 +80,11 @@ def test_joint_table():
         }
     )
     assert [(row["value"], row["n"]) for row in rows[-2:]] == [(pytest.approx(2 / 3), 3), (0.25, 4)]
+
+
+def test_seeds_on_the_same_items_do_not_narrow_the_interval():
+    row = {"metric": "accuracy", "value": 0.5, "low": 0.2, "high": 0.8, "n": 10}
+    pooled = across_seeds(
+        pd.DataFrame([row | {"seed": seed} for seed in range(3)]), same_items=True
+    )
+    assert pooled.to_dict("records") == [pytest.approx(row)]

@@ -127,7 +127,8 @@ def test_a_killed_run_resumes_to_the_same_result():
         "--out=killed",
         *flags,
     ]
-    with subprocess.Popen(command) as process:
+    options["keep_checkpoints"] = True
+    with subprocess.Popen([*command, "--keep-checkpoints"]) as process:
         while not Path("killed/checkpoints/checkpoint-30").exists() and process.poll() is None:
             time.sleep(0.005)
         process.kill()
@@ -139,6 +140,7 @@ def test_a_killed_run_resumes_to_the_same_result():
     whole = arithlens.finetune(model="tiny", out="whole", **options)
     torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
     assert resumed.metrics.equals(whole.metrics)
+    assert len(list(resumed.path.glob("epochs/*/model.safetensors"))) == 8
 
 
 def test_a_non_finite_loss_is_an_error_and_a_status(cli):
@@ -181,3 +183,26 @@ def test_report_to_reaches_trainers_loggers(monkeypatch):
     monkeypatch.setitem(integration_utils.INTEGRATION_TO_CALLBACK, "wandb", Logger)
     arithlens.finetune(model="tiny", report_to=["wandb"], **SMALL)
     assert {"loss", "eval_accuracy"} < set(logs)
+
+
+def test_no_route_back_to_a_run_tests_it_on_its_training_pairs(subtractor):
+    inner = arithlens.finetune(
+        model=str(subtractor.path / "model"), seed=9, train_size=64, epochs=1
+    )
+    assert set(inner.predictions.prompt) == set(subtractor.predictions.prompt)
+    arithlens.finetune(model=str(subtractor.path), digits=3, out="longer", **SMALL)
+    with pytest.raises(ArithlensError, match="pairs it trained on"):
+        arithlens.finetune(model="longer", digits=2)
+
+
+def test_overwriting_with_a_broken_model_keeps_the_old_run_and_lost_weights_are_retrained(tmp_path):
+    old = arithlens.finetune(model="tiny", out="run", **SMALL)
+    expected = {name: weight.clone() for name, weight in weights(old).items()}
+    Path(save(tmp_path / "broken"), "model.safetensors").unlink()
+    with pytest.raises(ArithlensError, match="incomplete"):
+        arithlens.finetune(model="broken", out="run", overwrite=True, **SMALL)
+    assert Run.open("run").info == old.info
+    Path("run/model/model.safetensors").unlink()
+    torch.testing.assert_close(
+        weights(arithlens.finetune(model="tiny", out="run", **SMALL)), expected
+    )

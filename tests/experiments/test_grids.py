@@ -118,3 +118,26 @@ def test_the_paper_preset_is_the_full_protocol(cli):
     assert len(jobs[0]["sample"].split()) == 11
     assert jobs[0]["tokens"] == 12 * 100 * (len(jobs[0]["sample"]) + 1)
     assert not Path("runs").exists()
+
+
+def test_more_seeds_reuse_finished_jobs_and_pool_sets_of_unequal_size():
+    options = SMALL | {
+        "diagnostics": ["lattice"],
+        "train_size": 100,
+        "diagnostic_epochs": 1,
+        "epochs": 1,
+    }
+    first = arithlens.diagnostics(**options)
+    written = {path: path.stat().st_mtime_ns for path in first.path.glob("jobs/*/run.json")}
+    run = arithlens.diagnostics(seeds=2, **options)
+    assert run.path == first.path
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+    sizes = [Run.open(job).metrics.train_size[0] for job in run.path.glob("jobs/*partial-seed*")]
+    assert sizes[0] != sizes[1]
+    rows = select(run.metrics, "accuracy", series="partial", subset="test", stage="after")
+    assert rows[rows.seed.isna()].n.tolist() == [rows[rows.seed.notna()].n.sum()]
+
+
+def test_positions_are_reported_where_there_is_no_subgroup_search():
+    run = arithlens.positions(digits=[7], train_sizes=[64], **SMALL)
+    assert "Q is shown for operands of 2 to 6 digits" in page_of(run)

@@ -127,3 +127,16 @@ def test_an_unusable_cache_folder_is_explained(llama, cache_folder):
     cache_folder.write_text("a file")
     with pytest.raises(ArithlensError, match="ARITHLENS_CACHE"):
         arithlens.capture(llama, PROMPTS)
+
+
+def test_weights_edited_through_data_neither_read_nor_write_the_cache(llama, folder_of):
+    intact = arithlens.capture(llama, PROMPTS).values
+    llama.hf_model.model.layers[0].mlp.down_proj.weight.data.zero_()
+    assert relative_error(arithlens.capture(llama, PROMPTS).values, intact) > 0.01
+    edited = arithlens.capture(llama, MANY).values
+    assert (
+        relative_error(
+            arithlens.capture(arithlens.load_model(folder_of("llama")), MANY).values, edited
+        )
+        > 0.01
+    )

@@ -48,6 +48,13 @@ def _study(settings_class: type[Settings]) -> click.Command:
             raise
         except (ArithlensError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except (MemoryError, RuntimeError) as error:
+            # By name, since torch's own is not imported here.
+            if not type(error).__name__.endswith("MemoryError"):
+                raise
+            raise click.ClickException(
+                "Out of memory. Use --dtype bfloat16, another --device, or a smaller model."
+            ) from error
 
     shared = [
         click.Option(["--dry-run"], is_flag=True, help="List the work, and do none of it."),

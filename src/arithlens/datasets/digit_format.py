@@ -52,7 +52,9 @@ class DigitFormat:
             output = re.sub(r"(?<=\d) (?=\d)", "", output)
         if self.reversed:
             output = re.sub(r"\d+", lambda digits: digits.group()[::-1], output)
-        return parse_answer(output)
+        # Padding past the width is a fault that the number alone would hide.
+        overpadded = re.match(rf"\s*-?\s*0\d{{{self.width}}}", output)
+        return None if overpadded else parse_answer(output)
 
     def _spaced(self, number: str) -> str:
         return " ".join(number) if self.spacing == "digits" else number

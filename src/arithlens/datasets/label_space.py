@@ -9,7 +9,6 @@ from scipy.stats import entropy
 
 from arithlens.datasets.populations import answer_digit, every_pair, sampled_pairs
 from arithlens.datasets.rules import Rule
-from arithlens.evaluation.positions import Layout
 
 # Four-digit operands make 81 million pairs, which take seconds if answers fit in 64 bits.
 _MOST_ENUMERATED_DIGITS = 4
@@ -17,7 +16,7 @@ _MOST_ENUMERATED_DIGITS = 4
 
 def label_space(rule: Rule, digits: int, seed: int = 0) -> Iterator[dict[str, Any]]:
     """Rows of `entropy` in bits by position and for `all`, and the count of `labels`."""
-    layout = Layout.covering(*rule.extremes(digits))
+    layout = rule.layout(digits)
     exact = digits < _MOST_ENUMERATED_DIGITS or (
         digits == _MOST_ENUMERATED_DIGITS and rule.fits_int64(digits)
     )

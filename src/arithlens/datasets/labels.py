@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +42,20 @@ def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") 
             "as -1234.5. Correct it, or pass --kind classes."
         )
     values = sorted({number for number in numbers if number is not None})
-    few_integers = len(values) <= _MOST_GUESSED_CLASSES and all(v.is_integer() for v in values)
+    few_integers = len(values) <= _MOST_GUESSED_CLASSES and all(
+        v == v.to_integral() for v in values
+    )
     if others:
         found = _classes(labels, sorted(set(labels)), strict=kind == "auto")
     elif len(values) > 1 and (
         kind == "number" or (kind == "auto" and len(values) > 2 and not few_integers)
     ):
-        return Labels(np.array(numbers), None)
+        return Labels(np.array(numbers, float), None)
     else:
         spelling = dict(zip(numbers[::-1], labels[::-1], strict=True))
-        found = Labels(np.searchsorted(values, np.array(numbers)), [spelling[v] for v in values])
+        found = Labels(
+            np.searchsorted(np.array(values), np.array(numbers)), [spelling[v] for v in values]
+        )
     if not 2 <= len(found.classes or ()) <= MOST_CLASSES:
         raise ArithlensError(
             f"The labels have only one value, {labels[0]!r}, so there is nothing to tell apart."
@@ -60,9 +65,9 @@ def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") 
     return found
 
 
-def _number(label: str) -> float | None:
+def _number(label: str) -> Decimal | None:
     text = label.replace("−", "-")
-    return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
+    return Decimal(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 
 
 def _classes(labels: Sequence[str], classes: list[str], strict: bool) -> Labels:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from arithlens.datasets.populations import every_pair
 from arithlens.datasets.problems import Problem, operand_range
 from arithlens.errors import ArithlensError
+from arithlens.evaluation.positions import Layout
 
 MOST_CHARACTERS = 200
 MOST_RESULT_DIGITS = 100
@@ -69,6 +70,9 @@ class Rule:
     def plain(self) -> "Rule":
         """The rule that the prompt appears to ask for."""
         return Rule.parse(f"a{self.operator}b")
+
+    def layout(self, digits: int) -> Layout:
+        return Layout.covering(*self.extremes(digits))
 
     def extremes(self, digits: int) -> tuple[int, int]:
         """The least and greatest result; for operands of four digits or more, bounds on them."""

@@ -22,7 +22,6 @@ from arithlens.datasets.populations import (
 )
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.positions import Layout
 
 MOST_ENUMERATED_DIGITS = 3
 MOST_SEARCHED_DIGITS = 6
@@ -36,7 +35,7 @@ class Subgroups:
 
     def __init__(self, rule: Rule, digits: int, seed: int = 0):
         self._rule, self._digits = rule, digits
-        self._layout = Layout.covering(*rule.extremes(digits))
+        self._layout = rule.layout(digits)
         self.inputs = [f"{operand}{place + 1}" for operand in "AB" for place in range(digits)]
         self.outputs = self._layout.positions
         self.exact = digits <= MOST_ENUMERATED_DIGITS

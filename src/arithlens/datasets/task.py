@@ -23,10 +23,12 @@ class Task:
     format: DigitFormat
     held_out: HeldOut
     train: list[Pair]
+    earlier_digits: tuple[int, ...] = ()
+    """Other operand lengths that the model had been fine-tuned on."""
 
     @property
     def layout(self) -> Layout:
-        return Layout.covering(*self.rule.extremes(self.digits))
+        return self.rule.layout(self.digits)
 
     def problems(self, pairs: list[Pair]) -> list[Problem]:
         return [self.rule.problem(a, b) for a, b in pairs]
@@ -34,7 +36,12 @@ class Task:
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the split, and return the rest for run.json."""
         write_text(folder / SPLIT_FILE, json.dumps({**vars(self.held_out), "train": self.train}))
-        return {"rule": self.rule.text, "digits": self.digits, "format": asdict(self.format)}
+        return {
+            "rule": self.rule.text,
+            "digits": self.digits,
+            "earlier_digits": self.earlier_digits,
+            "format": asdict(self.format),
+        }
 
     @classmethod
     def load(cls, folder: Path, described: dict[str, Any]) -> "Task":
@@ -46,7 +53,7 @@ class Task:
         except (OSError, ValueError, LookupError) as error:
             raise ArithlensError(
                 f"{folder / SPLIT_FILE} is missing or damaged, so the run's held-out pairs are "
-                f"unknown. To use its weights alone, give --model {folder / 'model'}."
+                "unknown. To use the weights alone, copy its model folder elsewhere."
             ) from error
         return cls(
             Rule.parse(described["rule"]),
@@ -54,4 +61,5 @@ class Task:
             DigitFormat(**described["format"]),
             HeldOut(split["kind"], validation, test),
             train,
+            tuple(described["earlier_digits"]),
         )

@@ -5,9 +5,9 @@ import re
 BOX = "\\boxed{"
 
 _MINUS_SIGNS = str.maketrans(dict.fromkeys("−–‐‑‒﹣－", "-"))
-_MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\left|\\right|\\[,;!()\[\]]|[{}$`]|\*\*")
+_MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\left|\\right|\\[,;! ()\[\]]|[{}$`]|\*\*")
 _NUMBER = re.compile(
-    r"""(?P<minus>(?<![\w-])-\ ?\(?)?
+    r"""(?P<minus>(?<![\w-])-\s*\(?)?
         (?P<whole>\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))
         (?:\.(?P<decimals>\d+))?
         (?P<rest>/\d|\^|[eE][-+]?\d)?""",

@@ -7,13 +7,16 @@ from scipy.stats import t
 from arithlens.evaluation.intervals import TAIL
 
 
-def across_seeds(metrics: pd.DataFrame) -> pd.DataFrame:
+def across_seeds(metrics: pd.DataFrame, same_items: bool = False) -> pd.DataFrame:
     """One row per metric and condition: the mean over seeds, NaN if any seed has no value.
 
     Its interval is the wider of two: Student's over the seeds' values, which sees how much
     training varies, and the seeds' own intervals pooled, which holds when they all agree.
+    Seeds that were tested on the `same_items` add no evidence to the second.
     """
-    conditions = [name for name in metrics if name not in ("value", "low", "high", "n", "seed")]
+    conditions = [
+        name for name in metrics if name not in ("value", "low", "high", "n", "seed", "step")
+    ]
     pooled = (
         metrics.assign(missing=metrics.value.isna())
         .groupby(conditions, dropna=False, sort=False)
@@ -24,14 +27,15 @@ def across_seeds(metrics: pd.DataFrame) -> pd.DataFrame:
             missing=("missing", "any"),
             low=("low", "mean"),
             high=("high", "mean"),
-            n=("n", "sum"),
+            n=("n", "max" if same_items else "sum"),
         )
         .reset_index()
     )
     value = pooled.value.mask(pooled.missing)
     between = pooled.spread * t.ppf(1 - TAIL, pooled.seeds - 1)
-    low = value - np.fmax(between, (value - pooled.low) / np.sqrt(pooled.seeds))
-    high = value + np.fmax(between, (pooled.high - value) / np.sqrt(pooled.seeds))
+    narrowing = 1 if same_items else np.sqrt(pooled.seeds)
+    low = value - np.fmax(between, (value - pooled.low) / narrowing)
+    high = value + np.fmax(between, (pooled.high - value) / narrowing)
     is_difference = pooled.metric == "difference"
     at_most_one = is_difference | pooled.metric.str.endswith("accuracy")
     return pooled[conditions].assign(

@@ -36,7 +36,8 @@ class _Diagnostics:
 
     def _add_arms(self, method: str) -> _Arms:
         def add(series: str, **options: Any) -> Cell:
-            conditions = {"series": series, "diagnostic": method}
+            # The size of a diagnostic set varies with the seed, which must not split its rows.
+            conditions = {"series": series, "diagnostic": method, "train_size": None}
             return self.grid.add(f"{method} {series}", conditions, **self._shared, **options)
 
         epochs = self._settings.diagnostic_epochs or self._settings.epochs

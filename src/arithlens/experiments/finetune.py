@@ -27,7 +27,7 @@ def run(settings: FinetuneSettings) -> Run:
     job = Job(settings)
     job.check()
     with threads_for(job.model.source.config):
-        return conduct(settings, job.model.identity(), partial(_work, job))
+        return conduct(settings, job.model, partial(_work, job))
 
 
 def plan(settings: FinetuneSettings) -> list[dict[str, Any]]:

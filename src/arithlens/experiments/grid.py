@@ -86,6 +86,7 @@ class Grid:
         """`compare` adds rows for one seed; `constants` adds rows that no seed affects."""
 
         def work(writer: RunWriter) -> Findings:
+            self._model.unload()
             folder = writer.path / "jobs"
             failed = self._train(folder)
             metrics: list[dict[str, Any]] = []
@@ -110,11 +111,12 @@ class Grid:
                     p.name for p in sorted(folder.iterdir()) if p.name not in failed and _blew_up(p)
                 ],
             }
-            pooled = records(across_seeds(pd.DataFrame(metrics).astype(_NUMBERS)))
+            inherited = self._model.source.task is not None
+            pooled = records(across_seeds(pd.DataFrame(metrics).astype(_NUMBERS), inherited))
             status = "incomplete" if failed else "complete"
             return Findings([*pooled, *constants(), *metrics], predictions, details, status)
 
-        return conduct(self._asked, self._model.identity(), work)
+        return conduct(self._asked, self._model, work)
 
     def _train(self, folder: Path) -> dict[str, str]:
         """Run every unfinished job, and return why each failed one did."""

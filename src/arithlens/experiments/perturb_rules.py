@@ -5,6 +5,7 @@ from typing import Any
 
 from arithlens.datasets.label_space import label_space
 from arithlens.datasets.rules import Rule
+from arithlens.errors import ArithlensError
 from arithlens.experiments.grid import Cell, Finished, Grid, difference, tested
 from arithlens.experiments.study import as_call
 from arithlens.runs.run import Run
@@ -21,6 +22,11 @@ def _grid(settings: PerturbRulesSettings) -> tuple[Grid, dict[Rule, Cell]]:
         "format": settings.format,
         "train_size": settings.train_size,
     }
+    for rule in map(Rule.parse, settings.rules):
+        try:
+            rule.plain.extremes(settings.digits or 2)
+        except ArithlensError as error:
+            raise ArithlensError(f"{rule.text} is compared with its plain rule. {error}") from None
     return grid, {rule: grid.add(rule.text, rule=rule.text, **task) for rule in rules}
 
 

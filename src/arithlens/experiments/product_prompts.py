@@ -10,7 +10,6 @@ from arithlens.datasets.digit_format import DigitFormat
 from arithlens.datasets.problems import Pair, Problem, operand_range, unordered
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.positions import Layout
 from arithlens.hooks.capture import Observation
 from arithlens.models.sites import locate, written_digits
 from arithlens.models.source import ModelSource
@@ -37,7 +36,7 @@ class ProductPrompts:
                 f"the run's own pairs, and take {DIGITS[0]} to {DIGITS[1]} digits."
             )
         self.rule = task.rule if task else Rule.parse("a*b")
-        layout = Layout.covering(*self.rule.extremes(self.digits))
+        layout = self.rule.layout(self.digits)
         self.format = (
             task.format if task else DigitFormat("plain", layout.width, default_spacing(source))
         )

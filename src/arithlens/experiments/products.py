@@ -39,7 +39,7 @@ class _ProductStudy:
         )
         self.forced = self.prompts.teacher_forced()
         self.layers = source.config.get_text_config().num_hidden_layers + 1
-        self.parent = Run.open(source.name) if source.task else None
+        self.parent = source.run
         self.epochs = self._epochs() if settings.checkpoints else {}
 
     def _epochs(self) -> dict[int, str]:
@@ -141,7 +141,7 @@ class _ProductStudy:
 
 def run(settings: ProductsSettings) -> Run:
     study = _ProductStudy(settings)
-    return conduct(settings, study.model.identity(), study.work)
+    return conduct(settings, study.model, study.work)
 
 
 def plan(settings: ProductsSettings) -> list[dict[str, Any]]:

@@ -77,7 +77,7 @@ class _SignStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, probes = self.settings, self.probes
-        warnings = [*self.boundary_warnings(), *self.training_warnings()]
+        warnings = [*self.boundary_warnings(), *self.model_warnings()]
         for warning in warnings:
             note(f"Warning: {warning}")
         seen = self.read("a - b", self.model, self.prompts, settings.max_new_tokens)
@@ -148,8 +148,10 @@ class _SignStudy:
             if count
         ]
 
-    def training_warnings(self) -> Iterator[str]:
+    def model_warnings(self) -> Iterator[str]:
         source = self.model.source
+        if self.chat and self.settings.chat is None:
+            yield "Prompts are in the chat template. If this is a base model, pass --no-chat."
         if source.random_seed is not None:
             yield f"{source.name} is untrained. Train it with probe finetune --rule a-b."
         if source.task is None:
@@ -192,7 +194,7 @@ def _material(
 
 def run(settings: SignSettings) -> Run:
     study = _SignStudy(settings)
-    return conduct(settings, study.model.identity(), study.work)
+    return conduct(settings, study.model, study.work)
 
 
 def plan(settings: SignSettings) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from inspect import signature
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from arithlens.progress import note
 from arithlens.report.page import write_report
@@ -11,6 +11,9 @@ from arithlens.runs.run import Run
 from arithlens.runs.tables import Record, write_metrics, write_predictions
 from arithlens.runs.writer import RunWriter, claim, is_complete
 from arithlens.settings.base import Settings
+
+if TYPE_CHECKING:
+    from arithlens.models.loading import LanguageModel
 
 Arguments = ParamSpec("Arguments")
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
@@ -26,10 +29,12 @@ class Findings:
 
 
 def conduct(
-    settings: Settings, model: dict[str, Any] | None, work: Callable[[RunWriter], Findings]
+    settings: Settings, model: "LanguageModel | None", work: Callable[[RunWriter], Findings]
 ) -> Run:
     """Do `work` in the run folder of `settings`, unless that run is already complete."""
-    with claim(settings, model) as writer:
+    if model and settings.overwrite:
+        model.module  # noqa: B018  If the weights cannot be loaded, the old run must survive.
+    with claim(settings, model.identity() if model else None) as writer:
         if is_complete(writer.path):
             note(f"{writer.path} is already complete.")
             return Run.open(writer.path)

@@ -91,6 +91,11 @@ class HookedModel(HookedRootModule):
             not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks
         )
 
-    def _weight_stamp(self) -> list[tuple[int, int]]:
-        """Changes when a weight is replaced, or written in place other than through `.data`."""
-        return [(weight.data_ptr(), weight._version) for weight in self.hf_model.parameters()]
+    def _weight_stamp(self) -> list[tuple[int, int, int]]:
+        """Versions miss edits made through `.data`, so each weight's bits are summed as well."""
+        stamps = []
+        for weight in self.hf_model.parameters():
+            bits = {2: torch.int16, 4: torch.int32}.get(weight.element_size(), torch.uint8)
+            total = weight.detach().reshape(-1).view(bits).sum(dtype=bits)
+            stamps.append((weight.data_ptr(), weight._version, int(total)))
+        return stamps

@@ -16,7 +16,9 @@ from arithlens.models import hub
 from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.names import hub_id
 from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
+from arithlens.progress import note
 from arithlens.runs.run import MANIFEST, Run
+from arithlens.runs.writer import is_complete
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class ModelSource:
     """If set, the weights are drawn afresh and not read."""
     base_fingerprint: str | None = None
     """That of the weights under the adapter."""
+    run: Run | None = None
+    """The fine-tuning run that it came from, and that run's task."""
     task: Task | None = None
-    """What the model was fine-tuned on, if it came from a run."""
 
     def with_random_weights(self, seed: int) -> "ModelSource":
         versions = torch.__version__, transformers.__version__
@@ -68,6 +71,10 @@ def find_model(
     if is_tiny_name(name):
         if revision:
             raise ArithlensError("--revision is for models on the Hub, and tiny is built here.")
+        if is_complete(Path(name)):
+            note(
+                f"Warning: {name} is the untrained model. For the run of that name, give ./{name}."
+            )
         untrained = ModelSource(name, name, None, tiny_config(name), tiny_tokenizer(), "")
         return untrained.with_random_weights(0)
     folder = Path(name).expanduser()
@@ -85,6 +92,13 @@ def find_model(
         raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")
     if (folder / MANIFEST).exists() and not (folder / "config.json").exists():
         return _find_in_run(name, Run.open(folder), trust_remote_code)
+    if folder.resolve().name == "model" and is_complete(folder.resolve().parent):
+        # Taken alone, these weights would be tested on pairs that they trained on.
+        return _find_in_run(name, Run.open(folder.resolve().parent), trust_remote_code)
+    return _find_in_folder(name, folder, trust_remote_code)
+
+
+def _find_in_folder(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
     if (folder / "adapter_config.json").exists():
         return _find_adapter(name, folder.resolve(), trust_remote_code)
     if not (folder / "config.json").exists():
@@ -118,13 +132,13 @@ def _find_in_run(name: str, run: Run, trust_remote_code: bool) -> ModelSource:
             f"{name} holds no finished model (its status is {run.info['status']!r}). "
             "Run its command again."
         )
-    source = find_model(str(run.path / "model"), None, trust_remote_code)
+    source = _find_in_folder(name, run.path / "model", trust_remote_code)
     if source.adapter and source.base_fingerprint != run.info["model"]["base_fingerprint"]:
         raise ArithlensError(
             f"The weights in {source.location} have changed since {name} was trained on them. "
             "Restore them, or train again."
         )
-    return replace(source, name=name, task=Task.load(run.path, run.info["task"]))
+    return replace(source, run=run, task=Task.load(run.path, run.info["task"]))
 
 
 def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
@@ -139,7 +153,13 @@ def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSour
         ) from error
     fingerprint = content_key(base.fingerprint, folder_fingerprint(folder))
     source = replace(
-        base, name=name, adapter=folder, fingerprint=fingerprint, base_fingerprint=base.fingerprint
+        base,
+        run=None,
+        task=None,
+        name=name,
+        adapter=folder,
+        fingerprint=fingerprint,
+        base_fingerprint=base.fingerprint,
     )
     if (folder / "tokenizer_config.json").exists():
         return replace(source, tokenizer=_load_tokenizer(str(folder), None, trust_remote_code))

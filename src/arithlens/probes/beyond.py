@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,7 @@ class Regression:
     """
 
     def __init__(self, targets: NDArray, folds: Sequence[Fold], baseline: NDArray | None = None):
-        self._folds = folds
+        self._targets, self._folds = targets, folds
         self._design = np.ones((len(targets), 1))
         if baseline is not None:
             self._design = np.hstack([self._design, baseline])
@@ -55,6 +56,14 @@ class Regression:
         self._residuals = [self._residual(index, targets) for index in range(len(folds))]
         self.baseline = self.truth - np.concatenate([test for _, test in self._residuals])
         """What the baseline alone predicts for `rows`."""
+
+    @cached_property
+    def adjusted_r2(self) -> NDArray[np.float64]:
+        """By target, the baseline's fit to all rows; NaN if that leaves nothing to explain."""
+        weights, _, rank, _ = np.linalg.lstsq(self._design, self._targets, rcond=1e-10)
+        error = ((self._targets - self._design @ weights) ** 2).sum(axis=0)
+        total = (len(self._design) - rank) * self._targets.var(axis=0, ddof=1)
+        return 1 - error / np.where(total > 0, total, np.nan)
 
     def predict(self, features: NDArray) -> Prediction:
         features = features.astype(np.float64)

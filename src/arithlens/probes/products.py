@@ -34,7 +34,9 @@ class ProductProbes:
         trial, kept = Gains(self._sample, targets), []
         for index, (target, label) in enumerate(zip(targets, trial.labels, strict=True)):
             fit = trial.baseline_r2(index)
-            identifiable = fit["value"] <= IDENTIFIABLE_UP_TO and target.values.std() > 0
+            # In a small sample, digits that a fold never saw hide an exact fit from its test rows.
+            fits = fit["value"], trial.regression.adjusted_r2[index]
+            identifiable = all(r2 <= IDENTIFIABLE_UP_TO for r2 in fits)
             self._constants += [
                 fit | label,
                 {"metric": "identifiable", "value": int(identifiable), **label},

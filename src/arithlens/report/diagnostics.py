@@ -64,14 +64,12 @@ def _from_partial(metrics: pd.DataFrame, methods: list[str]) -> Table:
     rows = []
     for method in methods:
         arm = _arm(metrics, "partial", method)
-        learnt = select(arm, "accuracy", subset="validation").value.max()
-        scores = [
-            select(arm, "accuracy", subset="test", stage=s).value.max() for s in ("before", "after")
-        ]
-        shown = [GAP if pd.isna(score) else f"{score:.1%}" for score in (learnt, *scores)]
+        learnt = select(arm, "accuracy", subset="validation").tail(1)
+        scores = [select(arm, "accuracy", subset="test", stage=s) for s in ("before", "after")]
+        shown = [f"{rows.value.item():.1%}" if len(rows) else GAP for rows in (learnt, *scores)]
         theirs = published.cells(published.PARTIAL_TO_TASK[method])
         rows.append([method, *shown, points(one(arm, "difference")), *theirs])
-    header = ["Method", "Own validation", "Before", "After", "Change", *published.HEADER]
+    header = ["Method", "Own items", "Before", "After", "Change", *published.HEADER]
     return Table("Trained on partial products, tested on the task", header, rows)
 
 

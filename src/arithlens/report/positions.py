@@ -3,13 +3,19 @@
 from collections.abc import Iterator
 from itertools import cycle
 
+import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.datasets.subgroups import MOST_ENUMERATED_DIGITS
+from arithlens.datasets.subgroups import MOST_ENUMERATED_DIGITS, MOST_SEARCHED_DIGITS
 from arithlens.report import grids, style
 from arithlens.report.style import Picture, band, position_axis, position_map, share_axis
 from arithlens.report.summary import Summary, Table, percent, select
 from arithlens.runs.run import Run
+
+
+def _best_quality(metrics: pd.DataFrame, digits: int) -> list[tuple[int, pd.DataFrame]]:
+    rows = select(metrics, "quality", digits=digits)
+    return list(rows.groupby("budget")) if len(rows) else []
 
 
 def summarise(run: Run) -> Summary:
@@ -22,7 +28,7 @@ def summarise(run: Run) -> Summary:
             whole = f"{exact.value:.1%}" if decoding == "free" else ""
             name = f"{size:,}" + ", forced" * (decoding != "free")
             table.append([name, *(f"{value:.0%}" for value in curve.value), whole])
-        for budget, best in select(metrics, "quality", digits=digits).groupby("budget"):
+        for budget, best in _best_quality(metrics, digits):
             table.append([f"Best Q of {budget}", *(f"{value:.0%}" for value in best.value), ""])
         header = ["Training size", *rows.position.unique(), "Exact"]
         tables.append(Table(f"Test accuracy, {digits}-digit operands", header, table))
@@ -42,6 +48,8 @@ def summarise(run: Run) -> Summary:
     caveats = grids.caveats(run)
     if (select(metrics, "quality").digits > MOST_ENUMERATED_DIGITS).any():
         caveats.append("Past three digits, Q is fitted on one sample and scored on another.")
+    if not all(_best_quality(metrics, digits) for digits in metrics.digits.dropna().unique()):
+        caveats.append(f"Q is shown for operands of 2 to {MOST_SEARCHED_DIGITS} digits.")
     return Summary(grids.title(run, "Position accuracy"), findings, tables, caveats)
 
 
@@ -62,7 +70,7 @@ def draw(run: Run) -> Iterator[Picture]:
                 band(
                     axes, range(len(rows)), rows, colours[size], marker="o", label=f"{size:,} pairs"
                 )
-            best = select(metrics, "quality", digits=digits).groupby("budget")
+            best = _best_quality(metrics, digits)
             for (budget, rows), dashes in zip(best, (":", "--"), strict=False):
                 label = f"Best Q, {budget} operand digits"
                 axes.plot(range(len(rows)), rows.value, color="black", ls=dashes, lw=1, label=label)

@@ -102,7 +102,9 @@ def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunW
                     f"{path} holds a different run ({'; '.join(changes)}). Give --out another "
                     "folder, or pass --overwrite to replace it."
                 )
-            if is_complete(path):
+            extents = [s.name for s in settings.described() if s.option.extends]
+            same = all(earlier.info["settings"].get(n) == getattr(settings, n) for n in extents)
+            if same and is_complete(path):
                 return earlier
     for abandoned in path.glob(f".*{PARTIAL_SUFFIX}"):
         abandoned.unlink()
@@ -143,7 +145,8 @@ def _changes(info: dict[str, Any], settings: Settings, model: dict[str, Any] | N
     changes = []
     for setting in settings.described():
         # Models and files are known by their content, whatever name or path they go by.
-        if setting.option.runtime or setting.name in ("model", "revision", "file"):
+        by_content = setting.name in ("model", "revision", "file")
+        if by_content or setting.option.runtime or setting.option.extends:
             continue
         default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
         if (before := info["settings"].get(setting.name, default)) != now[setting.name]:

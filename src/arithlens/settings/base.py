@@ -23,6 +23,8 @@ class Option:
     flag: str | None = None
     """The command-line name, where it is not the field's."""
     positional: bool = False
+    extends: bool = False
+    """Only adds to a run or takes from it, so the run's finished work is reused."""
     runtime: bool = False
     """Changes how a study runs but not its results, so it may differ when resuming."""
 
@@ -130,7 +132,7 @@ class Settings:
             return Path(self.out).expanduser()
         words = [*self.command.split(), getattr(self, "model", "")]
         for setting, value in self.chosen():
-            if setting.name != "model":
+            if setting.name != "model" and not setting.option.extends:
                 shown = value if setting.is_list else [] if value is True else [value]
                 words += [setting.flag[2:], *map(str, shown)]
         name = "-".join(filter(None, words))

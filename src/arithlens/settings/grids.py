@@ -31,7 +31,10 @@ class GridSettings(TrainingSettings):
         choices=("quick", "paper"),
     )
     seeds: int | None = option(
-        None, "How many seeds, counting up from --seed. By default 1 (paper: 3).", within=(1, 100)
+        None,
+        "How many seeds, counting up from --seed. By default 1 (paper: 3).",
+        within=(1, 100),
+        extends=True,
     )
     jobs: int | None = option(
         None,

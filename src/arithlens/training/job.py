@@ -14,7 +14,6 @@ from arithlens.datasets.task import Task
 from arithlens.engine.learning import Example
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.positions import Layout
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import ModelSource, find_model
 from arithlens.settings.training import FinetuneSettings
@@ -101,16 +100,22 @@ def _task(settings: FinetuneSettings, source: ModelSource) -> Task:
     default = earlier.format if earlier else DigitFormat("plain", 0, default_spacing(source))
     form = DigitFormat(
         settings.format or default.name,
-        Layout.covering(*rule.extremes(digits)).width,
+        rule.layout(digits).width,
         settings.spacing or default.spacing,
         settings.answer_order == "reversed" if settings.answer_order else default.reversed,
     )
+    lengths = {earlier.digits, *earlier.earlier_digits} if earlier else set()
+    if earlier and digits in earlier.earlier_digits:
+        raise ArithlensError(
+            f"{settings.model} descends from a run on {digits}-digit operands, and does not hold "
+            "that split, so it could be tested on pairs it trained on. Start from that run."
+        )
     if earlier and earlier.digits == digits:
         held_out = _inherited(earlier.held_out, settings)
     else:
         held_out = hold_out(digits, settings.split or "pair", settings.test_size, settings.seed)
     train = training_pairs(digits, held_out, settings.train_size, settings.seed)
-    return Task(rule, digits, form, held_out, train)
+    return Task(rule, digits, form, held_out, train, tuple(sorted(lengths - {digits})))
 
 
 def _inherited(held_out: HeldOut, settings: FinetuneSettings) -> HeldOut:
@@ -118,7 +123,8 @@ def _inherited(held_out: HeldOut, settings: FinetuneSettings) -> HeldOut:
     if settings.split not in (None, held_out.kind) or abs((settings.test_size or size) - size) > 1:
         raise ArithlensError(
             f"{settings.model} held out {size:,} test items by {held_out.kind}, and any other "
-            "split would test it on pairs it trained on. Leave out --split and --test-size."
+            "split would test it on pairs it trained on. Leave out --test-size, and give "
+            f"--split {held_out.kind}."
         )
     return held_out
 

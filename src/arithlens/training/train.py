@@ -40,7 +40,7 @@ def train(
             epoch = next(each["epoch"] for each in history.epochs if each["step"] == step)
             keep_epoch(checkpoints / f"checkpoint-{step}", epoch, folder)
 
-    if not ((folder / "model").exists() and history.epochs):
+    if not (any(folder.glob("model/*.safetensors")) and history.epochs):
         total = recipe.total_steps(len(examples))
         last = latest_checkpoint(checkpoints)
         if last:

@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import pytest
+
+from arithlens import ArithlensError
+from arithlens.datasets.labelled_file import read_labelled
+from arithlens.datasets.labels import interpret
+
+CLEAN = 'prompt,label,group\n007,yes,g1\nNA,no,g1\n3 - 8 = ,yes,g2\n"a, ""b""; −\nc",no,g3\n'
+EXPECTED = (
+    ["007", "NA", "3 - 8 = ", 'a, "b"; −\nc'],
+    ["yes", "no", "yes", "no"],
+    ["g1", "g1", "g2", "g3"],
+)
+
+
+def delimited(by):
+    return CLEAN.replace(", ", "\0").replace(",", by).replace("\0", ", ")
+
+
+def read(content, name="file.csv", **columns):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    rows = read_labelled(
+        Path(name), **{"text": "prompt", "label": "label", "group": None} | columns
+    )
+    return rows.prompts, rows.labels, rows.groups
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        delimited(";"),
+        "sep=;\n" + delimited(";"),
+        delimited("\t"),
+        CLEAN.replace("prompt,label,group", " Prompt , LABEL,Group\xa0"),
+        CLEAN.replace("g1\n", "g1\n\n,,\n") + "\n\n",
+        "My prompts, December\n\n" + CLEAN,
+        CLEAN.replace("g1\n", "g1,,\n").replace("yes", " yes "),
+        CLEAN.replace("g2\n", "g2\nprompt,label,group\n"),
+    ],
+    ids=range(12),
+)
+def test_files_as_spreadsheets_save_them(content):
+    assert read(content) == EXPECTED
+
+
+def test_json_lines_keep_their_spelling_and_columns_can_be_named():
+    lines = '{"Q": 1.50, "y": true, "x": [1]}\r\n\n{"Q": "a\u2028b ", "y": 0}\n'
+    assert read(lines, "f.jsonl", text="q", label="Y") == (
+        ["1.50", "a\u2028b "],
+        ["true", "0"],
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (CLEAN.replace("NA,no", "NA,"), "f.csv", "row 3: 'label' is missing"),
+        ("title\n" + CLEAN.replace("g2", ""), "f.csv", "row 5: 'group' is missing"),
+        (CLEAN.replace("3 - 8", "3,8"), "f.csv", "Row 4 has more cells"),
+        (CLEAN.replace('c"', "c"), "f.csv", "Row 5 cannot be read"),
+        (CLEAN.replace("label", "y"), "f.csv", "no column 'label'.*'prompt', 'y', 'group'"),
+        (CLEAN.replace("group", "Label"), "f.csv", "Two columns"),
+        (CLEAN.encode("utf-16"), "f.csv", "not UTF-8"),
+        ("prompt,label\né,1".encode("cp1252"), "f.csv", "not UTF-8"),
+        ("prompt,label\n", "f.csv", "rows of data"),
+        ("prompt,label\n" + "x" * 200_000 + ",1", "f.csv", "Row 2 cannot be read"),
+        ('{"prompt": "a", "label": null}', "f.jsonl", "line 1: 'label' is missing"),
+        ('[{"prompt": "a", "label": 1}]', "f.json", "Line 1 is not a JSON object"),
+    ],
+    ids=range(12),
+)
+def test_faults_are_named(content, name, message):
+    with pytest.raises(ArithlensError, match=message):
+        read(content, name)
+
+
+def labels_of(text, kind="auto"):
+    labels = text.split("|")
+    found = interpret(labels, [f"row {row}" for row in range(len(labels))], kind)
+    return found.classes, found.targets.tolist()
+
+
+def test_the_kind_of_label_is_guessed_and_can_be_overridden():
+    assert labels_of("b|a|NA") == (["NA", "a", "b"], [2, 1, 0])
+    assert labels_of("1|0|1.0") == (["0", "1"], [1, 0, 1])
+    assert labels_of("10|9|−1") == (["−1", "9", "10"], [2, 1, 0])
+    assert labels_of("10|9|−1", "number") == (None, [10, 9, -1])
+    assert labels_of("0.5|1e2|3") == (None, [0.5, 100, 3])
+    assert labels_of("0.5|1e2|3", "classes")[0] == ["0.5", "3", "1e2"]
+    assert labels_of("|".join(map(str, range(11))))[0] is None
+
+
+def test_long_integers_stay_distinct_classes():
+    assert labels_of("90071992547409921|90071992547409922")[1] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a|a", "only one value"),
+        ("1|1.0", "only one value"),
+        ("1,5|2,5|3", "row 0, '1,5', is not a plain number"),
+        ("1|2|NA", "row 2, 'NA', is not a plain number"),
+        ("a|b|#N/A", "missing in row 2"),
+        ("Yes|yes|no", "differ only in case"),
+        ("|".join(f"c{i}" for i in range(101)), "more than 100 classes"),
+    ],
+    ids=range(7),
+)
+def test_doubtful_labels_are_refused(text, message):
+    with pytest.raises(ArithlensError, match=message):
+        labels_of(text)

@@ -1,0 +1,107 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import arithlens
+from arithlens import ArithlensError
+from arithlens.report.summary import one, select
+
+ROWS = pd.DataFrame(
+    [(f"{a} then {b}", a, b) for a in range(40) for b in range(4)] * 2, columns=["prompt", "a", "b"]
+)
+LABELS = {
+    "two": np.where(ROWS.b < 2, "low", "=high"),
+    "many": ROWS.b,
+    "number": ROWS.b * 0.5,
+}
+
+
+@pytest.mark.parametrize("kind", LABELS)
+def test_each_kind_of_label_is_swept_and_its_probe_scores_new_prompts(llama, folder_of, kind):
+    ROWS.assign(label=LABELS[kind]).to_csv("rows.csv", index=False)
+    run = arithlens.custom("rows.csv", model=folder_of("llama"))
+    metric = "r2" if kind == "number" else "accuracy"
+    last = select(run.metrics, metric, layer=3).set_index("series").value
+    assert set(last.index) == {"probe", "tokens", "random_weights", "shuffled", "majority"}
+    assert last["probe"] > last["majority"] + 0.3
+    assert last["shuffled"] == pytest.approx(last["majority"], abs=0.15)
+    assert run.predictions.groupby("prompt").fold.nunique().max() == 1
+    assert "no group column" in (run.path / "report.html").read_text()
+    new = arithlens.apply_probe(run.path, llama, ["77 then 0", "78 then 3"], layer=0)
+    expected = {
+        "two": ["low", "=high"],
+        "many": ["0", "3"],
+        "number": pytest.approx([0, 1.5], abs=0.01),
+    }
+    assert new.label.tolist() == expected[kind]
+    with pytest.raises(ArithlensError, match="other weights"):
+        arithlens.apply_probe(run, arithlens.load_model("tiny"), ["1"])
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_groups_and_identical_prompts_are_both_kept_whole_and_an_edit_is_noticed(cli):
+    table = ROWS.assign(y=LABELS["many"], item=ROWS.a + 100 * (ROWS.index >= 160))
+    table.to_csv("rows.tsv", sep="\t", index=False)
+    line = "custom rows.tsv --label y --group item --model tiny --skip-control tokens --out run"
+    assert cli(line).exit_code == 0
+    run = arithlens.Run.open("run")
+    assert run.info["groups"] == 40
+    assert run.predictions.groupby(ROWS.a).fold.nunique().max() == 1
+    assert run.info["command_line"].startswith("probe custom rows.tsv --model tiny")
+    table[1:].to_csv("rows.tsv", sep="\t", index=False)
+    assert "FILE has changed" in cli(line).stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,1\nb,1", "only one value"),
+        ("a,0\nb,1\na,0\nb,1\na,0\nb,1", "Too few groups: 5 folds need 5, and there are 2"),
+        ("a,0\nb,0\nc,0\nd,0\ne,0\nf,1", "class '1' is in only one"),
+        ("a,0\n" + "b" * 3000 + ",1", "The prompt in row 3 has 3000 tokens"),
+    ],
+    ids=range(4),
+)
+def test_bad_data_is_refused_before_any_work(cli, passes, rows, message):
+    Path("rows.csv").write_text(f"prompt,label\n{rows}\n")
+    assert message in cli("custom rows.csv --model tiny").stderr
+    assert not passes
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("probe", ["logistic", "mass-mean"])
+def test_arrays_with_a_planted_signal_and_with_none(probe):
+    dice = np.random.default_rng(0)
+    labels = dice.integers(0, 3, 300)
+    activations = dice.normal(size=(300, 2, 12))
+    activations[np.arange(300), 1, labels] += 6
+    found = arithlens.probe_layers(activations, labels, probe=probe)
+    assert one(found, "accuracy", series="probe", layer=1).value > 0.98
+    for series, layer in (("probe", 0), ("shuffled", 1)):
+        assert one(found, "accuracy", series=series, layer=layer).value == pytest.approx(
+            1 / 3, abs=0.09
+        )
+
+
+def test_arrays_leak_neither_by_repeats_nor_by_groups():
+    dice = np.random.default_rng(0)
+    groups = np.arange(100).repeat(5)
+    codes, labels = dice.normal(size=(100, 1, 128))[groups], (dice.random(100) < 0.5)[groups]
+    jittered = codes + 0.01 * dice.normal(size=codes.shape)
+    repeats, grouped, leaky = (
+        one(arithlens.probe_layers(*given), "accuracy", series="probe").value
+        for given in [(codes, labels), (jittered, labels, groups), (jittered, labels)]
+    )
+    assert [repeats, grouped] == pytest.approx([0.5, 0.5], abs=0.13)
+    assert leaky > 0.97
+
+
+def test_arrays_are_checked_and_may_be_a_capture(llama):
+    acts = arithlens.capture(llama, ROWS.prompt)
+    assert one(arithlens.probe_layers(acts, ROWS.b), "accuracy", series="probe", layer=0).value == 1
+    with pytest.raises(ArithlensError, match="one value for each"):
+        arithlens.probe_layers(acts, ROWS.b[1:])
+    with pytest.raises(ArithlensError, match="shape"):
+        arithlens.probe_layers(acts.layer(0), ROWS.b)
