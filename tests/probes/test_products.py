@@ -19,7 +19,7 @@ from arithlens.probes.sample import Sample
 from arithlens.probes.targets import choose_targets
 from arithlens.report.summary import one, select
 
-A, B = np.random.default_rng(0).permutation(list(product(range(10, 100), repeat=2)))[:2500].T
+A, B = np.random.default_rng(0).permutation(list(product(range(10, 100), repeat=2))).T
 SAMPLE = Sample(A, B, (A * B).tolist(), folds=5, seed=0)
 DIGITS = one_hot_digits(A.tolist(), B.tolist())
 METHODS = ["lattice", "standard", "egyptian", "repetitive", "answer"]
@@ -87,7 +87,7 @@ def test_digit_probes_read_a_lookup_code_and_not_operands_alone(cases):
 
 
 def test_the_best_of_many_noisy_layers_is_not_inflated():
-    noise = np.random.default_rng(0).normal(size=(2, 12, len(A), 20))
+    noise = np.random.default_rng(0).normal(size=(2, 12, len(A), 8))
     lead = one(swept(["A2*b"], *noise), "best_gain_over_random")
     assert lead.low < 0 < lead.high
 
@@ -147,7 +147,7 @@ def test_more_targets_need_no_more_factorisations(monkeypatch):
 
 def test_splits_hold_out_what_they_name():
     (cell,) = choose_targets(A, B, 2, (), ["A1*B2"])
-    held_out = np.arange(len(A)) >= 2000
+    held_out = np.arange(len(A)) >= 6480
     tuned = Sample(A, B, SAMPLE.answers, 5, 0, held_out)
     for fold in SAMPLE.split():
         assert not set(SAMPLE.pair[fold.train]) & set(SAMPLE.pair[fold.test])

@@ -68,7 +68,8 @@ class _ProductStudy:
         own, written = prompts.as_written(seen)
         forced, as_written = {}, {}
         forced["probe"], as_written["probe"] = self.read("the model", self.model, self.forced, own)
-        twin = self.model.with_source(source.with_random_weights(self.settings.seed))
+        # Not `seed` itself, which by default gives the very weights that tiny started from.
+        twin = self.model.with_source(source.with_random_weights(self.settings.seed + 1))
         forced[CONTROL], as_written[CONTROL] = self.read("random weights", twin, self.forced, own)
         warnings = []
         if self.parent:

@@ -58,15 +58,10 @@ def _legend(figure: Figure) -> None:
     figure.legend(handles=named, loc="outside lower center", ncols=4)
 
 
-def _by_layer(axes: Axes, rows: pd.DataFrame, note: str = "", **line: str) -> None:
+def _by_layer(axes: Axes, rows: pd.DataFrame) -> None:
     for series, (label, colour) in _SERIES.items():
         if len(curve := rows[rows.series == series]):
-            if line:
-                axes.plot(
-                    curve.layer.astype(float), curve.value, color=colour, label=label + note, **line
-                )
-            else:
-                band(axes, curve.layer, curve, colour, label=label)
+            band(axes, curve.layer, curve, colour, label=label)
     for series, (label, colour) in _BASELINES.items():
         for value in rows[rows.series == series].value:
             axes.axhline(value, color=colour, linestyle="--", linewidth=1, label=label)
@@ -78,9 +73,11 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
     for axes, (target, rows) in zip(panels, by_target.items(), strict=True):
         site = best(rows, "gain", split="pair").site
         _by_layer(axes, select(rows, "gain", site=site, split="pair"))
-        _by_layer(
-            axes, select(rows, "gain", site=site, split="fact"), ", held-out facts", linestyle=":"
-        )
+        for series, curve in select(rows, "gain", site=site, split="fact").groupby("series"):
+            label = "Held-out facts" if series == "probe" else "_"
+            axes.plot(
+                curve.layer.astype(float), curve.value, ":", c=_SERIES[series][1], label=label
+            )
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set(title=f"{shorten(target, 18)} at {site}", ylabel="Gain", ylim=(-0.6, 1.03))
     _legend(figure)
