@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import arithlens
 from arithlens import ArithlensError, Run
+from arithlens.cli.main import probe
 
 
 @pytest.mark.parametrize("command", [[], ["sign"], ["perturb", "rules"]])
@@ -83,3 +85,8 @@ def test_python_calls_check_their_settings_too():
         arithlens.sign(probe="forest")
     with pytest.raises(ArithlensError, match="--digits takes"):
         arithlens.entropy(digits=2.5)
+
+
+def test_a_console_that_is_not_utf8_still_gets_its_result():
+    line = ["finetune", "--model", "tiny", "--dry-run"]
+    assert "=" in CliRunner(charset="ascii").invoke(probe, line, catch_exceptions=False).stdout

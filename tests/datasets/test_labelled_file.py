@@ -40,9 +40,10 @@ def read(content, name="file.csv", **columns):
         CLEAN.replace("g1\n", "g1\n\n,,\n") + "\n\n",
         "My prompts, December\n\n" + CLEAN,
         CLEAN.replace("g1\n", "g1,,\n").replace("yes", " yes "),
+        CLEAN.replace("NA,no,g1", "NA,\uff4eo,g\uff11"),
         CLEAN.replace("g2\n", "g2\nprompt,label,group\n"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_files_as_spreadsheets_save_them(content):
     assert read(content) == EXPECTED
@@ -71,9 +72,10 @@ def test_json_lines_keep_their_spelling_and_columns_can_be_named():
         ("prompt,label\n", "f.csv", "rows of data"),
         ("prompt,label\n" + "x" * 200_000 + ",1", "f.csv", "Row 2 cannot be read"),
         ('{"prompt": "a", "label": null}', "f.jsonl", "line 1: 'label' is missing"),
-        ('[{"prompt": "a", "label": 1}]', "f.json", "Line 1 is not a JSON object"),
+        ('[{"prompt": "a", "label": 1}]', "f.json", "Line 1 is not a valid JSON object"),
+        ('{"prompt": "\\ud83d", "label": 1}', "f.jsonl", "Line 1 is not a valid"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_faults_are_named(content, name, message):
     with pytest.raises(ArithlensError, match=message):
@@ -108,10 +110,11 @@ def test_long_integers_stay_distinct_classes():
         ("1,5|2,5|3", "row 0, '1,5', is not a plain number"),
         ("1|2|NA", "row 2, 'NA', is not a plain number"),
         ("a|b|#N/A", "missing in row 2"),
+        ("yes.|yes|no", "a full stop"),
         ("Yes|yes|no", "differ only in case"),
         ("|".join(f"c{i}" for i in range(101)), "more than 100 classes"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_doubtful_labels_are_refused(text, message):
     with pytest.raises(ArithlensError, match=message):

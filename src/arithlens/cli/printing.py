@@ -1,6 +1,8 @@
 """Results on stdout."""
 
 import json
+import sys
+from io import TextIOWrapper
 from typing import Any
 
 from rich import box
@@ -48,6 +50,9 @@ def _cell(value: Any) -> str:
 
 
 def _console() -> Console:
+    # Minus and times signs must not crash a console or pipe that is not UTF-8.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = max(console.width, 120)

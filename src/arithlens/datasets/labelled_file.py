@@ -2,6 +2,7 @@
 
 import csv
 import json
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from io import StringIO
@@ -49,13 +50,18 @@ def read_labelled(path: Path, text: str, label: str, group: str | None) -> Label
     return Labelled(
         [place for place, _ in records],
         prompts,
-        [value.strip() for value in labels],
-        [value.strip() for value in groups[0]] if groups else None,
+        list(map(_tidy, labels)),
+        list(map(_tidy, groups[0])) if groups else None,
     )
 
 
+def _tidy(name: str) -> str:
+    """Names that look alike are alike. Prompts are never tidied."""
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
 def _name(heading: str) -> str:
-    return " ".join(heading.split()).casefold()
+    return _tidy(heading).casefold()
 
 
 def _content(path: Path) -> str:
@@ -79,11 +85,12 @@ def _json_lines(content: str) -> Iterator[Record]:
         try:
             # Numbers keep their spelling, as they do in a CSV file.
             record = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+            json.dumps(record, ensure_ascii=False).encode()  # Half an escaped emoji is not text.
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
             raise ArithlensError(
-                f"Line {number} is not a JSON object. JSON Lines has one per line."
+                f"Line {number} is not a valid JSON object. JSON Lines has one per line."
             )
         cells = {
             _name(key): value for key, value in record.items() if isinstance(value, str | bool)

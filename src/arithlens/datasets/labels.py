@@ -73,10 +73,10 @@ def _number(label: str) -> Decimal | None:
 def _classes(labels: Sequence[str], classes: list[str], strict: bool) -> Labels:
     seen: dict[str, str] = {}
     for name in classes:
-        if seen.setdefault(name.casefold(), name) != name and strict:
+        if (twin := seen.setdefault(name.casefold().rstrip("."), name)) != name and strict:
             raise ArithlensError(
-                f"The labels {seen[name.casefold()]!r} and {name!r} differ only in case. Make "
-                "them agree, or pass --kind classes if they are different."
+                f"The labels {twin!r} and {name!r} differ only in case or a full stop. Make them "
+                "agree, or pass --kind classes if they are different."
             )
     index = {name: place for place, name in enumerate(classes)}
     return Labels(np.array([index[label] for label in labels]), classes)

@@ -23,6 +23,7 @@ def _amd_with_avx512() -> bool:
         torch.backends.mkl.is_available()
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.cpu, "get_capabilities")
         and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
     )
 

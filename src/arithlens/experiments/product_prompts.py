@@ -51,7 +51,8 @@ class ProductPrompts:
             pairs = _full_width_pairs(self.digits, settings.pairs, dice)
         self.problems: list[Problem] = [self.rule.problem(a, b) for a, b in pairs]
         answers = [problem.answer for problem in self.problems]
-        self.sample = Sample(*np.array(pairs).T, answers, settings.folds, settings.seed, held_out)
+        a, b = np.array(pairs).T
+        self.sample = Sample(a, b, answers, settings.folds, settings.seed, held_out)
         self.examples = make_examples(self._tokenizer, self.format, self.problems)
         places = [place for place in layout.positions if place != "sign"]
         self._written_order = places[::-1] if self.format.reversed else places

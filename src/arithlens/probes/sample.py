@@ -29,10 +29,9 @@ class Sample:
     def split(self, facts: NDArray | None = None, usable: NDArray | None = None) -> list[Fold]:
         """Folds that hold out operand pairs or, given `facts`, those facts."""
         rows = np.ones(len(self.a), bool) if usable is None else usable
-        if facts is not None:
-            fold = assign_folds(facts, self.folds, self.seed)
-        else:
-            fold = assign_folds(self.pair, self.folds, self.seed) if self.held_out is None else None
+        groups = self.pair if facts is None else facts
+        run_has_the_split = facts is None and self.held_out is not None
+        fold = None if run_has_the_split else assign_folds(groups, self.folds, self.seed)
         if self.held_out is None:
             return make_folds(rows, rows, fold)
         return make_folds(rows & ~self.held_out, rows & self.held_out, fold)

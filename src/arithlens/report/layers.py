@@ -1,6 +1,6 @@
 """What the reports of layer sweeps share: a look for each series, their curves and their table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -31,7 +31,9 @@ def curves(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
     axes.margins(x=0.01)
 
 
-def series_table(last: pd.DataFrame, columns: dict[str, tuple[str, Callable[[Any], str]]]) -> Table:
+def series_table(
+    last: pd.DataFrame, columns: Mapping[str, tuple[str, Callable[[Any], str]]]
+) -> Table:
     """One layer's rows by series, in those of `columns` that were measured."""
     columns = {metric: column for metric, column in columns.items() if len(select(last, metric))}
     first = select(last, next(iter(columns)))
