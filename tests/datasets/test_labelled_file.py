@@ -89,7 +89,8 @@ def labels_of(text, kind="auto"):
 
 
 def test_the_kind_of_label_is_guessed_and_can_be_overridden():
-    assert labels_of("b|a|NA") == (["NA", "a", "b"], [2, 1, 0])
+    assert labels_of("1.1|1.10", "classes") == (["1.1", "1.10"], [0, 1])
+    assert labels_of("b|a|NA", "classes") == (["NA", "a", "b"], [2, 1, 0])
     assert labels_of("1|0|1.0") == (["0", "1"], [1, 0, 1])
     assert labels_of("10|9|−1") == (["−1", "9", "10"], [2, 1, 0])
     assert labels_of("10|9|−1", "number") == (None, [10, 9, -1])
@@ -111,10 +112,11 @@ def test_long_integers_stay_distinct_classes():
         ("1|2|NA", "row 2, 'NA', is not a plain number"),
         ("a|b|#N/A", "missing in row 2"),
         ("yes.|yes|no", "a full stop"),
+        ("yes|no|NA", "missing value"),
         ("Yes|yes|no", "differ only in case"),
         ("|".join(f"c{i}" for i in range(101)), "more than 100 classes"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_doubtful_labels_are_refused(text, message):
     with pytest.raises(ArithlensError, match=message):

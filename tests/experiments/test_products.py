@@ -38,8 +38,8 @@ def test_sites_are_the_tokens_that_they_name(name, digits):
 
 
 def test_written_digits_stop_where_the_number_does():
-    pieces = [" -", "4", ",", "08", "\n", "7"]
-    assert written_digits(range(6), pieces.__getitem__) == [(1, 4), (3, 0), (3, 8)]
+    pieces = ["", " -", "4", ",", "08", "\n", "7"]
+    assert written_digits(range(7), pieces.__getitem__) == [(2, 4), (4, 0), (4, 8)]
     assert written_digits(range(2), ["?", "4"].__getitem__) == []
 
 
@@ -57,7 +57,7 @@ def test_own_answers_are_read_before_each_digit_with_the_models_confidence(subtr
 
 
 def test_a_released_model_is_probed_at_every_layer_and_site(cli, folder_of):
-    line = f"products --model {folder_of('gemma2')} --pairs 100 --target A2*B2,a*b*2 --out run"
+    line = f"products --model {folder_of('gemma2')} --pairs 170 --target A2*B2,a*b*2 --out run"
     result = cli(line)
     assert "not identifiable" in result.stdout
     metrics = arithlens.Run.open("run").metrics
@@ -81,7 +81,7 @@ def test_a_fine_tuned_model_is_compared_with_its_start_through_its_epochs(folder
         epochs=2,
         keep_checkpoints=True,
     )
-    run = arithlens.products(model=str(tuned.path), targets=["A2*b"], checkpoints=True, pairs=100)
+    run = arithlens.products(model=str(tuned.path), targets=["A2*b"], checkpoints=True, pairs=150)
     split = json.loads((tuned.path / "split.json").read_text())
     scored = run.predictions[run.predictions.scored]
     assert sorted(scored[["a", "b"]].to_numpy().tolist()) == sorted(
@@ -99,6 +99,7 @@ def test_a_fine_tuned_model_is_compared_with_its_start_through_its_epochs(folder
         one(run.metrics, "best_gain_over_random", series="probe").value
     )
     assert (run.path / "figures/training.png").exists()
+    assert find_model(str(tuned.path / "epochs/1")).task.rule.text == "a*b*2"
 
 
 def test_what_a_run_cannot_give_is_refused(subtractor):
@@ -106,3 +107,5 @@ def test_what_a_run_cannot_give_is_refused(subtractor):
         arithlens.products(model=str(subtractor.path), checkpoints=True)
     with pytest.raises(ArithlensError, match="trained on 2-digit"):
         arithlens.products(model=str(subtractor.path), digits=3)
+    with pytest.raises(ArithlensError, match="Too few operand pairs"):
+        arithlens.products(model="tiny", pairs=50)

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LinearRegression, RidgeCV
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.preprocessing import StandardScaler
 
 from arithlens import ArithlensError
 from arithlens.probes import beyond
 from arithlens.probes.baselines import one_hot_digits
-from arithlens.probes.beyond import Regression
+from arithlens.probes.beyond import Fold, Regression
 from arithlens.probes.output_link import Written, link_to_output
 from arithlens.probes.products import ProductProbes
 from arithlens.probes.ridge import ALPHAS, ridge
@@ -19,7 +20,7 @@ from arithlens.probes.sample import Sample
 from arithlens.probes.targets import choose_targets
 from arithlens.report.summary import one, select
 
-A, B = np.random.default_rng(0).permutation(list(product(range(10, 100), repeat=2))).T
+A, B = np.random.default_rng(0).permutation(list(product(range(10, 100), repeat=2)))[:4000].T
 SAMPLE = Sample(A, B, (A * B).tolist(), folds=5, seed=0)
 DIGITS = one_hot_digits(A.tolist(), B.tolist())
 METHODS = ["lattice", "standard", "egyptian", "repetitive", "answer"]
@@ -45,7 +46,8 @@ def cases():
     cell = A // 10 * (B % 10)
     layers = [
         planted(DIGITS),
-        np.maximum(DIGITS @ dice.normal(size=(40, 256)), 0) + 0.3 * dice.normal(size=(len(A), 256)),
+        # About half as many features as the target's two digits have joint degrees of freedom.
+        planted(DIGITS, np.maximum(DIGITS[:, np.r_[:10, 30:40]] @ dice.normal(size=(20, 36)), 0)),
         planted(DIGITS, np.eye(100)[A // 10 * 10 + B % 10]),
         planted(DIGITS, (cell - cell.mean())[:, None]),
     ]
@@ -89,7 +91,8 @@ def test_digit_probes_read_a_lookup_code_and_not_operands_alone(cases):
 def test_the_best_of_many_noisy_layers_is_not_inflated():
     noise = np.random.default_rng(0).normal(size=(2, 12, len(A), 8))
     lead = one(swept(["A2*b"], *noise), "best_gain_over_random")
-    assert lead.low < 0 < lead.high
+    assert lead.low < 0
+    assert lead.value == pytest.approx(0, abs=0.003)
 
 
 def test_targets_that_the_baseline_gives_are_marked_and_never_ranked():
@@ -119,20 +122,49 @@ def test_shared_ridge_equals_one_ridge_cv_per_target(shape):
     np.testing.assert_allclose(found.training_error, [-fit.best_score_ for fit in fits], rtol=1e-5)
 
 
-def test_residual_to_residual_equals_scikit_learn():
-    features, target = planted(DIGITS, width=30) ** 2, (A % 10 * B)[:, None].astype(float)
-    z, (fold, *_) = SAMPLE.baseline(False), SAMPLE.split()
-    scaled = StandardScaler().fit(features[fold.train]).transform(features)
-    x, y = (
-        v - LinearRegression().fit(z[fold.train], v[fold.train]).predict(z)
-        for v in (scaled, target)
+@pytest.mark.parametrize("grouped", [False, True])
+def test_residual_to_residual_equals_refitting_scikit_learn_without_each_row(grouped):
+    dice = np.random.default_rng(0)
+    features, z = dice.normal(size=(40, 28)), dice.normal(size=(40, 4))
+    target = features[:, 0] + z[:, 0] + dice.normal(size=40)
+    train, test, groups = np.arange(30), np.arange(30, 40), np.arange(40) // 3
+    scaled = StandardScaler().fit(features[train]).transform(features)
+
+    def predict(fit, rows, alpha):
+        x, y = (v - LinearRegression().fit(z[fit], v[fit]).predict(z) for v in (scaled, target))
+        return (target - y)[rows] + Ridge(alpha).fit(x[fit], y[fit]).predict(x[rows])
+
+    def error(units, alpha):
+        splits = LeaveOneGroupOut().split(train, groups=units[train])
+        return np.mean(
+            np.concatenate([target[out] - predict(fit, out, alpha) for fit, out in splits]) ** 2
+        )
+
+    alpha = min(ALPHAS, key=lambda alpha: error(np.arange(40), alpha))
+    regression = Regression(target[:, None], [Fold(train, test)], z, groups if grouped else None)
+    found = regression.predict(features)
+    np.testing.assert_allclose(found.values[:, 0], predict(train, test, alpha), rtol=1e-6)
+    assert found.training_error.item() == pytest.approx(
+        error(groups if grouped else np.arange(40), alpha)
     )
-    expected = (target - y)[fold.test, 0] + RidgeCV(ALPHAS).fit(
-        x[fold.train], y[fold.train, 0]
-    ).predict(x[fold.test])
-    np.testing.assert_allclose(
-        Regression(target, [fold], z).predict(features).values[:, 0], expected, rtol=1e-6
-    )
+
+
+def test_noise_as_wide_as_the_sample_neither_gains_nor_loses():
+    sample = Sample(A[:600], B[:600], SAMPLE.answers[:600], 3, 0)
+    probes = ProductProbes(sample, choose_targets(sample.a, sample.b, 2, (), ["A2*b"]))
+    layers = np.random.default_rng(0).normal(size=(2, 1, 600, 1, 340))
+    rows = pd.DataFrame(probes.sweep({"probe": layers[0], "random_weights": layers[1]}, ["equals"]))
+    assert select(rows, "gain").value.tolist() == pytest.approx([0, 0], abs=0.03)
+
+
+def test_the_fact_split_chooses_a_value_code_over_a_lookup_table():
+    cell = (A // 10 * (B % 10))[:, None]
+    noisy = cell - cell.mean() + np.random.default_rng(0).normal(scale=5, size=cell.shape)
+    layers = [planted(np.eye(100)[A // 10 * 10 + B % 10], width=128), planted(noisy, width=16)]
+    rows = swept(["A1*B2"], layers, [planted(DIGITS, width=16)] * 2)
+    pair, fact = (one(rows, "best_gain", series="probe", split=split) for split in ("pair", "fact"))
+    assert (pair.layer, fact.layer) == (0, 1)
+    assert fact.value > 0.4
 
 
 def test_more_targets_need_no_more_factorisations(monkeypatch):
@@ -147,7 +179,7 @@ def test_more_targets_need_no_more_factorisations(monkeypatch):
 
 def test_splits_hold_out_what_they_name():
     (cell,) = choose_targets(A, B, 2, (), ["A1*B2"])
-    held_out = np.arange(len(A)) >= 6480
+    held_out = np.arange(len(A)) >= 3200
     tuned = Sample(A, B, SAMPLE.answers, 5, 0, held_out)
     for fold in SAMPLE.split():
         assert not set(SAMPLE.pair[fold.train]) & set(SAMPLE.pair[fold.test])

@@ -47,9 +47,9 @@ def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") 
     )
     if others:
         found = _classes(labels, sorted(set(labels)), strict=kind == "auto")
-    elif len(values) > 1 and (
-        kind == "number" or (kind == "auto" and len(values) > 2 and not few_integers)
-    ):
+    elif kind == "classes":
+        found = _classes(labels, sorted(set(labels), key=lambda x: (_number(x), x)), strict=False)
+    elif len(values) > 1 and (kind == "number" or (len(values) > 2 and not few_integers)):
         return Labels(np.array(numbers, float), None)
     else:
         spelling = dict(zip(numbers[::-1], labels[::-1], strict=True))
@@ -73,6 +73,11 @@ def _number(label: str) -> Decimal | None:
 def _classes(labels: Sequence[str], classes: list[str], strict: bool) -> Labels:
     seen: dict[str, str] = {}
     for name in classes:
+        if strict and name.casefold() in ("na", "n/a", "null"):
+            raise ArithlensError(
+                f"The label {name!r} may stand for a missing value. Remove those rows, or pass "
+                "--kind classes if it is a class."
+            )
         if (twin := seen.setdefault(name.casefold().rstrip("."), name)) != name and strict:
             raise ArithlensError(
                 f"The labels {twin!r} and {name!r} differ only in case or a full stop. Make them "

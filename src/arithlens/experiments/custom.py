@@ -47,7 +47,7 @@ class _CustomStudy:
         if "tokens" not in settings.skip_controls:
             probes.fit("tokens", [token_features(self.tokens)])
         if "random_weights" not in settings.skip_controls:
-            twin = self.model.with_source(self.model.source.with_random_weights(settings.seed))
+            twin = self.model.random_twin(settings.seed)
             probes.fit("random_weights", self.read("random weights", twin))
 
         predicted = [labels_of(scores, self.labels.classes) for scores in fitted.scores]

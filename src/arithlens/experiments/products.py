@@ -37,6 +37,7 @@ class _ProductStudy:
         self.targets = choose_targets(
             sample.a, sample.b, self.prompts.digits, settings.methods, settings.targets
         )
+        self.probes = ProductProbes(sample, self.targets)
         self.forced = self.prompts.teacher_forced()
         self.layers = source.config.get_text_config().num_hidden_layers + 1
         self.parent = source.run
@@ -68,8 +69,7 @@ class _ProductStudy:
         own, written = prompts.as_written(seen)
         forced, as_written = {}, {}
         forced["probe"], as_written["probe"] = self.read("the model", self.model, self.forced, own)
-        # Not `seed` itself, which by default gives the very weights that tiny started from.
-        twin = self.model.with_source(source.with_random_weights(self.settings.seed + 1))
+        twin = self.model.random_twin(self.settings.seed)
         forced[CONTROL], as_written[CONTROL] = self.read("random weights", twin, self.forced, own)
         warnings = []
         if self.parent:
@@ -82,7 +82,7 @@ class _ProductStudy:
                 warnings.append(f"There is no comparison with the model before training. {error}")
                 note(f"Warning: {warnings[-1]}")
 
-        probes = ProductProbes(prompts.sample, self.targets)
+        probes = self.probes
         metrics = list(probes.baselines())
         with stage("Fitting product probes", self.layers * len(prompts.sites)) as advance:
             metrics += probes.sweep(forced, prompts.sites, advance)
@@ -117,14 +117,14 @@ class _ProductStudy:
     def through_training(
         self, probes: ProductProbes, control: Activations
     ) -> Iterator[dict[str, Any]]:
-        """Each kept epoch's best gains, and the fine-tuning run's position accuracy."""
+        """Each kept epoch's best places, and the fine-tuning run's position accuracy."""
         if not (self.parent and self.epochs):
             return
         for epoch, folder in self.epochs.items():
             source = find_model(folder, None, self.settings.trust_remote_code)
             (seen,) = self.read(f"epoch {epoch}", self.model.with_source(source), self.forced)
             series = {"checkpoint": seen, CONTROL: control}
-            rows = probes.sweep(series, self.prompts.sites, best_gains_only=True)
+            rows = probes.sweep(series, self.prompts.sites, best_only=True)
             yield from (row | {"epoch": epoch} for row in rows)
         curves = self.parent.metrics.query(
             "metric == 'position_accuracy' and stage == 'training' and decoding == 'free'"

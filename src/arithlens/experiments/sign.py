@@ -85,7 +85,7 @@ class _SignStudy:
             other = self.read("-b + a", self.model, self.write(negated_first)).activations
         self.model.unload()
         if self.wants("random_weights"):
-            twin = self.model.with_source(self.model.source.with_random_weights(settings.seed))
+            twin = self.model.random_twin(settings.seed)
             untrained = self.read("a - b with random weights", twin, self.prompts).activations
             twin.unload()
 

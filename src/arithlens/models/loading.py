@@ -40,6 +40,10 @@ class LanguageModel:
         """Other weights of the same shape, on this device and in this precision."""
         return LanguageModel(source, str(self.device), self.identity()["dtype"])
 
+    def random_twin(self, seed: int) -> "LanguageModel":
+        """The random-weights control. Its seed is one that no `tiny` model starts from."""
+        return self.with_source(self.source.with_random_weights(seed + 2**31))
+
     def unload(self) -> None:
         vars(self).pop("module", None)
         gc.collect()

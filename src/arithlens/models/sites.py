@@ -26,10 +26,7 @@ def written_digits(
     """(token index, digit) for each digit of the number that a continuation starts with."""
     digits: list[tuple[int, int]] = []
     for index, token in enumerate(continuation):
-        text = text_of(token)
-        if not text:
-            break
-        for character in text:
+        for character in text_of(token):
             if character in "0123456789":
                 digits.append((index, int(character)))
             elif character not in (" ," if digits else " -"):

@@ -91,10 +91,12 @@ def find_model(
     if revision:
         raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")
     if (folder / MANIFEST).exists() and not (folder / "config.json").exists():
-        return _find_in_run(name, Run.open(folder), trust_remote_code)
-    if folder.resolve().name == "model" and is_complete(folder.resolve().parent):
-        # Taken alone, these weights would be tested on pairs that they trained on.
-        return _find_in_run(name, Run.open(folder.resolve().parent), trust_remote_code)
+        return _find_in_run(name, Run.open(folder), folder / "model", trust_remote_code)
+    weights = folder.resolve()
+    owner = weights.parents[1] if weights.parent.name == "epochs" else weights.parent
+    if (weights.name == "model" or owner != weights.parent) and is_complete(owner):
+        # Taken alone, a run's weights would be tested on pairs that they trained on.
+        return _find_in_run(name, Run.open(owner), weights, trust_remote_code)
     return _find_in_folder(name, folder, trust_remote_code)
 
 
@@ -123,16 +125,16 @@ def find_starting_model(run: Run, trust_remote_code: bool) -> ModelSource:
     return source
 
 
-def _find_in_run(name: str, run: Run, trust_remote_code: bool) -> ModelSource:
+def _find_in_run(name: str, run: Run, weights: Path, trust_remote_code: bool) -> ModelSource:
     if run.info["command"] != "finetune":
         jobs = f" Give one of those in {run.path / 'jobs'}." if (run.path / "jobs").exists() else ""
         raise ArithlensError(f"{name} is a run of probe {run.info['command']}, not a model.{jobs}")
-    if run.info["status"] != "complete" or not (run.path / "model").is_dir():
+    if run.info["status"] != "complete" or not weights.is_dir():
         raise ArithlensError(
             f"{name} holds no finished model (its status is {run.info['status']!r}). "
             "Run its command again."
         )
-    source = _find_in_folder(name, run.path / "model", trust_remote_code)
+    source = _find_in_folder(name, weights, trust_remote_code)
     if source.adapter and source.base_fingerprint != run.info["model"]["base_fingerprint"]:
         raise ArithlensError(
             f"The weights in {source.location} have changed since {name} was trained on them. "

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import orth
 from sklearn.preprocessing import StandardScaler
 
 from arithlens.probes.ridge import ridge
@@ -43,12 +44,21 @@ class Regression:
     maps one residual to the other. With no baseline this is plain ridge.
     """
 
-    def __init__(self, targets: NDArray, folds: Sequence[Fold], baseline: NDArray | None = None):
+    def __init__(
+        self,
+        targets: NDArray,
+        folds: Sequence[Fold],
+        baseline: NDArray | None = None,
+        groups: NDArray | None = None,
+    ):
+        """Given `groups`, training errors leave out a whole group at a time."""
+        self._groups = groups
         self._targets, self._folds = targets, folds
         self._design = np.ones((len(targets), 1))
         if baseline is not None:
             self._design = np.hstack([self._design, baseline])
         self._solvers = [np.linalg.pinv(self._design[f.train], rtol=1e-10) for f in folds]
+        self._bases = [orth(self._design[fold.train], rcond=1e-10) for fold in folds]
         self.rows = np.concatenate([fold.test for fold in folds])
         """The rows that are scored, fold after fold."""
         self.fold = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
@@ -72,7 +82,8 @@ class Regression:
             # Scaled first: what the baseline explains must shrink to nothing, not be blown up.
             scale = StandardScaler().fit(features[fold.train]).scale_
             train, test = self._residual(index, features / scale)
-            fits.append(ridge(train, self._residuals[index][0], test))
+            groups = None if self._groups is None else self._groups[fold.train]
+            fits.append(ridge(train, self._residuals[index][0], test, self._bases[index], groups))
         return Prediction(
             self.baseline + np.concatenate([fit.predictions for fit in fits]),
             np.stack([fit.training_error for fit in fits]),

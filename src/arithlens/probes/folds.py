@@ -13,7 +13,7 @@ def assign_folds(groups: ArrayLike, folds: int, seed: int) -> NDArray[np.int64]:
     if (count := len(np.unique(groups))) < folds:
         raise ArithlensError(
             f"{folds} folds need at least {folds} operand pairs, and there are {count}. "
-            "Widen --subset, or lower --folds."
+            "Use more pairs, or lower --folds."
         )
     fold = np.empty(len(groups), np.int64)
     splitter = GroupKFold(folds, shuffle=True, random_state=seed)

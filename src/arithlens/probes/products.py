@@ -59,13 +59,13 @@ class ProductProbes:
         activations: Mapping[str, Iterable[NDArray]],
         sites: Sequence[str],
         advance: Advance = ignore_progress,
-        best_gains_only: bool = False,
+        best_only: bool = False,
     ) -> Rows:
         """`activations` yields [row, site, d_model] by layer, for each series and the control.
 
         Rows come for each place, then as `best_` metrics for the place chosen on training rows.
         """
-        scorers = self._gains if best_gains_only else [*self._gains, self._digits, self._raw]
+        scorers = [*self._gains, self._digits, *[self._raw] * (not best_only)]
         best = {
             (scorer, series): BestPlace(scorer.regression.fold, len(scorer.labels))
             for scorer in scorers
@@ -79,7 +79,7 @@ class ProductProbes:
         )
         for place, scored in in_threads(lambda p: (p[0], _score(scorers, p[1])), places):
             for scorer, (scores, errors) in scored.items():
-                for index, label in enumerate([] if best_gains_only else scorer.labels):
+                for index, label in enumerate([] if best_only else scorer.labels):
                     where = label | {"layer": place[0], "site": place[1]}
                     yield from (row | where for row in scorer.rows(scores, index))
                 for series in (series for series in scores if (scorer, series) in best):

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALPHAS = np.logspace(-1, 6, 8)
+_TINY = 1e-9
 
 
 @dataclass(frozen=True)
@@ -13,24 +14,58 @@ class RidgeFit:
     predictions: NDArray[np.float64]
     """[test row, target]"""
     training_error: NDArray[np.float64]
-    """[target]: the mean squared leave-one-out error that chose its penalty."""
+    """[target]: the mean squared error of leaving out each row, or each group of rows."""
 
 
-def ridge(train: NDArray, targets: NDArray, test: NDArray) -> RidgeFit:
-    """For each column of `targets`, what scikit-learn's `RidgeCV(ALPHAS)` would predict."""
+def ridge(
+    train: NDArray,
+    targets: NDArray,
+    test: NDArray,
+    removed: NDArray | None = None,
+    groups: NDArray | None = None,
+) -> RidgeFit:
+    """For each column of `targets`, ridge with the penalty of least leave-one-out error.
+
+    On its own, this is scikit-learn's `RidgeCV(ALPHAS)`. `removed` is an orthonormal basis
+    [row, column] of what was regressed out of the inputs, constant included. Leaving a row out
+    must refit that too, or wide activations would seem to fit anything.
+    """
     centre, offset = train.mean(axis=0), targets.mean(axis=0)
     train, targets = train - centre, targets - offset
+    if removed is None:
+        removed = np.full((len(train), 1), len(train) ** -0.5)
     variances, directions = _principal_axes(train)
     components = train @ directions
     loadings = components.T @ targets
     shrinkage = 1 / (variances + ALPHAS[:, None])
-    leverage = components**2 @ shrinkage.T + 1 / len(train)
-    # [axis, alpha, target], so that one product fits every penalty.
-    weights = shrinkage.T[:, :, None] * loadings[:, None, :]
-    fitted = np.tensordot(components, weights, 1)
-    errors = (((targets[:, None] - fitted) / (1 - leverage)[:, :, None]) ** 2).mean(axis=0)
-    chosen = directions @ (shrinkage[errors.argmin(axis=0)].T * loadings)
-    return RidgeFit((test - centre) @ chosen + offset, errors.min(axis=0))
+
+    free = 1 - (removed**2).sum(axis=1)
+    # A row that the baseline fits with a column of its own says nothing of the penalty.
+    slack = np.where(free > _TINY, free - shrinkage @ (components**2).T, np.inf)
+    errors = np.stack(
+        [
+            (((targets - components @ (shrunk[:, None] * loadings)) / room[:, None]) ** 2).mean(0)
+            for shrunk, room in zip(shrinkage, slack, strict=True)
+        ]
+    )
+    chosen = shrinkage[errors.argmin(axis=0)]
+    weights = chosen.T * loadings
+    error = errors.min(axis=0)
+    if groups is not None:
+        misses = (targets - components @ weights).T
+        bases = (np.hstack([removed, components * shrunk**0.5]) for shrunk in chosen)
+        error = np.array([_group_error(b, m, groups) for b, m in zip(bases, misses, strict=True)])
+    return RidgeFit((test - centre) @ (directions @ weights) + offset, error)
+
+
+def _group_error(basis: NDArray, misses: NDArray, groups: NDArray) -> float:
+    """Leave-one-group-out error of the linear fit whose hat matrix is `basis @ basis.T`."""
+    total = 0.0
+    for group in np.unique(groups):
+        rows = basis[groups == group]
+        slack = (1 + _TINY) * np.eye(len(rows)) - rows @ rows.T
+        total += (np.linalg.solve(slack, misses[groups == group]) ** 2).sum()
+    return total / len(misses)
 
 
 def _principal_axes(centred: NDArray) -> tuple[NDArray, NDArray]:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.errors import ArithlensError
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.beyond import Fold, make_folds
 from arithlens.probes.folds import assign_folds
+
+_FEWEST_SCORED = 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,25 @@ class Sample:
         if self.held_out is None:
             return make_folds(rows, rows, fold)
         return make_folds(rows & ~self.held_out, rows & self.held_out, fold)
+
+    def require_enough(self, baseline_columns: int) -> None:
+        """With few pairs the baseline fits anything, and a gain's interval means nothing."""
+        fitted, scored = (
+            (self.pair,) * 2
+            if self.held_out is None
+            else (self.pair[~self.held_out], self.pair[self.held_out])
+        )
+        have, need = len(set(fitted)), 2 * baseline_columns
+        if have < need:
+            raise ArithlensError(
+                f"Too few operand pairs: {have} to fit on, and the baseline needs about {need}. "
+                "Raise --pairs, or fine-tune with a larger --train-size."
+            )
+        if len(set(scored)) < _FEWEST_SCORED:
+            raise ArithlensError(
+                f"The run holds out fewer than {_FEWEST_SCORED} operand pairs. Fine-tune with a "
+                "larger --test-size."
+            )
 
     def operand_digits(self) -> NDArray:
         return one_hot_digits(self.a.tolist(), self.b.tolist())

@@ -42,7 +42,8 @@ class Gains:
 
     def __init__(self, sample: Sample, targets: Sequence[Target], facts: NDArray | None = None):
         baseline = sample.baseline(whole_operands=targets[0].method == "egyptian")
-        self.regression = Regression(values_of(targets), sample.split(facts), baseline)
+        sample.require_enough(baseline.shape[1])
+        self.regression = Regression(values_of(targets), sample.split(facts), baseline, facts)
         self.labels = [_label(target, "pair" if facts is None else "fact") for target in targets]
         # A fact split generalises over facts, so those are what its intervals resample.
         self._groups = (sample.pair if facts is None else facts)[self.regression.rows]
@@ -73,7 +74,8 @@ class RawValues:
         self._groups = sample.pair[regression.rows]
 
     def score(self, found: Prediction) -> tuple[NDArray, NDArray]:
-        return found.values[:, : len(self.labels)], found.training_error[:, : len(self.labels)]
+        own = list(range(len(self.labels)))  # A slice would keep every digit column alive.
+        return found.values[:, own], found.training_error[:, own]
 
     def rows(self, scores: Scores, label: int) -> Rows:
         truth = self.regression.truth[:, label]

@@ -1,7 +1,10 @@
 """Cross-validated probes at every layer."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -74,7 +77,10 @@ def _fit_layer(
 
 def in_threads(function: Callable[[Item], Found], items: Iterable[Item]) -> Iterator[Found]:
     """An ordered, lazy map for work that is nearly all in BLAS, which threads can share."""
-    with threadpool_limits(1, "blas"):
-        workers = min(cpu_count(), _MOST_WORKERS)
-        parallel = Parallel(workers, backend="threading", return_as="generator", batch_size=1)
-        yield from parallel(map(delayed(function), items))
+    workers, waiting = min(cpu_count(), _MOST_WORKERS), iter(items)
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
+        # Only a few run ahead, or results would pile up behind a slow consumer.
+        running = deque(pool.submit(function, item) for item in islice(waiting, workers))
+        while running:
+            running.extend(pool.submit(function, item) for item in islice(waiting, 1))
+            yield running.popleft().result()

@@ -31,9 +31,6 @@ def summarise(run: Run) -> Summary:
     kind = f"{len(classes)} classes ({names})" if classes else "a number"
     findings.append(f"The labels were read as {kind}; --kind changes that.")
     caveats = skipped_controls(run)
-    shuffled = one(last, score.metric, series="shuffled")
-    if shuffled is not None and shuffled.low > one(last, score.metric, series="majority").high:
-        caveats.append("Shuffled labels beat a constant guess, so rows may leak between folds.")
     if not info["has_groups"]:
         caveats.append(
             "There is no group column, so only identical prompts were kept in one fold. If rows "

@@ -139,26 +139,37 @@ def _output(metrics: pd.DataFrame, name: str) -> Picture:
 
 
 def _training(metrics: pd.DataFrame, name: str) -> Picture:
-    figure = Figure(figsize=(9, 3.4))
+    epochs = metrics[(metrics.series == "checkpoint") & (metrics.split == "pair")]
+    digits = select(epochs, "best_digit_accuracy_over_random")
+    digits = digits[digits.target.isin(targets_of(metrics, identifiable=False))]
+    panels = [
+        ("Gain over random weights", select(epochs, "best_gain_over_random"), "target"),
+        (
+            "Digit accuracy over random weights",
+            digits.assign(digit=digits.target + ", " + digits.position),
+            "digit",
+        ),
+        ("Validation accuracy", select(metrics, "position_accuracy"), "position"),
+    ]
+    panels = [panel for panel in panels if len(panel[1])]
+    figure = Figure(figsize=(7.2, 0.6 + 2.3 * len(panels)))
     figure.suptitle(f"Through the training of {name}")
-    left, right = figure.subplots(1, 2, sharex=True)
-    leads = select(metrics, "best_gain_over_random", series="checkpoint", split="pair")
-    accuracy = select(metrics, "position_accuracy")
-    for axes, rows, by in ((left, leads, "target"), (right, accuracy, "position")):
-        looks = zip(cycle(style.COLOURS), cycle(style.MARKERS if axes is left else [""]))
-        for (label, curve), (colour, marker) in zip(
-            rows.groupby(by, sort=False), looks, strict=False
-        ):
-            band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 14))
-        axes.set(xlabel="Epoch", xscale="log")
-        axes.xaxis.set_major_formatter("{x:.0f}")
-        axes.xaxis.set_minor_formatter("")
-        axes.set_xticks(np.unique(np.geomspace(1, accuracy.epoch.max(), 5).round()))
-        if len(rows):
-            axes.legend(
-                loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-rows[by].nunique() // 14)
-            )
-    left.set_ylabel("Gain over random weights")
-    share_axis(right, "Validation accuracy")
-    caption = "Probe gain at each epoch's best place, beside accuracy at each answer digit."
+    for axes, (title, rows, by) in zip(
+        figure.subplots(len(panels), sharex=True), panels, strict=True
+    ):
+        curves = rows.groupby(by, sort=False)
+        looks = zip(cycle(style.COLOURS), cycle([""] if by == "position" else style.MARKERS))
+        for (label, curve), (colour, marker) in zip(curves, looks, strict=False):
+            band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 18))
+        axes.set_title(title)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-len(curves) // 10))
+    share_axis(axes, "")
+    axes.set(xlabel="Epoch", xscale="log")
+    ticks = np.unique(np.geomspace(1, rows.epoch.max(), 7).round().astype(int))
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.set_xticks([], minor=True)
+    caption = (
+        "Probes at each epoch's best place, above accuracy at each answer digit. Targets whose "
+        "value is not identifiable are followed by their digits."
+    )
     return Picture("training", caption, figure)

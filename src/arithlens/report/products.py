@@ -38,6 +38,8 @@ def summarise(run: Run) -> Summary:
         *[FROM_SCRATCH] * info["from_scratch"],
         *[ROW_SPLIT] * info["row_split"],
     ]
+    if not len(select(link, "emitted_accuracy")):
+        caveats.append("The model wrote too few digits to link probes to its own answers.")
     caveats += [
         "Random features also gain on held-out pairs, so read the gain over random weights. No "
         "gain on held-out facts means no linear code of the value, not that it is absent.",
@@ -64,10 +66,16 @@ def _gain_findings(chosen: pd.DataFrame) -> list[str]:
                 "both the baseline and random weights"
                 + (f": {', '.join(clear)}." if clear else ".")
             )
-    if hidden := targets_of(chosen, identifiable=False):
+    for target in targets_of(chosen, identifiable=False):
+        leads = select(chosen, "best_digit_accuracy_over_random", series="probe", target=target)
+        clear = [
+            f"{row.position} ({row.value * 100:+.0f} points)"
+            for row in leads.itertuples()
+            if row.low > 0
+        ]
         findings.append(
-            f"Not identifiable, as operand and answer digits alone give their value: "
-            f"{', '.join(hidden)}. Only their digits can be tested."
+            f"{target} is not identifiable by value, which operand and answer digits already give. "
+            f"Of its digits, clearly above random weights: {', '.join(clear) or 'none'}."
         )
     return findings
 

@@ -23,7 +23,11 @@ class ProductsSettings(ModelSettings):
         "A target's name, such as A1*B2 or carry1, or any rule. By default, a few of each kind.",
         flag="target",
     )
-    pairs: int = option(1000, "Most operand pairs, each in both orders.", within=(50, 10_000))
+    pairs: int = option(
+        1000,
+        "Most operand pairs, each in both orders. Of a run's own pairs, twice this many.",
+        within=(1, 10_000),
+    )
     folds: int = option(3, "Cross-validation folds.", within=(2, 20))
     checkpoints: bool = option(False, "Follow the epochs that a fine-tuning run kept.")
     most_checkpoints: int = option(12, "Most epochs to follow.", within=(2, 1000))

@@ -39,7 +39,7 @@ def make_examples(
         if not answer:
             raise ArithlensError(
                 f"This tokenizer merges {answers[index]!r} into the end of {prompts[index]!r}, "
-                "which leaves no answer tokens to train on. Use --spacing operators or digits."
+                "which leaves no answer tokens to train on. Fine-tune with another --spacing."
             )
         examples.append(Example(prompt, (*answer, tokenizer.eos_token_id)))
     return examples
