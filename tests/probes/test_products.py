@@ -46,8 +46,7 @@ def cases():
     cell = A // 10 * (B % 10)
     layers = [
         planted(DIGITS),
-        # About half as many features as the target's two digits have joint degrees of freedom.
-        planted(DIGITS, np.maximum(DIGITS[:, np.r_[:10, 30:40]] @ dice.normal(size=(20, 36)), 0)),
+        planted(DIGITS) + np.maximum(DIGITS @ dice.normal(size=(40, 256)), 0),
         planted(DIGITS, np.eye(100)[A // 10 * 10 + B % 10]),
         planted(DIGITS, (cell - cell.mean())[:, None]),
     ]
@@ -57,15 +56,16 @@ def cases():
 @pytest.mark.parametrize(
     ("case", "raw", "pair", "fact"),
     [
-        pytest.param(0, 0.84, (-0.05, 0.01), (-0.05, 0.01), id="operands only"),
-        pytest.param(1, 0.92, (0.35, 0.65), (-0.15, 0.15), id="random features"),
-        pytest.param(2, 0.98, (0.9, 1), (-0.7, 0.05), id="lookup code"),
-        pytest.param(3, 1.00, (0.99, 1), (0.99, 1), id="the product"),
+        pytest.param(0, (0.82, 0.85), (-0.05, 0.01), (-0.05, 0.01), id="operands only"),
+        # How much random features gain on pairs depends on how they are drawn; on facts, nothing.
+        pytest.param(1, (0.85, 0.93), (0.15, 0.6), (-0.3, 0.05), id="random features"),
+        pytest.param(2, (0.96, 1), (0.9, 1), (-0.7, 0.05), id="lookup code"),
+        pytest.param(3, (0.99, 1), (0.99, 1), (0.99, 1), id="the product"),
     ],
 )
 def test_the_four_planted_cases(cases, case, raw, pair, fact):
     rows = cases[(cases.layer == case) & (cases.series == "probe")]
-    assert one(rows, "r2").value == pytest.approx(raw, abs=0.025)
+    assert raw[0] <= one(rows, "r2").value <= raw[1]
     assert pair[0] <= one(rows, "gain", split="pair").value <= pair[1]
     assert fact[0] <= one(rows, "gain", split="fact").value <= fact[1]
 
