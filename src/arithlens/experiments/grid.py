@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 from joblib import cpu_count
 
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import Estimate, paired_difference
+from arithlens.evaluation.intervals import paired_difference
 from arithlens.evaluation.seeds import across_seeds
 from arithlens.experiments import finetune
 from arithlens.experiments.study import Findings, conduct
@@ -25,6 +26,9 @@ from arithlens.runs.writer import RunWriter, is_complete
 from arithlens.settings.grids import GridSettings
 from arithlens.settings.training import FinetuneSettings
 from arithlens.training.job import Job
+
+_NUMBERS = dict.fromkeys(("value", "low", "high", "n"), float)
+_WORDS = str.maketrans({"+": " plus ", "-": " minus ", "*": " times ", "%": " mod ", "/": " div "})
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +62,8 @@ class Grid:
         **options: Any,
     ) -> Cell:
         """Add a fine-tune with `options`, and any that depend on the seed. It is checked now."""
-        name = f"{len(self.cells) + 1:02}-" + re.sub(r"\W+", "-", label.translate(_WORDS)).strip(
-            "-"
-        )
+        words = re.findall(r"\w+", label.translate(_WORDS))
+        name = "-".join([f"{len(self.cells) + 1:02}", *words])
         by_seed = {
             seed: Job(
                 self._settings.fine_tune(seed=seed, **options, **own(seed)), self._model.source
@@ -84,39 +87,42 @@ class Grid:
         constants: Callable[[], Iterable[Record]] = tuple,
     ) -> Run:
         """`compare` adds rows for one seed; `constants` adds rows that no seed affects."""
+        return conduct(self._asked, self._model, partial(self._work, compare, constants))
 
-        def work(writer: RunWriter) -> Findings:
-            self._model.unload()
-            folder = writer.path / "jobs"
-            failed = self._train(folder)
-            metrics: list[dict[str, Any]] = []
-            predictions: list[Record] = []
-            for seed in self._seeds:
-                paths = {cell: folder / _job_name(cell, seed) for cell in self.cells}
-                finished = {
-                    c: Run.open(path) for c, path in paths.items() if path.name not in failed
-                }
-                for cell, child in finished.items():
-                    metrics += [row | cell.conditions for row in records(child.metrics)]
-                    predictions += _predictions(cell, child)
-                metrics += [{**row, "seed": seed} for row in compare(finished)]
-            if not metrics:
-                raise ArithlensError(f"Every job failed. The first: {next(iter(failed.values()))}")
-            metrics = [row | {"model": self._asked.model} for row in metrics]
-            details = {
-                "seeds": list(self._seeds),
-                "from_scratch": self._model.source.random_seed is not None,
-                "failed": failed,
-                "blew_up": [
-                    p.name for p in sorted(folder.iterdir()) if p.name not in failed and _blew_up(p)
-                ],
+    def _work(
+        self,
+        compare: Callable[[Finished], Iterable[Record]],
+        constants: Callable[[], Iterable[Record]],
+        writer: RunWriter,
+    ) -> Findings:
+        self._model.unload()
+        folder, source = writer.path / "jobs", self._model.source
+        failed = self._train(folder)
+        metrics: list[dict[str, Any]] = []
+        predictions: list[Record] = []
+        blew_up = []
+        for seed in self._seeds:
+            names = {cell: _job_name(cell, seed) for cell in self.cells}
+            finished = {
+                c: Run.open(folder / name) for c, name in names.items() if name not in failed
             }
-            inherited = self._model.source.task is not None
-            pooled = records(across_seeds(pd.DataFrame(metrics).astype(_NUMBERS), inherited))
-            status = "incomplete" if failed else "complete"
-            return Findings([*pooled, *constants(), *metrics], predictions, details, status)
-
-        return conduct(self._asked, self._model, work)
+            for cell, child in finished.items():
+                metrics += [row | cell.conditions for row in records(child.metrics)]
+                predictions += _predictions(cell, child)
+                blew_up += [names[cell]] * child.info["blew_up"]
+            metrics += [{**row, "seed": seed} for row in compare(finished)]
+        if not metrics:
+            raise ArithlensError(f"Every job failed. The first: {next(iter(failed.values()))}")
+        metrics = [row | {"model": self._asked.model} for row in metrics]
+        pooled = across_seeds(pd.DataFrame(metrics).astype(_NUMBERS), same_items=bool(source.task))
+        details = {
+            "seeds": list(self._seeds),
+            "from_scratch": source.random_seed is not None,
+            "failed": failed,
+            "blew_up": blew_up,
+        }
+        status = "incomplete" if failed else "complete"
+        return Findings([*records(pooled), *constants(), *metrics], predictions, details, status)
 
     def _train(self, folder: Path) -> dict[str, str]:
         """Run every unfinished job, and return why each failed one did."""
@@ -142,10 +148,6 @@ class Grid:
         return failed
 
 
-_NUMBERS = dict.fromkeys(("value", "low", "high", "n"), float)
-_WORDS = str.maketrans({"+": " plus ", "-": " minus ", "*": " times ", "%": " mod ", "/": " div "})
-
-
 def _job_name(cell: Cell, seed: int) -> str:
     return f"{cell.name}-seed{seed}"
 
@@ -156,10 +158,6 @@ def _child_settings(cell: Cell, seed: int, folder: Path) -> FinetuneSettings:
         return settings
     model = str(folder / _job_name(cell.after, seed))
     return replace(settings, model=model, revision=None, lora_rank=None, lora_alpha=None)
-
-
-def _blew_up(path: Path) -> bool:
-    return is_complete(path) and Run.open(path).info["blew_up"]
 
 
 def _predictions(cell: Cell, child: Run) -> Iterator[Record]:
@@ -175,7 +173,5 @@ def tested(run: Run, stage: str = "after", subset: str = "test") -> pd.DataFrame
 def difference(answers: pd.DataFrame, reference: pd.DataFrame) -> dict[str, Any]:
     """Accuracy less that of `reference`, paired: both answered the same items in order."""
     pairs = [f"{min(a, b)} {max(a, b)}" for a, b in zip(answers.a, answers.b, strict=True)]
-    found: Estimate = paired_difference(
-        answers.outcome == "correct", reference.outcome == "correct", pairs
-    )
+    found = paired_difference(answers.outcome == "correct", reference.outcome == "correct", pairs)
     return {"metric": "difference", **found}

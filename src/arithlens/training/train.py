@@ -119,6 +119,8 @@ def _trainer(
         use_cache=True,
     )
     arguments.chosen_device = model.device
+    if model.device.type == "cuda" and model.device.index is not None:
+        torch.cuda.set_device(model.device)  # accelerate follows the current device.
     trainer = AnswerTrainer(
         model=trainable,
         args=arguments,
