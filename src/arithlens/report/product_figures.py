@@ -33,8 +33,9 @@ def draw(run: Run) -> Iterator[Picture]:
     digits = select(metrics, "best_digit_accuracy", series="probe")
     for suffix, rows in _pages(list(digits.itertuples())):
         yield _digits(by_target, rows, name, suffix)
-    if len(select(metrics, "emitted_accuracy")):
-        yield _output(metrics, name)
+    written = select(metrics, "emitted_accuracy")
+    if with_errors := list(written[written.value < 1].position):
+        yield _output(metrics, with_errors, name)
     if len(select(metrics, "position_accuracy")):
         yield _training(metrics, name)
 
@@ -55,7 +56,7 @@ def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes
 def _legend(figure: Figure) -> None:
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     named = [line for label, line in lines.items() if not str(label).startswith("_")]
-    figure.legend(handles=named, loc="outside lower center", ncols=4)
+    figure.legend(handles=named, loc="outside lower center", ncols=3 if len(named) > 4 else 4)
 
 
 def _by_layer(axes: Axes, rows: pd.DataFrame) -> None:
@@ -115,8 +116,7 @@ def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix:
     return Picture(f"digits{suffix}", caption, figure)
 
 
-def _output(metrics: pd.DataFrame, name: str) -> Picture:
-    positions = list(select(metrics, "emitted_accuracy").position)
+def _output(metrics: pd.DataFrame, positions: list[str], name: str) -> Picture:
     figure = Figure(figsize=(max(6, 2.1 * len(positions)), 4.6))
     figure.suptitle(f"The true digit, read while {name} writes its own answer")
     grid = figure.subplots(2, len(positions), sharey="row", squeeze=False)
@@ -161,6 +161,7 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
         looks = zip(cycle(style.COLOURS), cycle([""] if by == "position" else style.MARKERS))
         for (label, curve), (colour, marker) in zip(curves, looks, strict=False):
             band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 18))
+        axes.axhline(0, color="black", linewidth=0.6)
         axes.set_title(title)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-len(curves) // 10))
     share_axis(axes, "")

@@ -111,7 +111,7 @@ def _gains(chosen: pd.DataFrame) -> Table:
                 scores = [decimal(own), f"{control.value:.2f}", *map(decimal, leads[: 1 + before])]
                 rows.append([target, split, _place(own), *scores])
     header = ["Target", "Split", "Layer, site", "Gain", "Random", "Over random"]
-    header += ["Before training"] * before
+    header += ["Same, before training"] * before
     return Table("Gain at the place chosen on training pairs (95% intervals)", header, rows)
 
 
