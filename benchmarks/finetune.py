@@ -106,7 +106,7 @@ def plain_script(job: Job) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--train-size", type=int, default=512)
+    parser.add_argument("--train-size", type=int, default=384)
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()

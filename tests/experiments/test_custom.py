@@ -26,7 +26,7 @@ def test_each_kind_of_label_is_swept_and_its_probe_scores_new_prompts(llama, fol
     last = select(run.metrics, metric, layer=3).set_index("series").value
     assert set(last.index) == {"probe", "tokens", "random_weights", "shuffled", "majority"}
     assert last["probe"] > last["majority"] + 0.3
-    assert last["shuffled"] == pytest.approx(last["majority"], abs=0.15)
+    assert last["shuffled"] < last["majority"] + 0.1
     assert run.predictions.groupby("prompt").fold.nunique().max() == 1
     assert "no group column" in (run.path / "report.html").read_text()
     new = arithlens.apply_probe(run.path, llama, ["77 then 0", "78 then 3"], layer=0)

@@ -40,7 +40,7 @@ def across_seeds(metrics: pd.DataFrame, same_items: bool = False) -> pd.DataFram
     at_most_one = is_difference | pooled.metric.str.endswith("accuracy")
     return pooled[conditions].assign(
         value=value,
-        low=low.clip(lower=-is_difference.astype(float)),
+        low=low.clip(lower=is_difference.map({True: -1.0, False: 0.0})),
         high=high.mask(at_most_one, high.clip(upper=1)),
         n=pooled.n.mask(pooled.n == 0),
     )

@@ -50,7 +50,7 @@ def points(row: Any) -> str:
 
 
 def decimal(row: Any) -> str:
-    return _with_interval(row, "{:.2f}")
+    return _with_interval(row, "{:z.2f}")
 
 
 def _with_interval(row: Any, pattern: str, scale: float = 1, unit: str = "") -> str:

@@ -46,8 +46,10 @@ def run_jobs(
                     failure = "Its process was killed, perhaps for lack of memory. Lower --jobs."
                 yield name, failure
     finally:
-        for pool in [*idle, *(pool for _, pool in running.values())]:
+        for _, pool in running.values():
             pool.shutdown(kill_workers=True)
+        for pool in idle:
+            pool.shutdown()
 
 
 def _attempt(work: Callable[[Job], Any], job: Job) -> str | None:
