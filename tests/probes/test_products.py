@@ -149,6 +149,17 @@ def test_residual_to_residual_equals_refitting_scikit_learn_without_each_row(gro
     )
 
 
+def test_a_digit_that_training_lacks_does_not_meet_the_mean_of_the_activations():
+    features, target = planted(DIGITS, width=20) ** 2, (A % 10 * B)[:, None].astype(float)
+    z, fold = SAMPLE.baseline(False), Fold(np.flatnonzero(A < 90), np.flatnonzero(A >= 90))
+    regression = Regression(target, [fold], z)
+    expected = LinearRegression().fit(z[fold.train], target[fold.train]).predict(z[fold.test])
+    np.testing.assert_allclose(regression.baseline, expected, atol=1e-6)
+    np.testing.assert_allclose(
+        regression.predict(features + 1000).values, regression.predict(features).values, atol=1e-4
+    )
+
+
 def test_noise_as_wide_as_the_sample_neither_gains_nor_loses():
     sample = Sample(A[:600], B[:600], SAMPLE.answers[:600], 3, 0)
     probes = ProductProbes(sample, choose_targets(sample.a, sample.b, 2, (), ["A2*b"]))

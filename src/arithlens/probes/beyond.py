@@ -57,7 +57,13 @@ class Regression:
         self._design = np.ones((len(targets), 1))
         if baseline is not None:
             self._design = np.hstack([self._design, baseline])
-        self._solvers = [np.linalg.pinv(self._design[f.train], rtol=1e-10) for f in folds]
+        # Centred, so that a digit which a training fold lacks gets an average effect. Otherwise
+        # it would lose its share of the mean, which can dwarf the variance of an activation.
+        self._centred = [self._design - self._design[f.train].mean(axis=0) for f in folds]
+        self._solvers = [
+            np.linalg.pinv(design[fold.train], rtol=1e-10)
+            for design, fold in zip(self._centred, folds, strict=True)
+        ]
         self._bases = [orth(self._design[fold.train], rcond=1e-10) for fold in folds]
         self.rows = np.concatenate([fold.test for fold in folds])
         """The rows that are scored, fold after fold."""
@@ -91,9 +97,6 @@ class Regression:
 
     def _residual(self, index: int, values: NDArray) -> tuple[NDArray, NDArray]:
         fold = self._folds[index]
-        train = values[fold.train]
-        weights = self._solvers[index] @ train
-        return (
-            train - self._design[fold.train] @ weights,
-            values[fold.test] - self._design[fold.test] @ weights,
-        )
+        values = values - values[fold.train].mean(axis=0)
+        residual = values - self._centred[index] @ (self._solvers[index] @ values[fold.train])
+        return residual[fold.train], residual[fold.test]
