@@ -8,6 +8,7 @@ import click
 from arithlens import __version__
 from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError
+from arithlens.settings.addition import AdditionSettings
 from arithlens.settings.base import Settings
 from arithlens.settings.custom import CustomSettings
 from arithlens.settings.grids import (
@@ -17,8 +18,15 @@ from arithlens.settings.grids import (
     PositionsSettings,
 )
 from arithlens.settings.products import ProductsSettings
-from arithlens.settings.sign import SignSettings
 from arithlens.settings.statistics import EntropySettings, SubgroupsSettings
+from arithlens.settings.subtraction import (
+    EvalSettings,
+    LensSettings,
+    PatchSettings,
+    SignSettings,
+    SteerSettings,
+    TokensSettings,
+)
 from arithlens.settings.training import FinetuneSettings
 
 
@@ -84,5 +92,11 @@ for _settings in (
     SubgroupsSettings,
     PositionsSettings,
     DiagnosticsSettings,
+    AdditionSettings,
+    EvalSettings,
+    TokensSettings,
+    LensSettings,
+    PatchSettings,
+    SteerSettings,
 ):
     probe.add_command(_study(_settings))

@@ -27,6 +27,14 @@ def _option(setting: Setting) -> click.Parameter:
     kind: Any = click.Choice(described.choices) if described.choices else setting.kind
     if setting.kind is Path:
         kind = click.Path(path_type=Path)
+    if described.whole:
+        return click.Option(
+            [flag, setting.name],
+            multiple=True,
+            default=setting.default,
+            show_default=bool(setting.default),
+            help=f"{help_text} Repeat it for several.",
+        )
     if setting.is_list:
         return click.Option(
             [flag, setting.name],

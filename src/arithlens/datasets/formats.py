@@ -1,11 +1,14 @@
 """Formats: how a problem and its answer are written, read back, and known to be complete."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from arithlens.datasets.problems import Problem
+from arithlens.errors import ArithlensError
 from arithlens.evaluation.outcomes import classify
-from arithlens.evaluation.parsing import BOX, parse_open_box
+from arithlens.evaluation.parsing import BOX, parse_answer, parse_open_box
 from arithlens.evaluation.stopping import StopRule
 
 
@@ -39,36 +42,81 @@ def prediction(form: Format, problem: Problem, output: str) -> dict[str, Any]:
     }
 
 
+_FIELD = re.compile(r"\{(equation|a|b|op|word)\}")
+
+
 @dataclass(frozen=True)
-class BoxedFormat:
-    """A prompt that ends in an open box. `lead` is the text before the box."""
+class Template:
+    """A prompt with fields such as `{equation}`. All other braces stand for themselves."""
 
     name: str
-    lead: str
-    stop: StopRule = StopRule(closes_box=True)
+    text: str
+
+    @property
+    def is_boxed(self) -> bool:
+        return self.text.endswith(BOX)
+
+    @property
+    def fields(self) -> set[str]:
+        return set(_FIELD.findall(self.text))
+
+    @property
+    def stop(self) -> StopRule:
+        return StopRule(closes_box=True) if self.is_boxed else StopRule(("\n",))
 
     def prompt(self, problem: Problem) -> str:
-        equation = f" {problem.operator} ".join(map(str, problem.terms))
-        word = {"+": "sum", "-": "difference"}[problem.operator]
-        return self.lead.format(equation=equation, word=word, symbol=problem.operator) + BOX
+        first, second = map(str, problem.terms)
+        values = {
+            "a": first,
+            "b": second,
+            "op": problem.operator,
+            "equation": f"{first} {problem.operator} {second}",
+            "word": {"+": "sum", "-": "difference"}[problem.operator],
+        }
+        return _FIELD.sub(lambda field: values[field[1]], self.text)
 
     def answer(self, value: int) -> str:
-        return f"{value}}}"
+        if self.is_boxed:
+            return f"{value}}}"
+        spaced = re.search(r"\s|\{equation\}", self.text) and not self.text[-1].isspace()
+        return f" {value}" if spaced else str(value)
 
     def read(self, output: str) -> int | None:
-        return parse_open_box(output)
+        return parse_open_box(output) if self.is_boxed else parse_answer(output)
 
 
-_PROBLEM = "\n\n### Problem: {equation} =\n\nAnswer: "
+_PROBLEM = "\n\n### Problem: {equation} =\n\nAnswer: " + BOX
 _INSTRUCTIONS = (
-    "Solve the problem below and give only the simplified answer in \\boxed{{answer}}.",
+    "Solve the problem below and give only the simplified answer in \\boxed{answer}.",
     "Solve the problem by computing the {word}, and report only the final answer in "
-    "\\boxed{{answer}}.",
-    "Find the {word} ({symbol}) for the problem below and respond only with \\boxed{{answer}}.",
-    "Perform the {word} ({symbol}) to solve the problem; output only \\boxed{{answer}}.",
+    "\\boxed{answer}.",
+    "Find the {word} ({op}) for the problem below and respond only with \\boxed{answer}.",
+    "Perform the {word} ({op}) to solve the problem; output only \\boxed{answer}.",
 )
 # Figure 9 of Jobanputra et al., "Can LLMs subtract numbers?"
 BOXED_FORMATS = (
-    BoxedFormat("1", "### {equation} = "),
-    *(BoxedFormat(str(i), text + _PROBLEM) for i, text in enumerate(_INSTRUCTIONS, start=2)),
+    Template("1", "### {equation} = " + BOX),
+    *(Template(str(i), text + _PROBLEM) for i, text in enumerate(_INSTRUCTIONS, start=2)),
 )
+_NAMED = {each.name: each for each in (*BOXED_FORMATS, Template("plain", "{equation} ="))}
+LONGEST_TEMPLATE = 10_000
+
+
+def find_templates(given: Iterable[str]) -> list[Template]:
+    """Each text is a template, or the names of built-in ones, as in `1,2,plain`."""
+    found = []
+    for text in given:
+        names = [name.strip() for name in text.split(",")]
+        if all(name in _NAMED for name in names):
+            found += [_NAMED[name] for name in names]
+            continue
+        if len(text) > LONGEST_TEMPLATE:
+            raise ArithlensError(f"--template takes at most {LONGEST_TEMPLATE:,} characters.")
+        found.append(Template(text, text))
+        if "equation" not in found[-1].fields and not {"a", "b", "op"} <= found[-1].fields:
+            raise ArithlensError(
+                f"--template {text[:80]!r} must be 1 to 5, plain, or a text that holds "
+                "{equation} or all of {a}, {op} and {b}, such as 'What is {a} {op} {b}?'. The "
+                "operator is a field because each problem is also asked as a sum."
+            )
+    return list(dict.fromkeys(found))

@@ -59,3 +59,11 @@ def difference(a: int, b: int) -> Problem:
 def negated_first(a: int, b: int) -> Problem:
     """`-b + a`: the same answer, with the operands in the other order."""
     return Problem(a, b, (-b, a), "+", a - b)
+
+
+def total(a: int, b: int) -> Problem:
+    """`a + b`"""
+    return Problem(a, b, (a, b), "+", a + b)
+
+
+FORMS = {"a+b": total, "a-b": difference, "-b+a": negated_first}

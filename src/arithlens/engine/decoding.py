@@ -1,13 +1,15 @@
 """Choosing each row's next token, and knowing when the row is done."""
 
+import math
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
+from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from arithlens.engine.rows import Decoding, Row, Sampling
+from arithlens.engine.rows import Decoding, Result, Row, Sampling
 from arithlens.errors import ArithlensError
 
 
@@ -15,6 +17,7 @@ class Continuations:
     def __init__(self, rows: Sequence[Row], decoding: Decoding):
         self.tokens: list[list[int]] = [[] for _ in rows]
         self.confidences: list[list[float]] = [[] for _ in rows]
+        self.margins = [math.nan] * len(rows)
         self._rows = rows
         self._decoding = decoding
         self._dice = [random.Random(row.seed) for row in rows] if decoding.sampling else []
@@ -24,32 +27,64 @@ class Continuations:
         if not rows:
             return []
         logits = logits.float()
-        for index, row in enumerate(rows):
-            allowed = self._rows[row].first_tokens
-            if allowed is not None and not self.tokens[row]:
-                penalty = torch.full_like(logits[index], -torch.inf)
-                penalty[list(allowed)] = 0
-                logits[index] += penalty
+        is_first = not self.tokens[rows[0]]
+        margins = self._start(rows, logits) if is_first else logits.new_zeros(len(rows))
         best, chosen = logits.max(dim=-1)
-        if not best.isfinite().all():
-            raise NonFiniteError("the logits")
-        if self._decoding.sampling:
-            chosen = _sample(
-                logits, self._decoding.sampling, [self._dice[r].random() for r in rows]
-            )
+        if sampling := self._decoding.sampling:
+            self._penalise_repeats(rows, logits, sampling.repetition_penalty)
+            chosen = _sample(logits, sampling, [self._dice[row].random() for row in rows])
         chances = (logits.gather(1, chosen[:, None])[:, 0] - logits.logsumexp(dim=-1)).exp()
-        for row, token, chance in zip(rows, chosen.tolist(), chances.tolist(), strict=True):
-            self.tokens[row].append(token)
+        # One copy to the host for the whole step. Token ids are exact in float32.
+        step = torch.stack([chosen.float(), chances, best, margins], dim=1).tolist()
+        for row, (token, chance, top, margin) in zip(rows, step, strict=True):
+            if not math.isfinite(top):
+                raise NonFiniteError("the logits")
+            self.tokens[row].append(int(token))
             self.confidences[row].append(chance)
-        return [row for row in rows if not self._is_done(self.tokens[row])]
+            if is_first:
+                self.margins[row] = margin
+        return [row for row in rows if not self._is_done(row)]
 
-    def _is_done(self, tokens: list[int]) -> bool:
-        decoding = self._decoding
+    def _start(self, rows: Sequence[int], logits: Tensor) -> Tensor:
+        """Apply biases and constraints to `logits` in place, and return the rows' margins."""
+        alike = defaultdict(list)
+        for index, row in enumerate(self._rows[row] for row in rows):
+            alike[row.bias, row.branches, row.first_tokens].append(index)
+        margins = logits.new_full((len(rows),), math.nan)
+        for (bias, branches, allowed), indices in alike.items():
+            if not (bias or branches or allowed):
+                continue
+            some = logits[indices]
+            if bias:
+                some[:, list(bias[0])] += bias[1]
+            if branches:
+                margins[indices] = branches.margin(some)
+            if allowed:
+                penalty = torch.full_like(some[0], -math.inf)
+                penalty[list(allowed)] = 0
+                some += penalty
+            logits[indices] = some
+        return margins
+
+    def _penalise_repeats(self, rows: Sequence[int], logits: Tensor, penalty: float) -> None:
+        if penalty == 1:
+            return
+        texts = [[*self._rows[row].tokens, *self.tokens[row]] for row in rows]
+        longest = max(map(len, texts))
+        seen = torch.tensor([t + t[:1] * (longest - len(t)) for t in texts], device=logits.device)
+        scores = logits.gather(1, seen)
+        logits.scatter_(1, seen, torch.where(scores < 0, scores * penalty, scores / penalty))
+
+    def _is_done(self, row: int) -> bool:
+        tokens, is_complete = self.tokens[row], self._rows[row].is_complete
         return (
-            len(tokens) >= decoding.max_new_tokens
-            or tokens[-1] in decoding.stop_tokens
-            or (decoding.is_complete is not None and decoding.is_complete(tokens))
+            len(tokens) >= self._decoding.max_new_tokens
+            or self._decoding.ends(tokens)
+            or bool(is_complete and is_complete(tokens))
         )
+
+    def result(self, activations: Tensor) -> Result:
+        return Result(activations, self.tokens, self.confidences, self.margins)
 
 
 class NonFiniteError(ArithlensError):
@@ -67,7 +102,9 @@ def _sample(logits: Tensor, sampling: Sampling, draws: list[float]) -> Tensor:
         warpers.append(TopKLogitsWarper(sampling.top_k))
     if sampling.top_p < 1:
         warpers.append(TopPLogitsWarper(sampling.top_p))
+    if sampling.min_p:
+        warpers.append(MinPLogitsWarper(sampling.min_p))
     cumulative = warpers(None, logits / sampling.temperature).softmax(-1).cumsum(-1)  # type: ignore[arg-type]
     # Draws in (0, 1] never land on a token of zero probability.
     targets = cumulative.new_tensor([1 - draw for draw in draws])[:, None] * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, targets)[:, 0]
+    return torch.searchsorted(cumulative, targets)[:, 0].clamp(max=logits.shape[1] - 1)

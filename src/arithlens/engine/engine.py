@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
 from arithlens.engine.attention import accepts_tree_mask
+from arithlens.engine.forward import unembed
 from arithlens.engine.kernels import fast_linear_layers
 from arithlens.engine.plain import run_plain
 from arithlens.engine.rows import Decoding, Result, Row
@@ -54,6 +56,7 @@ class Engine:
         activations = torch.empty(0, len(rows), 0, 0)
         continuations: list[list[int]] = [[] for _ in rows]
         confidences: list[list[float]] = [[] for _ in rows]
+        margins = [0.0] * len(rows)
         pending = iter(distinct)
         with _inference(self._module):
             for part in parts:
@@ -63,9 +66,15 @@ class Engine:
                 for index, tokens in enumerate(part.continuations):
                     for place in places[next(pending)]:
                         continuations[place], confidences[place] = tokens, part.confidences[index]
+                        margins[place] = part.margins[index]
                         if len(activations):
                             activations[:, place] = part.activations[:, index]
-        return Result(activations, continuations, confidences)
+        return Result(activations, continuations, confidences, margins)
+
+    def unembed(self, residuals: Tensor) -> Tensor:
+        """[row, d_model] to logits, by the model's own final norm, head and soft cap."""
+        with _inference(self._module):
+            return unembed(self._module, self._blocks, residuals)
 
 
 def shares_prefixes(module: PreTrainedModel, longest_row: int) -> bool:

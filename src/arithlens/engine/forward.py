@@ -59,10 +59,11 @@ def forward(
                 "cannot be probed. Use a standard decoder-only language model."
             )
         flat = residual.flatten(0, 1)
-        for edit, tokens in edit_index.items():
-            if edit.layer == layer:
-                tokens = tokens.to(flat.device)
-                flat = flat.index_copy(0, tokens, edit.apply(flat[tokens]).to(flat.dtype))
+        if here := [edit for edit in edit_index if edit.layer == layer]:
+            flat = flat.clone()
+        for edit in here:
+            tokens = edit_index[edit].to(flat.device)
+            flat[tokens] = edit.apply(flat[tokens]).to(flat.dtype)
         if read:
             residuals.append(flat.index_select(0, read_index.to(flat.device)))
         return flat.view_as(residual)
@@ -87,3 +88,17 @@ def forward(
         if not values.isfinite().all():
             raise NonFiniteError(f"layer {layer}")
     return Pass(stacked, output.logits[0], output)
+
+
+def unembed(module: PreTrainedModel, blocks: nn.ModuleList, residuals: Tensor) -> Tensor:
+    """One token runs, and `residuals` take its place after the last block.
+
+    That leaves the model to apply whatever follows its blocks, so none of it is named here.
+    """
+
+    def substitute(block: nn.Module, args: Any, output: Any) -> Any:
+        return with_residual(output, residuals[:, None].to(residual_of(output)))
+
+    token = torch.zeros((1, 1), dtype=torch.long, device=module.device)
+    with blocks[-1].register_forward_hook(substitute):
+        return module(input_ids=token, use_cache=False).logits.flatten(0, 1)

@@ -55,7 +55,7 @@ def _run_batch(
             activations, read = done.residuals.unflatten(1, (len(rows), -1)), []
         active = continuations.advance(active, done.logits)
         if not active:
-            return Result(activations, continuations.tokens, continuations.confidences)
+            return continuations.result(activations)
         state = {name: done.output[name] for name in _STATE_NAMES if name in done.output}
         # Finished rows ride along, since not every kind of state can drop a row.
         latest = tokens.new_tensor([row[-1:] for row in continuations.tokens])

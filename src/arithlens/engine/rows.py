@@ -20,15 +20,34 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class Branches:
+    """The next tokens that begin a negative answer, and those that begin any other."""
+
+    negative: frozenset[int]
+    other: frozenset[int]
+
+    def margin(self, logits: Tensor) -> Tensor:
+        """log P(negative) − log P(other), from logits [..., vocabulary]."""
+        negative, other = (logits[..., list(t)].float() for t in (self.negative, self.other))
+        return negative.logsumexp(-1) - other.logsumexp(-1)
+
+
+@dataclass(frozen=True)
 class Row:
     tokens: tuple[int, ...]
     positions: tuple[int, ...] = ()
     """Where to capture, counted from 0. Every row of a request gives the same number."""
     edits: tuple[Edit, ...] = ()
-    first_tokens: tuple[int, ...] | None = None
+    first_tokens: frozenset[int] | None = None
     """The only tokens that the continuation may start with."""
     seed: int = 0
     """Fixes this row's samples, whichever rows it is run with."""
+    bias: tuple[frozenset[int], float] | None = None
+    """Tokens, and what is added to their logits when the first token is chosen."""
+    branches: Branches | None = None
+    """Asks for their margin after the prompt."""
+    is_complete: Callable[[Sequence[int]], bool] | None = None
+    """A reason to stop, beside those that all rows have."""
 
     def edits_at(self, position: int) -> tuple[Edit, ...]:
         return tuple(edit for edit in self.edits if position in edit.positions)
@@ -39,6 +58,8 @@ class Sampling:
     temperature: float = 1.0
     top_k: int | None = None
     top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,10 @@ class Decoding:
     sampling: Sampling | None = None
     """Greedy if None."""
 
+    def ends(self, tokens: Sequence[int]) -> bool:
+        """Whether a continuation is whole, as opposed to unfinished or cut off by the limit."""
+        return tokens[-1] in self.stop_tokens or bool(self.is_complete and self.is_complete(tokens))
+
 
 @dataclass(frozen=True)
 class Result:
@@ -58,3 +83,5 @@ class Result:
     """New tokens per row, stop token included; empty without decoding."""
     confidences: list[list[float]]
     """The model's probability for each of those tokens."""
+    margins: list[float]
+    """For rows with `branches`; NaN for the others."""

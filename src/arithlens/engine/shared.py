@@ -111,7 +111,7 @@ class SharedPrefixes:
             done = self._forward(rows, tree, cache, nodes, self._limits.decode_pack, (), nodes)
             active = continuations.advance(active, done.logits)
         shape = (len(activations), len(rows), len(rows[0].positions), activations.shape[2])
-        return Result(activations.view(shape), continuations.tokens, continuations.confidences)
+        return continuations.result(activations.view(shape))
 
     def _forward(
         self,

@@ -1,10 +1,16 @@
 """Decoding settings and length checks for text prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields
 
-from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
-from arithlens.engine.rows import Decoding
+from arithlens.engine.rows import Decoding, Sampling
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.models.structure import context_length
@@ -18,12 +24,23 @@ def greedy(
     ends = module.generation_config.eos_token_id
     stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
 
-    def is_complete(tokens: Sequence[int]) -> bool:
-        return stop(decode(tokenizer, tokens))
+    return Decoding(max_new_tokens, frozenset(stop_tokens), completion_test(tokenizer, stop))
 
-    return Decoding(
-        max_new_tokens, frozenset(stop_tokens), None if stop == StopRule() else is_complete
-    )
+
+def completion_test(
+    tokenizer: PreTrainedTokenizerBase, stop: StopRule
+) -> Callable[[Sequence[int]], bool] | None:
+    if not (stop.texts or stop.closes_box):
+        return None
+    return lambda tokens: stop(decode(tokenizer, tokens))
+
+
+def own_sampling(config: GenerationConfig) -> Sampling | None:
+    """The sampling that a model's makers ask for; None if that is greedy."""
+    if not config.do_sample or config.temperature == 0:
+        return None
+    stated = {field.name: getattr(config, field.name) for field in fields(Sampling)}
+    return Sampling(**{name: value for name, value in stated.items() if value is not None})
 
 
 def require_fit(

@@ -37,7 +37,7 @@ def across_seeds(metrics: pd.DataFrame, same_items: bool = False) -> pd.DataFram
     low = value - np.fmax(between, (value - pooled.low) / narrowing)
     high = value + np.fmax(between, (pooled.high - value) / narrowing)
     is_difference = pooled.metric == "difference"
-    at_most_one = is_difference | pooled.metric.str.endswith("accuracy")
+    at_most_one = is_difference | pooled.metric.str.endswith(("accuracy", "_share", "_rate"))
     return pooled[conditions].assign(
         value=value,
         low=low.clip(lower=is_difference.map({True: -1.0, False: 0.0})),

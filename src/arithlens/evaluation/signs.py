@@ -9,7 +9,7 @@ from arithlens.evaluation.intervals import proportion
 from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT, OUTCOMES, SIGN_RIGHT
 
 
-def answer_metrics(answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def answer_metrics(answers: pd.DataFrame, outcomes: bool = True) -> Iterator[dict[str, Any]]:
     """Accuracy with and without the sign, from the columns `case`, `pair` and `outcome`."""
     scored = {
         "answer_accuracy": ("correct",),
@@ -17,10 +17,10 @@ def answer_metrics(answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
         "magnitude_accuracy": MAGNITUDE_RIGHT,
     }
     for case, rows in [("all", answers), *answers.groupby("case")]:
-        for metric, outcomes in scored.items():
-            share = proportion(rows.outcome.isin(outcomes), rows.pair)
+        for metric, right in scored.items():
+            share = proportion(rows.outcome.isin(right), rows.pair)
             yield {"metric": metric, **share, "case": case}
-        for outcome in OUTCOMES:
+        for outcome in OUTCOMES if outcomes else ():
             share = proportion(rows.outcome == outcome, rows.pair)
             yield {"metric": "outcome_share", **share, "case": case, "outcome": outcome}
 

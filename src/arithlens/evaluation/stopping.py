@@ -12,7 +12,11 @@ class StopRule:
     texts: tuple[str, ...] = ()
     closes_box: bool = False
 
+    redone: str = ""
+    """The end of the prompt, which a healed continuation writes again."""
+
     def __call__(self, continuation: str) -> bool:
+        continuation = continuation.removeprefix(self.redone)
         if self.closes_box and box_end(continuation) is not None:
             return True
         return any(text in continuation.lstrip() for text in self.texts)

@@ -8,6 +8,7 @@ import pandas as pd
 from arithlens.errors import ArithlensError
 from arithlens.hooks.api import capture
 from arithlens.hooks.model import HookedModel
+from arithlens.models.boundary import Boundary
 from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.saved import labels_of, load_probes
 from arithlens.runs.run import Run
@@ -35,7 +36,11 @@ def apply_probe(
     texts = [prompts] if isinstance(prompts, str) else list(prompts)
     chat = run.info.get("chat", False)
     written = [as_chat(model.tokenizer, text) for text in texts] if chat else texts
-    features = capture(model, encode(model.tokenizer, written, chat)).layer(layer)
+    tokens = encode(model.tokenizer, written, chat)
+    if run.info["settings"].get("boundary") == "healed":
+        boundary = Boundary(model.tokenizer, chat)
+        tokens = [boundary.healed(each).tokens for each in tokens]
+    features = capture(model, tokens).layer(layer)
     scores = probes[layer].score(features)
     labels = labels_of(scores, run.info["classes"])
     if scores.ndim == 2:

@@ -78,7 +78,7 @@ class _CustomStudy:
 
 def run(settings: CustomSettings) -> Run:
     study = _CustomStudy(settings)
-    return conduct(settings, study.model, study.work)
+    return conduct(settings, study.work, study.model)
 
 
 def plan(settings: CustomSettings) -> list[dict[str, Any]]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from arithlens.experiments.grid import Cell, Finished, Grid, difference, tested
+from arithlens.experiments.grid import Cell, Finished
+from arithlens.experiments.rule_grid import RuleGrid, difference, tested
 from arithlens.experiments.study import as_call
 from arithlens.runs.run import Run
 from arithlens.runs.tables import Record
@@ -20,7 +21,7 @@ class _Arms:
 
 class _Diagnostics:
     def __init__(self, asked: DiagnosticsSettings):
-        self.grid = Grid(asked)
+        self.grid = RuleGrid(asked)
         settings = self._settings = asked.with_preset()
         self._shared: dict[str, Any] = {
             "rule": "a*b",
@@ -29,7 +30,7 @@ class _Diagnostics:
             "bare_digits": settings.bare_digits,
             "diagnostic_size": settings.diagnostic_size,
         }
-        self._task = self.grid.add(
+        self._task = self.grid.fine_tune(
             "task", {"series": "task"}, test_on=settings.diagnostics, **self._shared
         )
         self._arms = {method: self._add_arms(method) for method in settings.diagnostics}
@@ -38,7 +39,7 @@ class _Diagnostics:
         def add(series: str, **options: Any) -> Cell:
             # The size of a diagnostic set varies with the seed, which must not split its rows.
             conditions = {"series": series, "diagnostic": method, "train_size": None}
-            return self.grid.add(f"{method} {series}", conditions, **self._shared, **options)
+            return self.grid.fine_tune(f"{method} {series}", conditions, **self._shared, **options)
 
         epochs = self._settings.diagnostic_epochs or self._settings.epochs
         partial = add("partial", train_on=method, epochs=epochs)

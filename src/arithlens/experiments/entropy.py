@@ -21,7 +21,7 @@ def run(settings: EntropySettings) -> Run:
                 advance(1)
         return Findings(metrics)
 
-    return conduct(settings, None, work)
+    return conduct(settings, work)
 
 
 def plan(settings: EntropySettings) -> list[dict[str, Any]]:

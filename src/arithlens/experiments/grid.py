@@ -1,7 +1,7 @@
 """A study made of fine-tunes: cells, repeated over seeds, each a child run."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,7 @@ import pandas as pd
 from joblib import cpu_count
 
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import paired_difference
 from arithlens.evaluation.seeds import across_seeds
-from arithlens.experiments import finetune
 from arithlens.experiments.study import Findings, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
@@ -23,8 +21,8 @@ from arithlens.runs.jobs import run_jobs
 from arithlens.runs.run import Run
 from arithlens.runs.tables import Record, records
 from arithlens.runs.writer import RunWriter, is_complete
-from arithlens.settings.grids import GridSettings
-from arithlens.settings.training import FinetuneSettings
+from arithlens.settings.grids import JobSettings
+from arithlens.settings.training import RecipeSettings
 from arithlens.training.job import Job
 
 _NUMBERS = dict.fromkeys(("value", "low", "high", "n"), float)
@@ -36,7 +34,7 @@ class Cell:
     name: str
     conditions: dict[str, Any]
     """Added to its rows of metrics and predictions."""
-    by_seed: dict[int, Job]
+    by_seed: Mapping[int, Job]
     after: "Cell | None"
     """The cell whose model this one goes on training."""
 
@@ -46,31 +44,28 @@ Finished = dict[Cell, Run]
 
 
 class Grid:
-    def __init__(self, settings: GridSettings):
+    def __init__(self, settings: JobSettings, run_job: Callable[[Any], Run]):
+        """`run_job` takes a job's settings. It is a module's function, so that it can be sent."""
         self._asked, self._settings = settings, settings.with_preset()
-        source = find_model(settings.model, settings.revision, settings.trust_remote_code)
-        self._model = LanguageModel(source, settings.device, settings.dtype)
-        self._seeds = range(settings.seed, settings.seed + (self._settings.seeds or 1))
+        self._run_job = run_job
+        self.source = find_model(settings.model, settings.revision, settings.trust_remote_code)
+        self._model = LanguageModel(self.source, settings.device, settings.dtype)
+        self.seeds = range(settings.seed, settings.seed + (self._settings.seeds or 1))
         self.cells: list[Cell] = []
+        self.details: dict[str, Any] = {}
+        """Entries for run.json."""
 
     def add(
         self,
         label: str,
+        by_seed: Mapping[int, Job],
         conditions: dict[str, Any] | None = None,
         after: Cell | None = None,
-        own: Callable[[int], dict[str, Any]] = lambda seed: {},
-        **options: Any,
     ) -> Cell:
-        """Add a fine-tune with `options`, and any that depend on the seed. It is checked now."""
+        """Add a job for each seed. It is checked now."""
         words = re.findall(r"\w+", label.translate(_WORDS))
         name = "-".join([f"{len(self.cells) + 1:02}", *words])
-        by_seed = {
-            seed: Job(
-                self._settings.fine_tune(seed=seed, **options, **own(seed)), self._model.source
-            )
-            for seed in self._seeds
-        }
-        by_seed[self._seeds[0]].check()
+        by_seed[self.seeds[0]].check()
         self.cells.append(Cell(name[:60], conditions or {}, by_seed, after))
         return self.cells[-1]
 
@@ -78,7 +73,7 @@ class Grid:
         return [
             {"job": _job_name(cell, seed), **cell.by_seed[seed].describe()}
             for cell in self.cells
-            for seed in self._seeds
+            for seed in self.seeds
         ]
 
     def run(
@@ -87,7 +82,7 @@ class Grid:
         constants: Callable[[], Iterable[Record]] = tuple,
     ) -> Run:
         """`compare` adds rows for one seed; `constants` adds rows that no seed affects."""
-        return conduct(self._asked, self._model, partial(self._work, compare, constants))
+        return conduct(self._asked, partial(self._work, compare, constants), self._model)
 
     def _work(
         self,
@@ -101,7 +96,7 @@ class Grid:
         metrics: list[dict[str, Any]] = []
         predictions: list[Record] = []
         blew_up = []
-        for seed in self._seeds:
+        for seed in self.seeds:
             names = {cell: _job_name(cell, seed) for cell in self.cells}
             finished = {
                 c: Run.open(folder / name) for c, name in names.items() if name not in failed
@@ -116,7 +111,8 @@ class Grid:
         metrics = [row | {"model": self._asked.model} for row in metrics]
         pooled = across_seeds(pd.DataFrame(metrics).astype(_NUMBERS), same_items=bool(source.task))
         details = {
-            "seeds": list(self._seeds),
+            **self.details,
+            "seeds": list(self.seeds),
             "from_scratch": source.random_seed is not None,
             "failed": failed,
             "blew_up": blew_up,
@@ -134,13 +130,13 @@ class Grid:
             jobs = {
                 _job_name(cell, seed): _child_settings(cell, seed, folder)
                 for cell in cells
-                for seed in self._seeds
+                for seed in self.seeds
                 if not is_complete(folder / _job_name(cell, seed))
             }
             if not jobs:
                 continue
             with stage(f"Fine-tuning {len(jobs)} job{'s' * (len(jobs) > 1)}", len(jobs)) as advance:
-                for name, failure in run_jobs(finetune.run, jobs, min(workers, len(jobs))):
+                for name, failure in run_jobs(self._run_job, jobs, min(workers, len(jobs))):
                     note(f"{name}: failed. {failure}" if failure else f"{name}: done")
                     if failure:
                         failed[name] = failure
@@ -152,7 +148,7 @@ def _job_name(cell: Cell, seed: int) -> str:
     return f"{cell.name}-seed{seed}"
 
 
-def _child_settings(cell: Cell, seed: int, folder: Path) -> FinetuneSettings:
+def _child_settings(cell: Cell, seed: int, folder: Path) -> RecipeSettings:
     settings = replace(cell.by_seed[seed].settings, out=folder / _job_name(cell, seed))
     if cell.after is None:
         return settings
@@ -161,17 +157,7 @@ def _child_settings(cell: Cell, seed: int, folder: Path) -> FinetuneSettings:
 
 
 def _predictions(cell: Cell, child: Run) -> Iterator[Record]:
-    shared = records(child.metrics[["rule", "digits", "format", "train_size", "seed"]][:1])[0]
-    after = child.predictions[child.predictions.stage == "after"]
+    conditions = child.metrics.filter(["rule", "digits", "format", "train_size", "seed"])
+    shared, rows = records(conditions[:1])[0], child.predictions
+    after = rows[rows.stage == "after"] if "stage" in rows else rows
     return (row | shared | cell.conditions for row in records(after))
-
-
-def tested(run: Run, stage: str = "after", subset: str = "test") -> pd.DataFrame:
-    return run.predictions[(run.predictions.stage == stage) & (run.predictions.subset == subset)]
-
-
-def difference(answers: pd.DataFrame, reference: pd.DataFrame) -> dict[str, Any]:
-    """Accuracy less that of `reference`, paired: both answered the same items in order."""
-    pairs = [f"{min(a, b)} {max(a, b)}" for a, b in zip(answers.a, answers.b, strict=True)]
-    found = paired_difference(answers.outcome == "correct", reference.outcome == "correct", pairs)
-    return {"metric": "difference", **found}

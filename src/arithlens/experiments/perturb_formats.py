@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from arithlens.experiments.grid import Cell, Finished, Grid, difference, tested
+from arithlens.experiments.grid import Cell, Finished
+from arithlens.experiments.rule_grid import RuleGrid, difference, tested
 from arithlens.experiments.study import as_call
 from arithlens.runs.run import Run
 from arithlens.runs.tables import Record
@@ -12,11 +13,13 @@ from arithlens.settings.grids import PerturbFormatsSettings
 _REFERENCE = "natural"
 
 
-def _grid(settings: PerturbFormatsSettings) -> tuple[Grid, dict[tuple[str, str], Cell]]:
-    grid = Grid(settings)
+def _grid(settings: PerturbFormatsSettings) -> tuple[RuleGrid, dict[tuple[str, str], Cell]]:
+    grid = RuleGrid(settings)
     task: dict[str, Any] = {"digits": settings.digits, "train_size": settings.train_size}
     return grid, {
-        (rule, form): grid.add(f"{rule} {form.replace('-', ' ')}", rule=rule, format=form, **task)
+        (rule, form): grid.fine_tune(
+            f"{rule} {form.replace('-', ' ')}", rule=rule, format=form, **task
+        )
         for rule in settings.rules
         for form in dict.fromkeys((_REFERENCE, *settings.formats))
     }

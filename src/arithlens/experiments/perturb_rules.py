@@ -6,15 +6,16 @@ from typing import Any
 from arithlens.datasets.label_space import label_space
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
-from arithlens.experiments.grid import Cell, Finished, Grid, difference, tested
+from arithlens.experiments.grid import Cell, Finished
+from arithlens.experiments.rule_grid import RuleGrid, difference, tested
 from arithlens.experiments.study import as_call
 from arithlens.runs.run import Run
 from arithlens.runs.tables import Record
 from arithlens.settings.grids import PerturbRulesSettings
 
 
-def _grid(settings: PerturbRulesSettings) -> tuple[Grid, dict[Rule, Cell]]:
-    grid = Grid(settings)
+def _grid(settings: PerturbRulesSettings) -> tuple[RuleGrid, dict[Rule, Cell]]:
+    grid = RuleGrid(settings)
     asked = map(Rule.parse, settings.with_preset().rules)
     rules = dict.fromkeys(each for rule in asked for each in (rule.plain, rule))
     task: dict[str, Any] = {
@@ -27,7 +28,7 @@ def _grid(settings: PerturbRulesSettings) -> tuple[Grid, dict[Rule, Cell]]:
             rule.plain.extremes(settings.digits or 2)
         except ArithlensError as error:
             raise ArithlensError(f"{rule.text} is compared with its plain rule. {error}") from None
-    return grid, {rule: grid.add(rule.text, rule=rule.text, **task) for rule in rules}
+    return grid, {rule: grid.fine_tune(rule.text, rule=rule.text, **task) for rule in rules}
 
 
 def run(settings: PerturbRulesSettings) -> Run:
@@ -40,8 +41,9 @@ def run(settings: PerturbRulesSettings) -> Run:
                 yield found | {"rule": rule.text, "reference": rule.plain.text, "subset": "test"}
 
     def entropies() -> Iterator[Record]:
-        for rule, cell in cells.items():
-            digits = cell.by_seed[settings.seed].task.digits
+        task = grid.source.task
+        digits = settings.digits or (task.digits if task else 2)
+        for rule in cells:
             for row in label_space(rule, digits, settings.seed):
                 yield row | {"rule": rule.text, "digits": digits}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.subgroups import MOST_SEARCHED_DIGITS, Subgroups
-from arithlens.experiments.grid import Grid
+from arithlens.experiments.rule_grid import RuleGrid
 from arithlens.experiments.study import as_call
 from arithlens.progress import stage
 from arithlens.runs.run import Run
@@ -15,12 +15,12 @@ from arithlens.settings.grids import PositionsSettings
 _BUDGETS = (2, 4)
 
 
-def _grid(settings: PositionsSettings) -> Grid:
-    grid = Grid(settings)
+def _grid(settings: PositionsSettings) -> RuleGrid:
+    grid = RuleGrid(settings)
     task: dict[str, Any] = {"rule": settings.rule, "format": settings.format}
     for digits in settings.digits:
         for size in settings.with_preset().train_sizes:
-            grid.add(f"{digits} digits {size}", digits=digits, train_size=size, **task)
+            grid.fine_tune(f"{digits} digits {size}", digits=digits, train_size=size, **task)
     return grid
 
 

@@ -142,7 +142,7 @@ class _ProductStudy:
 
 def run(settings: ProductsSettings) -> Run:
     study = _ProductStudy(settings)
-    return conduct(settings, study.model, study.work)
+    return conduct(settings, study.work, study.model)
 
 
 def plan(settings: ProductsSettings) -> list[dict[str, Any]]:

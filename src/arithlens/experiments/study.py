@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from inspect import signature
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from arithlens.progress import note
 from arithlens.report.page import write_report
@@ -11,9 +11,6 @@ from arithlens.runs.run import Run
 from arithlens.runs.tables import Record, write_metrics, write_predictions
 from arithlens.runs.writer import RunWriter, claim, is_complete
 from arithlens.settings.base import Settings
-
-if TYPE_CHECKING:
-    from arithlens.models.loading import LanguageModel
 
 Arguments = ParamSpec("Arguments")
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
@@ -28,13 +25,22 @@ class Findings:
     status: str = "complete"
 
 
-def conduct(
-    settings: Settings, model: "LanguageModel | None", work: Callable[[RunWriter], Findings]
-) -> Run:
+class Subject(Protocol):
+    """What a study is about: a model, or only a tokenizer."""
+
+    def identity(self) -> dict[str, Any]: ...
+
+    def check(self) -> None:
+        """Raise if it cannot be loaded."""
+
+
+def conduct(settings: Settings, work: Callable[[RunWriter], Findings], *models: Subject) -> Run:
     """Do `work` in the run folder of `settings`, unless that run is already complete."""
-    if model and settings.overwrite:
-        model.module  # noqa: B018  If the weights cannot be loaded, the old run must survive.
-    with claim(settings, model.identity() if model else None) as writer:
+    if settings.overwrite:
+        # If the weights cannot be loaded, the old run must survive.
+        for model in models:
+            model.check()
+    with claim(settings, [model.identity() for model in models]) as writer:
         if is_complete(writer.path):
             note(f"{writer.path} is already complete.")
             return Run.open(writer.path)
@@ -47,7 +53,7 @@ def conduct(
 
 
 def as_call(
-    settings: Callable[Arguments, SomeSettings], run: Callable[[SomeSettings], Run]
+    settings: Callable[Arguments, SomeSettings], run: Callable[[SomeSettings], Run], name: str = ""
 ) -> Callable[Arguments, Run]:
     """A study as one function, whose keyword arguments are its settings."""
 
@@ -56,5 +62,5 @@ def as_call(
 
     vars(call)["__signature__"] = signature(settings).replace(return_annotation=Run)
     call.__doc__ = settings.__doc__
-    call.__name__ = call.__qualname__ = vars(settings)["command"].replace(" ", "_")
+    call.__name__ = call.__qualname__ = name or vars(settings)["command"].replace(" ", "_")
     return call

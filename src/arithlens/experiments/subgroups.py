@@ -28,7 +28,7 @@ def run(settings: SubgroupsSettings) -> Run:
                     advance(1)
         return Findings([row | {"rule": settings.rule, "digits": settings.digits} for row in rows])
 
-    return conduct(settings, None, work)
+    return conduct(settings, work)
 
 
 def plan(settings: SubgroupsSettings) -> list[dict[str, Any]]:

@@ -5,10 +5,16 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from arithlens.engine.engine import Engine
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import Observation, observe
+from arithlens.hooks.interventions import Patch, Steer, intervened
 from arithlens.hooks.model import HookedModel
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
@@ -35,6 +41,7 @@ def capture(
     prompts: Prompts,
     *,
     positions: Sequence[int] | Sequence[Sequence[int]] | None = None,
+    interventions: Sequence[Steer | Patch] = (),
     cache: bool = True,
 ) -> Activations:
     """The residual stream at every layer, for texts or lists of token ids.
@@ -44,7 +51,7 @@ def capture(
     """
     tokens = _tokens(model, prompts)
     sites = None if positions is None else _sites(positions, tokens)
-    return _observe(model, tokens, cache, positions=sites).activations
+    return _observe(model, tokens, interventions, cache, positions=sites).activations
 
 
 def generate(
@@ -53,6 +60,7 @@ def generate(
     *,
     max_new_tokens: int = 20,
     stop: str | Sequence[str] = (),
+    interventions: Sequence[Steer | Patch] = (),
     cache: bool = True,
 ) -> list[str]:
     """Greedy continuations. One ends with the token that completes any of the `stop` texts."""
@@ -61,15 +69,43 @@ def generate(
     rule = StopRule((stop,) if isinstance(stop, str) else tuple(stop))
     tokens = _tokens(model, prompts)
     return _observe(
-        model, tokens, cache, capture=False, max_new_tokens=max_new_tokens, stop=rule
+        model, tokens, interventions, cache, capture=False, max_new_tokens=max_new_tokens, stop=rule
     ).outputs
 
 
-def _observe(model: HookedModel, tokens: list[Tokens], cache: bool, **options: Any) -> Observation:
+def unembed(model: HookedModel, residuals: ArrayLike) -> NDArray[np.float32]:
+    """The logit lens: [..., d_model] to [..., vocabulary], by the model's own norm and head."""
+    given = torch.as_tensor(residuals)
+    if given.shape[-1:] != (width := model.hf_model.config.get_text_config().hidden_size,):
+        raise ArithlensError(f"The last axis must have size {width}, not {tuple(given.shape)}.")
+    logits = Engine(model.hf_model).unembed(given.reshape(-1, width))
+    return logits.float().cpu().numpy().reshape(*given.shape[:-1], -1)
+
+
+def _observe(
+    model: HookedModel,
+    tokens: list[Tokens],
+    interventions: Sequence[Steer | Patch],
+    cache: bool,
+    **options: Any,
+) -> Observation:
+    changes = [interventions] if isinstance(interventions, Steer | Patch) else interventions
+    rows = intervened(model._model, tokens, changes)
+    # The last token that is chosen is never fed back.
+    fed = max(0, options.get("max_new_tokens", 0) - 1)
+    for index, row in enumerate(rows):
+        if any(
+            not e.positions or min(e.positions[0], e.positions[-1]) >= len(row.tokens) + fed
+            for e in row.edits
+        ):
+            raise ArithlensError(
+                f"An intervention touches no token of prompt {index}, which has "
+                f"{len(row.tokens)}. Check its positions."
+            )
     # Users' hooks expect [batch, position, d_model], and the cache's key knows nothing of them.
     hooked = model._is_hooked()
     use_cache = cache and not hooked and not model._is_edited()
-    return observe(model._model, tokens, use_cache=use_cache, plain=hooked, **options)
+    return observe(model._model, rows, use_cache=use_cache, plain=hooked, **options)
 
 
 def _tokens(model: HookedModel, prompts: Prompts) -> list[Tokens]:

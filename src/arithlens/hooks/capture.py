@@ -1,8 +1,9 @@
-"""Capture and greedy decoding in one pass over the prompts, through the cache."""
+"""Capture and decoding in one pass over the prompts, through the cache."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,9 +12,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from arithlens.engine.engine import Engine
-from arithlens.engine.rows import Result, Row
-from arithlens.engine.text import greedy, require_fit
+from arithlens.engine.rows import Result, Row, Sampling
+from arithlens.engine.text import completion_test, greedy, require_fit
 from arithlens.evaluation.stopping import StopRule
+from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
 from arithlens.hooks.cache import Shard
 from arithlens.models.loading import LanguageModel
@@ -23,7 +25,7 @@ from arithlens.progress import Advance, ignore_progress
 SHARD_ROWS = 512
 SHARD_BYTES = 2**28
 
-_Answer = tuple[list[int], list[float]]
+_Answer = tuple[list[int], list[float], float]
 
 
 @dataclass(frozen=True)
@@ -32,34 +34,45 @@ class Observation:
     outputs: list[str]
     continuations: list[list[int]]
     confidences: list[list[float]]
+    margins: list[float]
 
 
 def observe(
     model: LanguageModel,
-    prompts: Sequence[Tokens],
+    prompts: Sequence[Tokens | Row],
     *,
     positions: Sequence[tuple[int, ...]] | None = None,
     capture: bool = True,
     max_new_tokens: int = 0,
-    stop: StopRule = StopRule(),
+    stop: StopRule | Sequence[StopRule] = StopRule(),
+    sampling: Sampling | None = None,
     use_cache: bool = True,
     plain: bool = False,
     advance: Advance = ignore_progress,
 ) -> Observation:
     """Capture each prompt's `positions` (by default its last token), and continue it."""
-    require_fit(model.source.config, prompts, max_new_tokens)
-    sites = positions or [(len(prompt) - 1,) if capture else () for prompt in prompts]
-    rows = [Row(prompt, site) for prompt, site in zip(prompts, sites, strict=True)]
-    distinct = sorted(set(rows), key=lambda row: (row.tokens, row.positions))
+    rows = [prompt if isinstance(prompt, Row) else Row(prompt) for prompt in prompts]
+    require_fit(model.source.config, [row.tokens for row in rows], max_new_tokens)
+    sites = positions or [(len(row.tokens) - 1,) if capture else () for row in rows]
+    stops = [stop] * len(rows) if isinstance(stop, StopRule) else stop
+    test_for = cache(partial(completion_test, model.tokenizer))
+    rows = [
+        replace(row, positions=site, is_complete=test_for(rule))
+        for row, site, rule in zip(rows, sites, stops, strict=True)
+    ]
+    stop_of = dict(zip(rows, stops, strict=True))
+    distinct = sorted(stop_of, key=lambda row: (row.tokens, row.positions))
+    # The cache holds only what the model does when left alone, and no margins.
+    use_cache = use_cache and not any(row.edits or row.bias or row.branches for row in distinct)
     config = model.source.config.get_text_config()
     layers, width = config.num_hidden_layers + 1, config.hidden_size
     row_bytes = layers * max(1, len(sites[0])) * width * model.dtype.itemsize
     size = max(1, min(SHARD_ROWS, SHARD_BYTES // row_bytes))
-
     engine = cache(lambda: Engine(model.module, plain=plain))
 
     def compute(shard: list[Row]) -> Result:
-        decoding = greedy(model.module, model.tokenizer, max_new_tokens, stop)
+        decoding = greedy(model.module, model.tokenizer, max_new_tokens, StopRule())
+        decoding = replace(decoding, sampling=sampling)
         return engine().run(shard, decoding if max_new_tokens else None, advance)
 
     parts: list[Part] = []
@@ -67,11 +80,12 @@ def observe(
     for start in range(0, len(distinct), size):
         shard = distinct[start : start + size]
         if use_cache:
-            read, found = _through_cache(model, shard, max_new_tokens, stop, compute, advance)
+            key = _decoding_key(shard, stop_of, max_new_tokens, sampling)
+            read, found = _through_cache(model, shard, key, compute, advance)
         else:
             result = compute(shard)
             read = result.activations.__getitem__
-            found = list(zip(result.continuations, result.confidences, strict=True))
+            found = list(zip(result.continuations, result.confidences, result.margins, strict=True))
         parts.append(Part(len(shard), read))
         answers += found
     index = {row: place for place, row in enumerate(distinct)}
@@ -80,25 +94,34 @@ def observe(
     answers = [answers[place] for place in order] if max_new_tokens else []
     return Observation(
         Activations(parts, order, layers, vector),
-        [decode(model.tokenizer, tokens) for tokens, _ in answers],
-        [tokens for tokens, _ in answers],
-        [confidences for _, confidences in answers],
+        [decode(model.tokenizer, answer[0]) for answer in answers],
+        [answer[0] for answer in answers],
+        [answer[1] for answer in answers],
+        [answer[2] for answer in answers],
     )
+
+
+def _decoding_key(
+    rows: list[Row], stops: dict[Row, StopRule], max_new_tokens: int, sampling: Sampling | None
+) -> list[object] | None:
+    if not max_new_tokens:
+        return None
+    digest = cache(lambda allowed: content_key(sorted(allowed or ())))
+    by_row = [(astuple(stops[row]), digest(row.first_tokens), row.seed) for row in rows]
+    return [max_new_tokens, sampling and astuple(sampling), by_row]
 
 
 def _through_cache(
     model: LanguageModel,
     rows: list[Row],
-    max_new_tokens: int,
-    stop: StopRule,
+    decoding_key: list[object] | None,
     compute: Callable[[list[Row]], Result],
     advance: Advance,
 ) -> tuple[Callable[[int], Tensor], list[_Answer]]:
     key = model.source.fingerprint, str(model.dtype), [row.tokens for row in rows]
     activations = Shard("activations", *key, [row.positions for row in rows])
-    generations = Shard("generations", *key, max_new_tokens, asdict(stop))
-    wanted = [activations] * bool(rows[0].positions) + [generations] * bool(max_new_tokens)
-
+    generations = Shard("generations", *key, decoding_key)
+    wanted = [activations] * bool(rows[0].positions) + [generations] * bool(decoding_key)
     absent = [shard for shard in wanted if not shard.is_whole()]
     with ExitStack() as claims:
         for shard in absent:
@@ -114,9 +137,10 @@ def _through_cache(
         if generations in absent:
             lists = {"tokens": result.continuations, "confidences": result.confidences}
             generations.write({name: _padded(rows) for name, rows in lists.items()})
-    names = ("tokens", "confidences") if max_new_tokens else ()
+    names = ("tokens", "confidences") if decoding_key else ()
     stored = ([[x for x in row if x >= 0] for row in generations.read(n).tolist()] for n in names)
-    return partial(_read_layer, activations), list(zip(*stored, strict=True))
+    answers = [(tokens, chances, math.nan) for tokens, chances in zip(*stored, strict=True)]
+    return partial(_read_layer, activations), answers
 
 
 def _padded(rows: Any) -> Tensor:

@@ -2,7 +2,7 @@
 
 import copy
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,8 @@ from transformers.utils import logging as transformers_logging
 from arithlens.errors import ArithlensError
 from arithlens.models import hub
 from arithlens.models.devices import choose_device, choose_dtype
-from arithlens.models.source import ModelSource, needs_remote_code
+from arithlens.models.source import ModelSource, find_model, needs_remote_code
+from arithlens.settings.base import LoadSettings
 
 
 class LanguageModel:
@@ -28,6 +29,23 @@ class LanguageModel:
         self.tokenizer = source.tokenizer
         self.device = choose_device(device)
         self.dtype = choose_dtype(dtype, self.device, source.config)
+
+    @classmethod
+    def of(cls, settings: LoadSettings, name: str) -> "LanguageModel":
+        source = find_model(name, settings.revision, settings.trust_remote_code)
+        return cls(source, settings.device, settings.dtype)
+
+    @property
+    def layers(self) -> int:
+        """How many residual vectors a token has: one more than there are blocks."""
+        return self.source.config.get_text_config().num_hidden_layers + 1
+
+    def choose_layers(self, wanted: Sequence[int]) -> list[int]:
+        if wanted and max(wanted) >= self.layers:
+            raise ArithlensError(
+                f"--layer runs from 0 to {self.layers - 1} for {self.source.name}."
+            )
+        return sorted(wanted or range(self.layers))
 
     @cached_property
     def module(self) -> PreTrainedModel:
@@ -43,6 +61,21 @@ class LanguageModel:
     def random_twin(self, seed: int) -> "LanguageModel":
         """The random-weights control. Its seed is one that no `tiny` model starts from."""
         return self.with_source(self.source.with_random_weights(seed + 2**31))
+
+    @contextmanager
+    def or_twin(self, random: bool, seed: int) -> Iterator["LanguageModel"]:
+        """This model, or its random twin with the memory to itself."""
+        if not random:
+            yield self
+            return
+        self.unload()
+        twin = self.random_twin(seed)
+        yield twin
+        twin.unload()
+
+    def check(self) -> None:
+        self.module  # noqa: B018
+        self.unload()
 
     def unload(self) -> None:
         vars(self).pop("module", None)

@@ -7,15 +7,22 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedTokenizerBase,
+)
 
+from arithlens.datasets.styles import Style
 from arithlens.datasets.task import Task
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key
 from arithlens.models import hub
 from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.names import hub_id
-from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
+from arithlens.models.tiny import is_tiny, is_tiny_name, tiny_config, tiny_tokenizer
 from arithlens.progress import note
 from arithlens.runs.run import MANIFEST, Run
 from arithlens.runs.writer import is_complete
@@ -40,6 +47,8 @@ class ModelSource:
     run: Run | None = None
     """The fine-tuning run that it came from, and that run's task."""
     task: Task | None = None
+    style: Style | None = None
+    """How it answers sums, if probe addition trained it."""
 
     def with_random_weights(self, seed: int) -> "ModelSource":
         versions = torch.__version__, transformers.__version__
@@ -48,10 +57,18 @@ class ModelSource:
 
     @property
     def is_chat(self) -> bool:
-        if self.task:
+        if self.task or self.style:
             return False
         # Qwen's base models ship a chat template too.
         return bool(self.tokenizer.chat_template) and "base" not in Path(self.location).name.lower()
+
+    def generation_config(self) -> GenerationConfig:
+        if self.random_seed is not None or is_tiny(self.config):
+            return GenerationConfig()
+        try:
+            return GenerationConfig.from_pretrained(self.location, revision=self.commit or "main")
+        except OSError:
+            return GenerationConfig()
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -126,7 +143,9 @@ def find_starting_model(run: Run, trust_remote_code: bool) -> ModelSource:
 
 
 def _find_in_run(name: str, run: Run, weights: Path, trust_remote_code: bool) -> ModelSource:
-    if run.info["command"] != "finetune":
+    if run.info["command"] == "addition" and len(arms := list(run.path.glob("jobs/*/"))) == 1:
+        return _find_in_run(name, Run.open(arms[0]), arms[0] / "model", trust_remote_code)
+    if run.info["command"] not in ("finetune", "addition arm"):
         jobs = f" Give one of those in {run.path / 'jobs'}." if (run.path / "jobs").exists() else ""
         raise ArithlensError(f"{name} is a run of probe {run.info['command']}, not a model.{jobs}")
     if run.info["status"] != "complete" or not weights.is_dir():
@@ -140,6 +159,8 @@ def _find_in_run(name: str, run: Run, weights: Path, trust_remote_code: bool) ->
             f"The weights in {source.location} have changed since {name} was trained on them. "
             "Restore them, or train again."
         )
+    if "style" in run.info:
+        return replace(source, style=Style(**run.info["style"]))
     return replace(source, run=run, task=Task.load(run.path, run.info["task"]))
 
 
@@ -158,13 +179,14 @@ def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSour
         base,
         run=None,
         task=None,
+        style=None,
         name=name,
         adapter=folder,
         fingerprint=fingerprint,
         base_fingerprint=base.fingerprint,
     )
     if (folder / "tokenizer_config.json").exists():
-        return replace(source, tokenizer=_load_tokenizer(str(folder), None, trust_remote_code))
+        return replace(source, tokenizer=load_tokenizer(str(folder), None, trust_remote_code))
     return source
 
 
@@ -181,7 +203,7 @@ def _describe(
         raise ArithlensError(f"The config.json of {name} cannot be used: {error}") from error
     if config.is_encoder_decoder:
         raise ArithlensError(f"{name} is an encoder-decoder model. Use a decoder-only one.")
-    tokenizer = _load_tokenizer(location, commit, trust_remote_code)
+    tokenizer = load_tokenizer(location, commit, trust_remote_code)
     return ModelSource(name, location, commit, config, tokenizer, fingerprint, trust_remote_code)
 
 
@@ -191,7 +213,7 @@ def needs_remote_code(name: str) -> ArithlensError:
     )
 
 
-def _load_tokenizer(location: str, commit: str | None, trust: bool) -> PreTrainedTokenizerBase:
+def load_tokenizer(location: str, commit: str | None, trust: bool) -> PreTrainedTokenizerBase:
     missing = ArithlensError(
         f"{location} has no usable tokenizer. Save one beside the weights with "
         "tokenizer.save_pretrained(folder)."

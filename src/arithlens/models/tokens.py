@@ -27,9 +27,9 @@ def decode(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> str:
     return str(tokenizer.decode(list(tokens), skip_special_tokens=True))
 
 
-def as_chat(tokenizer: PreTrainedTokenizerBase, prompt: str) -> str:
-    """`prompt` as a user's turn, with its open box moved to the start of the reply."""
-    question = prompt.removesuffix(BOX)
+def as_chat(tokenizer: PreTrainedTokenizerBase, prompt: str, prefill: bool = True) -> str:
+    """`prompt` as a user's turn. With `prefill`, its open box moves to the start of the reply."""
+    question = prompt.removesuffix(BOX) if prefill else prompt
     turn = tokenizer.apply_chat_template(
         [{"role": "user", "content": question.rstrip()}],
         tokenize=False,

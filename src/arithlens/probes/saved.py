@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from arithlens.errors import ArithlensError
-from arithlens.files import atomic
+from arithlens.files import write_bytes
 from arithlens.probes.linear import Probe, predicted_classes
 from arithlens.probes.sweep import Sweep
 
@@ -18,8 +18,7 @@ _FILE = "probes.safetensors"
 
 def save_probes(folder: Path, fitted: Sweep) -> None:
     weights = {"weight": fitted.weight, "bias": fitted.bias}
-    with atomic(folder / _FILE) as scratch:
-        scratch.write_bytes(save({name: np.ascontiguousarray(w) for name, w in weights.items()}))
+    write_bytes(folder / _FILE, save({k: np.ascontiguousarray(w) for k, w in weights.items()}))
 
 
 def load_probes(folder: Path) -> list[Probe]:

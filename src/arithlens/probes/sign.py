@@ -1,6 +1,6 @@
 """Sign probes and their controls, on activations that are already captured."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,26 @@ class SignProbes:
                 self._magnitudes[series] = self._at_every_layer(ridge.scores)
         self.scores[series] = self._at_every_layer(fitted.scores)
         return fitted
+
+    def fit_all(
+        self, layers: Layers, controls: Mapping[str, Layers], skipped: Sequence[str]
+    ) -> Sweep:
+        """The probe and its controls. `controls` holds the activations of those that need any."""
+        fitted = self.fit("probe", layers)
+        if "shuffled" not in skipped:
+            self.fit_shuffled(layers)
+        if "operands" not in skipped:
+            self.fit_operands()
+        if "random_weights" in controls:
+            self.fit("random_weights", controls["random_weights"])
+        if "transfer" in controls:
+            self.fit_transfer(fitted, layers, controls["transfer"])
+        return fitted
+
+    def held_out(self, row: int) -> dict[str, Any]:
+        """A prompt's columns in predictions.jsonl."""
+        scores = [float(f"{score:.5g}") for score in self.scores["probe"][:, row]]
+        return {"fold": int(self.fold[row]), "probe_scores": scores}
 
     def fit_shuffled(self, layers: Layers) -> None:
         ordered_pair = pair_numbers(self._problems, ordered=True)

@@ -54,4 +54,4 @@ def caveats(run: Run, compares_before: bool = False) -> list[str]:
             if compares_before
             else "This model is trained from scratch; the paper fine-tunes pretrained ones."
         )
-    return found + [ROW_SPLIT] * bool((run.metrics.split == "row").any())
+    return found + [ROW_SPLIT] * ("row" in set(run.metrics.get("split", ())))

@@ -20,6 +20,7 @@ _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
     "transfer": ("Transfer to −b + a", {"color": style.RED, "marker": "^", "markersize": 3}),
     "both_forms": ("Fitted on both forms", {"color": style.PURPLE, "linestyle": "-."}),
 }
+LAYER_AXIS = "Layer (0 is the input to the first block)"
 SERIES = {series: label for series, (label, _) in _LOOKS.items()}
 
 
@@ -27,7 +28,7 @@ def curves(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
     for series, (label, look) in _LOOKS.items():
         if len(rows := select(metrics, metric, series=series)):
             style.band(axes, rows.layer, rows, label=label, **look)
-    style.count_axis(axes, "Layer (0 is the input to the first block)")
+    style.count_axis(axes, LAYER_AXIS)
     axes.margins(x=0.01)
 
 

@@ -8,24 +8,39 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from arithlens.files import atomic, write_text
 from arithlens.report import (
+    addition,
+    addition_figures,
     custom,
     diagnostics,
     entropy,
+    eval_figures,
     finetune,
+    lens,
+    patch,
     perturb,
     positions,
     product_figures,
     products,
     sign,
     sign_figures,
+    steer,
     subgroups,
+    tokens,
 )
+from arithlens.report import eval as behaviour
 from arithlens.report.style import STYLE, Picture
 from arithlens.report.summary import Summary
 from arithlens.runs.run import Run
 
 _STUDIES: dict[str, tuple[Callable[[Run], Summary], Callable[[Run], Iterable[Picture]]]] = {
     "sign": (sign.summarise, sign_figures.draw),
+    "eval": (behaviour.summarise, eval_figures.draw),
+    "tokens": (tokens.summarise, tokens.draw),
+    "lens": (lens.summarise, lens.draw),
+    "patch": (patch.summarise, patch.draw),
+    "steer": (steer.summarise, steer.draw),
+    "addition": (addition.summarise, addition_figures.draw),
+    "addition arm": (addition.summarise, addition_figures.draw),
     "products": (products.summarise, product_figures.draw),
     "custom": (custom.summarise, custom.draw),
     "finetune": (finetune.summarise, finetune.draw),

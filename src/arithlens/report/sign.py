@@ -21,12 +21,19 @@ _PUBLISHED = {
 }
 
 
+def at_first_boundary(run: Run) -> pd.DataFrame:
+    """The rows for the prompts that the probes read."""
+    if "boundary" not in run.metrics:
+        return run.metrics
+    return run.metrics[run.metrics.boundary == run.metrics.boundary.iloc[0]]
+
+
 def summarise(run: Run) -> Summary:
-    metrics, settings = run.metrics, run.info["settings"]
+    metrics, settings = at_first_boundary(run), run.info["settings"]
     layer = int(metrics.layer.max())
     last = metrics[metrics.layer == layer]
     subset = metrics.subset.iloc[0]
-    findings = [_decodable(last), *_transfers(last), *_says(metrics)]
+    findings = [decodable(last), *_transfers(last), *_says(metrics), *_healed(run)]
     if published := _PUBLISHED.get(run.info["model"]["location"], {}).get(subset):
         findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
     caveats = [*run.info["warnings"], *skipped_controls(run)]
@@ -40,7 +47,7 @@ def summarise(run: Run) -> Summary:
     return Summary(title, findings, [series_table(last, _COLUMNS), *_answers(metrics)], caveats)
 
 
-def _decodable(last: pd.DataFrame) -> str:
+def decodable(last: pd.DataFrame) -> str:
     probe = one(last, "accuracy", series="probe")
     if probe.low <= 0.5:
         return f"The sign is not clearly decodable from the final layer: {percent(probe)}."
@@ -83,6 +90,19 @@ def _says(metrics: pd.DataFrame) -> list[str]:
             f"{percent(one(metrics, 'false_positive_rate'))} of those with a > b."
         )
     return findings
+
+
+def _healed(run: Run) -> list[str]:
+    boundary = run.info["settings"].get("boundary", "literal")
+    if boundary != "both":
+        return ["The token boundary is healed, for the probe too."] * (boundary == "healed")
+    said, others = (
+        one(run.metrics, "sign_accuracy", case=c, boundary="healed") for c in ("a<b", "a>b")
+    )
+    return [
+        f"With the token boundary healed, it writes the minus in {percent(said)} of prompts with "
+        f"a < b, and the right sign in {percent(others)} of the others."
+    ]
 
 
 def _answers(metrics: pd.DataFrame) -> list[Table]:

@@ -6,13 +6,14 @@ from matplotlib.figure import Figure
 
 from arithlens.report import style
 from arithlens.report.layers import curves
+from arithlens.report.sign import at_first_boundary
 from arithlens.report.style import Picture, share_axis, shorten
 from arithlens.report.summary import one, select
 from arithlens.runs.run import Run
 
 
 def draw(run: Run) -> Iterator[Picture]:
-    metrics = run.metrics
+    metrics = at_first_boundary(run)
     name = shorten(run.info["settings"]["model"])
     figure = Figure(figsize=(7.2, 3.7))
     axes = figure.subplots()
@@ -21,6 +22,9 @@ def draw(run: Run) -> Iterator[Picture]:
         said = one(metrics, "sign_accuracy", case=case)
         axes.axhspan(said.low, said.high, color=style.BLACK, alpha=0.06, linewidth=0)
         axes.axhline(said.value, color="black", lw=1.2, ls=dashes, label=f"Model's sign,\n{label}")
+    if run.info["settings"].get("boundary") == "both":
+        said = one(run.metrics, "sign_accuracy", case="a<b", boundary="healed")
+        axes.axhline(said.value, color=style.PURPLE, ls="-.", label="The same, healed")
     share_axis(axes, "Sign accuracy, held out")
     leaky = ", leaky row split" if run.info["settings"]["split"] == "row" else ""
     axes.set_title(f"The sign of a − b in {name}{leaky}")

@@ -1,5 +1,6 @@
 """One look for every figure. Colours are Okabe and Ito's, which stay apart in colour blindness."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +45,11 @@ class Picture:
     figure: Figure
 
 
+def look(index: int) -> tuple[str, str]:
+    """The colour and marker of one of many series."""
+    return COLOURS[index % len(COLOURS)], MARKERS[(index + index // len(COLOURS)) % len(MARKERS)]
+
+
 def band(axes: Axes, x: Any, rows: pd.DataFrame, color: str, **line: Any) -> None:
     """A line of `rows.value` with its interval shaded."""
     x = pd.Series(x).to_numpy(float)
@@ -57,6 +63,35 @@ def dots(
     """`rows.value` along x with its interval, one row of the plot each."""
     axes.hlines(places, rows.low, rows.high, color=color, linewidth=1.2)
     axes.plot(rows.value, places, color=color, marker=marker, markersize=4.5, linestyle="", **dot)
+
+
+def bars(axes: Axes, names: list[str], series: Mapping[str, Sequence[Any]], label: str) -> None:
+    """A group of bars per name, from the top down. Each series has a row, or None, per name."""
+    height = 0.8 / len(series)
+    for index, (title, rows) in enumerate(series.items()):
+        found = [(i - 0.4 + height * (index + 0.5), r) for i, r in enumerate(rows) if r is not None]
+        places, values = [place for place, _ in found], [row.value for _, row in found]
+        axes.barh(places, values, height, color=COLOURS[index % len(COLOURS)], label=title)
+        axes.hlines(places, [r.low for _, r in found], [r.high for _, r in found], BLACK, lw=0.8)
+    category_axes(axes, names, label)
+    axes.set_xlim(0, 1.02)
+    axes.grid(False, axis="y")
+    axes.grid(True, axis="x")
+
+
+def stacked(axes: Axes, shares: pd.DataFrame, label: str) -> None:
+    """A bar per row, cut into its columns. The first column is the good outcome."""
+    left = pd.Series(0.0, shares.index)
+    for name, colour in zip(shares, (BLUE, GREY, ORANGE, RED, GREEN, PURPLE, BLACK), strict=False):
+        axes.barh(range(len(shares)), shares[name], 0.75, left=left, color=colour, label=name)
+        left += shares[name]
+    category_axes(axes, list(shares.index), label)
+    axes.set_xlim(0, 1)
+    axes.grid(False)
+
+
+def legend_below(figure: Figure, axes: Axes, columns: int) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=columns)
 
 
 def category_axes(axes: Axes, names: list[str], label: str) -> None:

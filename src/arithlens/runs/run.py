@@ -41,6 +41,11 @@ class Run:
             ) from error
         return cls(folder, info)
 
+    @property
+    def models(self) -> list[dict[str, Any]]:
+        """What identifies each model that the run used."""
+        return self.info.get("models") or [model for model in [self.info.get("model")] if model]
+
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """One row per figure: metric, value, low, high, n and its conditions."""

@@ -31,9 +31,10 @@ def read_metrics(path: Path) -> pd.DataFrame:
         return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell or None
 
     counts = ["n", "layer", "seed", "epoch", "step", "digits", "train_size", "budget"]
+    counts += ["a_digits", "b_digits", "column", "trailing_run", "shots", "token", "direction"]
     table = pd.read_csv(path, dtype=str, keep_default_na=False).map(unguarded)
     for column in table:
-        if column in _FIGURES:
+        if column in (*_FIGURES, "dose"):
             table[column] = table[column].astype(float)
         elif column in counts:
             table[column] = table[column].astype(float).astype("Int64")

@@ -22,6 +22,8 @@ _PARTS = (
     "metrics.csv",
     "predictions.jsonl",
     "probes.safetensors",
+    "directions.safetensors",
+    "tables.tex",
     "split.json",
     "history.json",
     "report.html",
@@ -62,7 +64,7 @@ def is_complete(path: Path) -> bool:
 
 
 @contextmanager
-def claim(settings: Settings, model: dict[str, Any] | None) -> Iterator[RunWriter]:
+def claim(settings: Settings, models: list[dict[str, Any]]) -> Iterator[RunWriter]:
     """Hold the folder of `settings` against other processes, for a new or a resumed run."""
     path = settings.folder()
     if path.is_file() or (not (path / MANIFEST).exists() and _has_foreign_files(path)):
@@ -78,7 +80,7 @@ def claim(settings: Settings, model: dict[str, Any] | None) -> Iterator[RunWrite
             f"Another command is writing {path}. Wait for it, or give --out another folder."
         ) from None
     try:
-        yield _start(path, settings, model)
+        yield _start(path, settings, models)
     finally:
         lock.release()
 
@@ -90,14 +92,14 @@ def _has_foreign_files(path: Path) -> bool:
     )
 
 
-def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunWriter:
+def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunWriter:
     parts = [path / name for name in _PARTS if (path / name).exists()]
     if (path / MANIFEST).exists():
         earlier = RunWriter(path, Run.open(path).info)
         if settings.overwrite:
-            _clear(earlier, parts, model)
+            _clear(earlier, parts, models)
         elif parts:
-            if changes := _changes(earlier.info, settings, model):
+            if changes := _changes(earlier.info, settings, models):
                 raise ArithlensError(
                     f"{path} holds a different run ({'; '.join(changes)}). Give --out another "
                     "folder, or pass --overwrite to replace it."
@@ -114,7 +116,8 @@ def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunW
         command=settings.command,
         command_line=settings.command_line(),
         settings=settings.as_json(),
-        model=model,
+        model=models[0] if models else None,
+        models=models,
         inputs=settings.input_hashes(),
         versions={"python": platform.python_version()}
         | {name: metadata.version(name) for name in _LIBRARIES},
@@ -124,8 +127,8 @@ def _start(path: Path, settings: Settings, model: dict[str, Any] | None) -> RunW
     return writer
 
 
-def _clear(earlier: RunWriter, parts: list[Path], model: dict[str, Any] | None) -> None:
-    for needed in (model["name"], model["location"]) if model else ():
+def _clear(earlier: RunWriter, parts: list[Path], models: list[dict[str, Any]]) -> None:
+    for needed in (model[key] for model in models for key in ("name", "location")):
         if Path(needed).exists() and Path(needed).resolve().is_relative_to(earlier.path.resolve()):
             raise ArithlensError(
                 f"--overwrite would delete the model in {needed}. Give --out another folder."
@@ -138,7 +141,7 @@ def _clear(earlier: RunWriter, parts: list[Path], model: dict[str, Any] | None) 
             part.unlink()
 
 
-def _changes(info: dict[str, Any], settings: Settings, model: dict[str, Any] | None) -> list[str]:
+def _changes(info: dict[str, Any], settings: Settings, models: list[dict[str, Any]]) -> list[str]:
     if info["command"] != settings.command:
         return [f"made by probe {info['command']}"]
     now = settings.as_json()
@@ -155,6 +158,8 @@ def _changes(info: dict[str, Any], settings: Settings, model: dict[str, Any] | N
     changes += [
         f"{name} has changed" for name, content in hashes if info["inputs"][name] != content
     ]
-    if model and model["fingerprint"] != info["model"]["fingerprint"]:
-        changes.append(f"the weights of --model differ from those of {info['model']['name']} then")
+    then = Run(Path(), info).models
+    if [model["fingerprint"] for model in models] != [model["fingerprint"] for model in then]:
+        names = ", ".join(model["name"] for model in then)
+        changes.append(f"the weights of --model differ from those of {names} then")
     return changes

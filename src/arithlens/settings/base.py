@@ -23,6 +23,8 @@ class Option:
     flag: str | None = None
     """The command-line name, where it is not the field's."""
     positional: bool = False
+    whole: bool = False
+    """Each value of this list is free text, in which a comma is only a comma."""
     extends: bool = False
     """Only adds to a run or takes from it, so the run's finished work is reused."""
     runtime: bool = False
@@ -130,7 +132,8 @@ class Settings:
     def folder(self) -> Path:
         if self.out is not None:
             return Path(self.out).expanduser()
-        words = [*self.command.split(), getattr(self, "model", "")]
+        models = getattr(self, "model", ())
+        words = [*self.command.split(), *([models] if isinstance(models, str) else models)]
         for setting, value in self.chosen():
             if setting.name != "model" and not setting.option.extends:
                 shown = value if setting.is_list else [] if value is True else [value]
@@ -144,14 +147,23 @@ SEEDS = (0, 2**31 - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(Settings):
+class _OneModel(Settings):
     model: str = option(
         "smollm2-135m",
         "A short name, a hub id, a model or adapter folder, a fine-tuning run, or tiny.",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadSettings(Settings):
     revision: str | None = option(None, "A branch, tag or commit on the Hub.")
     device: str = option("auto", "auto, cpu, mps, cuda or cuda:N.", runtime=True)
     dtype: str = option(
         "auto", "Precision of the weights.", choices=("auto", "float32", "bfloat16", "float16")
     )
     trust_remote_code: bool = option(False, "Let the model run its own Python code.", runtime=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(LoadSettings, _OneModel):
+    pass

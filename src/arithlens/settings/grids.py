@@ -12,6 +12,7 @@ from arithlens.settings.training import (
     TRAIN_SIZES,
     DiagnosticItemSettings,
     FinetuneSettings,
+    RecipeSettings,
     TrainingSettings,
     checked_rule,
 )
@@ -21,7 +22,9 @@ _PAPER = {"seeds": 3, "spacing": "digits", "split": "row"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class GridSettings(TrainingSettings):
+class JobSettings(RecipeSettings):
+    """What every grid has: presets, seeds, and where its jobs run."""
+
     presets: ClassVar[dict[str, dict[str, Any]]] = {"quick": _QUICK, "paper": _PAPER}
 
     model: str = option("tiny", "tiny, a short name, a hub id, a folder or a fine-tuning run.")
@@ -47,6 +50,9 @@ class GridSettings(TrainingSettings):
         preset = self.presets[self.preset]
         return replace(self, **{k: v for k, v in preset.items() if getattr(self, k) in (None, ())})
 
+
+@dataclass(frozen=True, kw_only=True)
+class GridSettings(JobSettings, TrainingSettings):
     def fine_tune(self, **own: Any) -> FinetuneSettings:
         """One job's settings: those that the grid shares with it, and its `own`."""
         shared = {field.name: getattr(self, field.name) for field in fields(TrainingSettings)}

@@ -20,9 +20,7 @@ def checked_rule(text: str, digits: int | None) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingSettings(ModelSettings):
-    """What a fine-tune and a grid of them share. None leaves the choice to the model or preset."""
-
+class _LayoutSettings(ModelSettings):
     spacing: str | None = option(
         None,
         "12×34=0408 (none), 12 × 34 = 0408 (operators) or 1 2 × 3 4 = 0 4 0 8 (digits). By "
@@ -42,6 +40,12 @@ class TrainingSettings(ModelSettings):
     test_size: int | None = option(
         None, "Test pairs, and validation pairs. By default 10%, up to 810.", within=(2, 100_000)
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeSettings(ModelSettings):
+    """What all training shares. None leaves the choice to the model or preset."""
+
     method: str | None = option(
         None, "By default lora, or full for tiny.", choices=("lora", "full")
     )
@@ -68,6 +72,11 @@ class TrainingSettings(ModelSettings):
         super().__post_init__()
         if self.dtype == "float16":
             raise ArithlensError("Gradients underflow in float16. Use --dtype bfloat16 or float32.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(RecipeSettings, _LayoutSettings):
+    """What a fine-tune on a rule and a grid of them share."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,14 +23,19 @@ def default_spacing(source: ModelSource) -> str:
 def make_examples(
     tokenizer: PreTrainedTokenizerBase, form: Format, problems: Sequence[Problem]
 ) -> list[Example]:
+    prompts = [form.prompt(problem) for problem in problems]
+    return supervise(tokenizer, prompts, [form.answer(problem.answer) for problem in problems])
+
+
+def supervise(
+    tokenizer: PreTrainedTokenizerBase, prompts: Sequence[str], answers: Sequence[str]
+) -> list[Example]:
     """Each example starts with exactly the ids that its prompt has at inference."""
     if tokenizer.eos_token_id is None:
         raise ArithlensError(
             "The tokenizer has no end-of-text token, so the model cannot learn to stop. "
             "Set its eos_token and save it again."
         )
-    prompts = [form.prompt(problem) for problem in problems]
-    answers = [form.answer(problem.answer) for problem in problems]
     encoded = zip(
         encode(tokenizer, prompts), answer_tokens(tokenizer, prompts, answers), strict=True
     )

@@ -27,14 +27,16 @@ class History:
         total = sum(log["loss"] * (log["step"] - s) for log, s in zip(losses, starts, strict=False))
         accuracy = next(row for row in metrics if row["metric"] == "accuracy")
         free = [row["value"] for row in metrics if row.get("decoding") == "free"]
+        # Digits break ties, or a task that is never fully right would keep its first epoch.
+        # Where they are not scored, the later epoch wins.
+        tie_break = sum(free) / len(free) if free else 1 - 1 / (len(self.epochs) + 1)
         epoch = {
             "epoch": len(self.epochs) + 1,
             "step": state.global_step,
             "first_loss": losses[0]["loss"],
             "loss": total / (state.global_step - start),
             "accuracy": accuracy["value"],
-            # Digits break ties, or a task that is never fully right would keep its first epoch.
-            "score": accuracy["value"] + sum(free) / len(free) / (2 * accuracy["n"]),
+            "score": accuracy["value"] + tie_break / (2 * accuracy["n"]),
             "metrics": metrics,
         }
         self.epochs.append(epoch)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
 from arithlens.models.tiny import is_tiny
-from arithlens.settings.training import TrainingSettings
+from arithlens.settings.training import RecipeSettings
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Recipe:
     lora_rank: int = 64
     lora_alpha: int = 16
     adam_beta2: float = 0.999
+    schedule: str = "linear"
     steps: int | None = None
     """If set, it replaces `epochs`."""
 
@@ -40,7 +41,7 @@ _FROM_SCRATCH = Recipe(
 )
 
 
-def choose_recipe(settings: TrainingSettings, source: ModelSource) -> Recipe:
+def choose_recipe(settings: RecipeSettings, source: ModelSource) -> Recipe:
     if is_tiny(source.config):
         defaults = _FROM_SCRATCH
     else:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,42 +11,33 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel, PrinterCallback, TrainerState, TrainingArguments, set_seed
 
 from arithlens.engine.decoding import NonFiniteError
-from arithlens.engine.learning import Example, sharing_pays
+from arithlens.engine.learning import sharing_pays
 from arithlens.errors import ArithlensError
 from arithlens.models.loading import LanguageModel, attach_adapter, load_weights, quiet_transformers
 from arithlens.progress import note, stage
-from arithlens.settings.training import FinetuneSettings
 from arithlens.training.checkpoints import export_model, keep_epoch, latest_checkpoint
 from arithlens.training.history import History
+from arithlens.training.job import Job
 from arithlens.training.recipe import Recipe
-from arithlens.training.scoring import Exam
 from arithlens.training.trainer import AnswerTrainer, DivergedError, Watch
 
 
-def train(
-    model: LanguageModel,
-    recipe: Recipe,
-    settings: FinetuneSettings,
-    examples: Sequence[Example],
-    validation: Exam,
-    folder: Path,
-) -> History:
+def train(job: Job, folder: Path) -> History:
     """Train, or go on training, and leave the best epoch's weights in `folder / "model"`."""
     checkpoints, history = folder / "checkpoints", History(folder / "history.json")
 
     def saved(step: int) -> None:
-        if settings.keep_checkpoints:
+        if job.keeps_epochs:
             epoch = next(each["epoch"] for each in history.epochs if each["step"] == step)
             keep_epoch(checkpoints / f"checkpoint-{step}", epoch, folder)
 
     if not (any(folder.glob("model/*.safetensors")) and history.epochs):
-        total = recipe.total_steps(len(examples))
         last = latest_checkpoint(checkpoints)
         if last:
             saved(last[1].global_step)
-        if last is None or last[1].global_step < total:
-            with stage("Training", total) as advance, quiet_transformers():
-                trainer = _trainer(model, recipe, settings, examples, validation, history, folder)
+        if last is None or last[1].global_step < job.steps:
+            with stage("Training", job.steps) as advance, quiet_transformers():
+                trainer = _trainer(job, history, folder)
                 trainer.add_callback(Watch(advance, saved))
                 if last:
                     note(f"Resuming from step {last[1].global_step:,}.")
@@ -63,15 +53,9 @@ def train(
     return history
 
 
-def _trainer(
-    model: LanguageModel,
-    recipe: Recipe,
-    settings: FinetuneSettings,
-    examples: Sequence[Example],
-    validation: Exam,
-    history: History,
-    folder: Path,
-) -> AnswerTrainer:
+def _trainer(job: Job, history: History, folder: Path) -> AnswerTrainer:
+    model, recipe, settings = job.model, job.recipe, job.settings
+    examples, validation = job.examples(), job.validation
     set_seed(settings.seed)
     trainable, module = _trainable(model, recipe)
     # Activation checkpointing drops the cache that packs exchange keys through.
@@ -96,7 +80,8 @@ def _trainer(
     arguments = _OneDevice(
         output_dir=os.fspath(folder / "checkpoints"),
         run_name=folder.name,
-        max_steps=recipe.total_steps(len(examples)),
+        max_steps=job.steps,
+        lr_scheduler_type=recipe.schedule,
         per_device_train_batch_size=recipe.batch_size,
         learning_rate=recipe.learning_rate,
         warmup_steps=recipe.warmup_steps,

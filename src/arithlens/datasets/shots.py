@@ -1,0 +1,39 @@
+"""Solved examples before a query: a few fixed sets, so that many prompts share each."""
+
+import random
+from collections.abc import Sequence
+
+from arithlens.datasets.formats import Format
+from arithlens.datasets.problems import Pair, Problem, unordered
+from arithlens.errors import ArithlensError
+
+
+class Shots:
+    def __init__(self, pool: Sequence[Pair], count: int, sets: int, seed: int):
+        """`pool` holds unordered pairs. The sets share none, so each query has one to use."""
+        pairs = random.Random(f"shots {seed}").sample(list(pool), len(pool))
+        if len(pairs) < 2 * count:
+            raise ArithlensError(
+                f"--shots {count} needs {2 * count} operand pairs to draw on, and this subset has "
+                f"{len(pairs)}. Use a wider --subset, or fewer shots."
+            )
+        # With an even number of sets, the spare sign of an odd count cancels out.
+        sets = min(sets, len(pairs) // max(1, count)) // 2 * 2
+        self._seed = seed
+        self._sets = []
+        for index in range(sets):
+            chosen = enumerate(pairs[index::sets][:count], start=index)
+            signed = [(a, b) if place % 2 else (b, a) for place, (a, b) in chosen]
+            self._sets.append(random.Random(f"order {seed} {index}").sample(signed, count))
+
+    def before(self, a: int, b: int) -> list[Pair]:
+        """The same examples for (a, b) and (b, a), and never either of those."""
+        query = unordered(a, b)
+        usable = [each for each in self._sets if query not in each and query[::-1] not in each]
+        return random.Random(f"{self._seed} {query}").choice(usable)
+
+
+def with_examples(form: Format, examples: Sequence[Problem], query: Problem) -> str:
+    prompt = form.prompt(query)
+    gap = "\n\n" if "\n" in prompt.strip() else "\n"
+    return "".join(form.prompt(each) + form.answer(each.answer) + gap for each in examples) + prompt

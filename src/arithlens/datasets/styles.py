@@ -1,0 +1,99 @@
+"""How a model is taught to answer a sum: directly, through a trace, or with a tool call."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from arithlens.datasets.sums import Number, Sum
+from arithlens.evaluation import calculator, traces
+from arithlens.evaluation.parsing import parse_answer
+from arithlens.evaluation.stopping import StopRule
+
+FAILURES = {
+    "direct": ("cut_off", "unparsed", "wrong_length", "wrong_digit"),
+    "cot": ("cut_off", "malformed_trace", *(f"{step}_error" for step in traces.STEPS)),
+    "tool": (
+        *("cut_off", "malformed_call", "truncated_operand", "duplicated_digit"),
+        *("dropped_sign", "wrong_operand"),
+    ),
+}
+STYLES = tuple(FAILURES)
+
+
+@dataclass(frozen=True)
+class Style:
+    name: str
+    verbose: bool = False
+
+    @property
+    def stop(self) -> StopRule:
+        return StopRule(("\n", "</tool>"))
+
+    def prompt(self, question: str) -> str:
+        # Without the line break, `=?` and `<tool>` would share a token.
+        return question.strip() + "\n"
+
+    def target(self, problem: Sum) -> str:
+        if self.name == "tool":
+            return calculator.write_call(problem.a, problem.b)
+        trace = traces.Trace.of(int(problem.a), int(problem.b))
+        if self.name == "direct":
+            return trace.answer
+        return trace.verbose() if self.verbose else trace.compact()
+
+    def read(self, output: str) -> Number | None:
+        """The final answer. For the tool style, it is the calculator's."""
+        if self.name == "tool":
+            call = calculator.parse_call(output)
+            return calculator.add(*call) if call else None
+        return parse_answer(output) if self.name == "direct" else traces.final_answer(output)
+
+    def grade(self, problem: Sum, output: str, cut_off: bool) -> dict[str, Any]:
+        """A row of predictions.jsonl. The outcome is `correct` if the final answer is."""
+        expected = calculator.add(problem.a, problem.b)
+        parsed = None if cut_off else self.read(output)
+        if self.name == "tool":
+            fault, details = _grade_call(problem, output)
+        elif self.name == "cot":
+            fault, details = _grade_trace(problem, output, self.verbose)
+        else:
+            same_length = len(str(parsed)) == len(str(expected))
+            wrong = "wrong_digit" if same_length else "wrong_length"
+            fault, details = "unparsed" if parsed is None else wrong, {}
+        return {
+            "prompt": self.prompt(problem.question),
+            "a": _stored(problem.a),
+            "b": _stored(problem.b),
+            "expected": _stored(expected),
+            "output": output,
+            "parsed": _stored(parsed),
+            "outcome": "correct" if parsed == expected else "cut_off" if cut_off else fault,
+            "template": problem.wording,
+            "trailing_run": problem.trailing_run,
+            **details,
+        }
+
+
+def _grade_call(problem: Sum, output: str) -> tuple[str | None, dict[str, Any]]:
+    call = calculator.parse_call(output)
+    fault = calculator.fault_in(call, problem.a, problem.b) if call else "malformed_call"
+    return fault, {"call_right": fault is None}
+
+
+def _grade_trace(problem: Sum, output: str, verbose: bool) -> tuple[str | None, dict[str, Any]]:
+    a, b = int(problem.a), int(problem.b)
+    truth, trace = traces.Trace.of(a, b), traces.parse_trace(output, verbose)
+    steps = traces.grade(trace, a, b) if trace else dict.fromkeys(traces.STEPS, False)
+    written = trace.columns if trace else ()
+    details = {
+        **{f"{step}_right": right for step, right in steps.items()},
+        "trace_right": trace == truth,
+        "columns_right": [written[i : i + 1] == (c,) for i, c in enumerate(truth.columns)],
+    }
+    faults = (f"{step}_error" for step, right in steps.items() if not right)
+    return next(faults, None) if trace else "malformed_trace", details
+
+
+def _stored(number: Number | None) -> int | str | None:
+    """JSON would round a decimal, so it is kept as text."""
+    return format(number, "f") if isinstance(number, Decimal) else number

@@ -1,0 +1,141 @@
+"""Addition problems by the lengths of their operands, in and beyond a training range."""
+
+import random
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice, product
+
+from arithlens.datasets.problems import Pair, operand_range, unordered
+from arithlens.errors import ArithlensError
+
+MOST_DIGITS = 30
+BEYOND = ("both_large", "small_large", "large_small")
+LONGEST_RUN = 5
+
+PLAIN = ("{a} + {b} =",)
+# From "Small LLMs Can't Add—But They Can Learn to Ask".
+VARIED = (
+    *("{a} + {b}", "Add: {a}, {b}", "{a} + {b} = ", "{a}+{b}=?", "sum of {a} and {b}"),
+    *("What is {a} + {b}?", "{a} plus {b}", "Calculate {a} + {b}"),
+)
+UNSEEN = ("Add {a} and {b}.", "{a} increased by {b}", "Find the total of {a} and {b}:")
+
+Cell = tuple[int, ...]
+"""The lengths of the two operands."""
+Number = int | Decimal
+
+
+@dataclass(frozen=True)
+class Sum:
+    a: Number
+    b: Number
+    wording: str
+
+    @property
+    def question(self) -> str:
+        return self.wording.format(a=self.a, b=self.b)
+
+    @property
+    def trailing_run(self) -> int:
+        """The longest run of one digit that ends an operand."""
+        texts = str(self.a), str(self.b)
+        return max(len(text) - len(text.rstrip(text[-1])) for text in texts)
+
+
+def parse_lengths(text: str, flag: str) -> range:
+    """`3` or `1-4`, both ends included."""
+    bounds = re.fullmatch(r"\s*(\d{1,3})\s*(?:(?:-|–|\.\.)\s*(\d{1,3})\s*)?", text, re.ASCII)
+    low, high = (int(bounds[1]), int(bounds[2] or bounds[1])) if bounds else (0, 0)
+    if not 1 <= low <= high <= MOST_DIGITS:
+        raise ArithlensError(
+            f"{flag} takes a length or a range such as 1-4, from 1 to {MOST_DIGITS} digits and "
+            f"with the smaller first, not {text!r}."
+        )
+    return range(low, high + 1)
+
+
+def group_of(cell: Cell, trained: range) -> str:
+    first, second = (length > trained[-1] for length in cell)
+    if first or second:
+        return "both_large" if first and second else "large_small" if first else "small_large"
+    return "in_range" if min(cell) in trained else "shorter"
+
+
+class Sums:
+    """Seeded draws. An unordered pair belongs to one part, whatever sizes are asked for."""
+
+    def __init__(self, wordings: tuple[str, ...], seed: int):
+        self._wordings, self._seed = wordings, seed
+
+    def draw(self, part: str | None, cells: Iterable[Cell], size: int) -> list[Sum]:
+        """Up to `size` distinct sums, even over `cells`. A small cell gives all that it has."""
+        streams = [self._pairs(cell, part) for cell in cells]
+        return [self._worded(a, b, self._wordings) for a, b in islice(_in_turn(streams), size)]
+
+    def reworded(self, sums: Iterable[Sum]) -> list[Sum]:
+        return [self._worded(each.a, each.b, UNSEEN) for each in sums]
+
+    def negated(self, sums: Iterable[Sum]) -> list[Sum]:
+        """With a minus on the first operand, the second, or both, in turn."""
+        signs = [(-1, 1), (1, -1), (-1, -1)]
+        return [
+            Sum(signs[i % 3][0] * each.a, signs[i % 3][1] * each.b, each.wording)
+            for i, each in enumerate(each for each in sums if each.a and each.b)
+        ]
+
+    def with_decimals(self, sums: Iterable[Sum]) -> list[Sum]:
+        dice = random.Random(f"decimals {self._seed}")
+
+        def extended(number: Number) -> Decimal:
+            return Decimal(f"{number}.{dice.randint(1, 99)}")
+
+        return [Sum(extended(each.a), extended(each.b), each.wording) for each in sums]
+
+    def with_trailing_runs(self, lengths: range, size: int) -> list[Sum]:
+        """`size` sums for each length of run, since uniform draws hold few long ones."""
+        sums = []
+        for run in range(1, min(LONGEST_RUN, lengths[-1] - 1) + 1):
+            long_enough = [length for length in lengths if length > run]
+            found: dict[Sum, None] = {}
+            pairs = _in_turn([self._pairs(c, None, run) for c in product(long_enough, repeat=2)])
+            for index, pair in enumerate(islice(pairs, 20 * size)):
+                texts = list(map(str, pair))
+                texts[index % 2] = texts[index % 2][:-run] + texts[index % 2][-1] * run
+                drawn = self._worded(int(texts[0]), int(texts[1]), self._wordings)
+                if drawn.trailing_run == run:
+                    found[drawn] = None
+            sums += list(found)[:size]
+        return sums
+
+    def _worded(self, a: Number, b: Number, wordings: tuple[str, ...]) -> Sum:
+        return Sum(a, b, random.Random(f"{self._seed} {a} {b}").choice(wordings))
+
+    def _pairs(self, cell: Cell, part: str | None, draw: int = 0) -> Iterator[Pair]:
+        dice = random.Random(f"{self._seed} {cell} {draw}")
+        first, second = map(operand_range, cell)
+        seen: set[Pair] = set()
+        while len(seen) < (first.stop - first.start) * (second.stop - second.start):
+            pair = (
+                dice.randrange(first.start, first.stop),
+                dice.randrange(second.start, second.stop),
+            )
+            if pair not in seen:
+                seen.add(pair)
+                if part in (None, self._part_of(pair)):
+                    yield pair
+
+    def _part_of(self, pair: Pair) -> str:
+        tenth = zlib.crc32(f"{self._seed} {unordered(*pair)}".encode()) % 10
+        return {0: "test", 1: "validation"}.get(tenth, "train")
+
+
+def _in_turn(streams: list[Iterator[Pair]]) -> Iterator[Pair]:
+    while streams:
+        for stream in list(streams):
+            if (pair := next(stream, None)) is None:
+                streams.remove(stream)
+            else:
+                yield pair

@@ -1,0 +1,43 @@
+"""Reading a tool call, and answering it exactly. Nothing that a model writes is run as code."""
+
+import re
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+
+_NUMBER = r"(-?[0-9]+(?:\.[0-9]+)?)"
+_CALL = re.compile(rf"<tool>add\({_NUMBER}, {_NUMBER}\)</tool>")
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+
+
+def write_call(a: int | Decimal, b: int | Decimal) -> str:
+    return f"<tool>add({a}, {b})</tool>"
+
+
+def parse_call(output: str) -> tuple[str, str] | None:
+    """The operands as written, if `output` is one call and nothing else."""
+    call = _CALL.fullmatch(output.strip())
+    return (call[1], call[2]) if call else None
+
+
+def add(a: str | int | Decimal, b: str | int | Decimal) -> int | Decimal:
+    total = _EXACT.add(Decimal(a), Decimal(b))
+    return int(total) if total.as_tuple().exponent == 0 else total
+
+
+def fault_in(call: tuple[str, str], a: int | Decimal, b: int | Decimal) -> str | None:
+    """How the first miscopied operand of a call went wrong."""
+    for written, given in zip(call, (str(a), str(b)), strict=True):
+        if Decimal(written) == Decimal(given):
+            continue
+        if given == "-" + written:
+            return "dropped_sign"
+        if len(written) > len(given) and _stretches(given, written):
+            return "duplicated_digit"
+        remaining = iter(given)
+        return "truncated_operand" if all(c in remaining for c in written) else "wrong_operand"
+    return None
+
+
+def _stretches(given: str, written: str) -> bool:
+    """Whether `written` is `given` with some runs of a digit made longer."""
+    runs = re.finditer(r"(.)\1*", given)
+    return bool(re.fullmatch("".join(re.escape(run[0]) + "+" for run in runs), written))

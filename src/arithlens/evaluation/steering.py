@@ -1,0 +1,83 @@
+"""Scoring steered answers, and choosing doses on validation prompts.
+
+A table has one row per prompt and intervention. `says` is the sign that its first token begins:
+-1, 1, or 0 for neither. `said` is the same without any intervention.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from arithlens.evaluation.intervals import mean, paired_difference, proportion
+from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT
+
+Rows = Iterator[dict[str, Any]]
+
+
+def _flipped(rows: pd.DataFrame) -> pd.Series:
+    return rows.says * rows.said == -1
+
+
+def _opposed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The prompts whose own sign is the one that the dose pushes away from."""
+    return rows[rows.said * rows.dose > 0]
+
+
+def _sign_right(rows: pd.DataFrame) -> pd.Series:
+    return rows.says == rows.case.map({"a<b": -1}).fillna(1)
+
+
+def best_dose(validation: pd.DataFrame) -> float:
+    """The dose with the most right signs; of equals, the smallest."""
+    scores = _sign_right(validation).groupby(validation.dose).mean()
+    return float(min(scores.index[scores == scores.max()], key=abs))
+
+
+def flipping_dose(validation: pd.DataFrame) -> float:
+    """The smallest dose that flips nearly as many signs as any."""
+    scores = _flipped(validation).groupby(validation.dose).mean().drop(0.0)
+    if not scores.max():
+        return float(max(scores.index, key=abs))
+    return float(min(scores.index[scores >= 0.9 * scores.max()], key=lambda d: (abs(d), -d)))
+
+
+def response_metrics(rows: pd.DataFrame) -> Rows:
+    """The figures of one intervention."""
+    decoded = "outcome" in rows and rows.outcome.notna().all()
+    subtractions = rows[rows.case != "a+b"]
+    for case, some in [("a-b", subtractions), *rows.groupby("case")]:
+        shares = {"minus_rate": some.says == -1, "sign_accuracy": _sign_right(some)}
+        if decoded:
+            shares["answer_accuracy"] = some.outcome == "correct"
+            shares["magnitude_accuracy"] = some.outcome.isin(MAGNITUDE_RIGHT)
+        for metric, hits in shares.items():
+            yield {"metric": metric, **proportion(hits, some.pair), "case": case}
+        if len(opposed := _opposed(some)):
+            yield {
+                "metric": "flip_rate",
+                **proportion(_flipped(opposed), opposed.pair),
+                "case": case,
+            }
+        if some.margin.notna().all():
+            yield {"metric": "margin", **mean(some.margin, some.pair), "case": case}
+    if decoded:
+        broken = rows[(rows.case == "a<b") & (rows.said != -1)]
+        yield {
+            "metric": "repair_rate",
+            **proportion(broken.outcome == "correct", broken.pair),
+            "case": "a<b",
+        }
+
+
+def against_random(steered: pd.DataFrame, random: pd.DataFrame) -> Rows:
+    """Flips along the direction, beside those along each random one, at one dose."""
+    steered, random = (_opposed(rows[rows.case != "a+b"]) for rows in (steered, random))
+    if steered.empty or random.empty:
+        return
+    own, theirs = _flipped(steered), _flipped(random)
+    typical = theirs.groupby(random.item).mean().reindex(steered.item, fill_value=0)
+    yield {"metric": "flips_over_random", **paired_difference(own, typical, steered.pair)}
+    rates = theirs.groupby(random.direction).mean()
+    yield {"metric": "strongest_random_flip_rate", "value": rates.max(), "n": len(rates)}
+    yield {"metric": "random_as_strong", "value": (rates >= own.mean()).sum(), "n": len(rates)}

@@ -1,0 +1,148 @@
+"""The behavioural study: how well do models add and subtract, and how do they go wrong?"""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import pandas as pd
+
+from arithlens.datasets.subtraction import FORMS
+from arithlens.engine.text import own_sampling, require_fit
+from arithlens.evaluation.behaviour import behaviour_metrics
+from arithlens.evaluation.outcomes import classify
+from arithlens.evaluation.parsing import BOX, parse_answer
+from arithlens.evaluation.stopping import StopRule
+from arithlens.experiments.questions import Prompt, Questions, boundaries, planned
+from arithlens.experiments.reading import announced, read
+from arithlens.experiments.study import Findings, as_call, conduct
+from arithlens.models.loading import LanguageModel
+from arithlens.runs.run import Run
+from arithlens.runs.writer import RunWriter
+from arithlens.settings.subtraction import EvalSettings
+
+_SHOTS = {"quick": (0, 5), "paper": (0, 3, 5, 10)}
+_CHAT_TOKENS = {"quick": 64, "paper": 500}
+
+
+@dataclass(frozen=True)
+class _Condition:
+    subset: str
+    form: str
+    shots: int
+    boundary: str
+
+    def __str__(self) -> str:
+        return f"{self.form}, {self.subset}, {self.shots}-shot, {self.boundary}"
+
+
+class _Candidate:
+    """One model, and all that it is asked."""
+
+    def __init__(self, settings: EvalSettings, name: str):
+        self.name, self._seed = name, settings.seed
+        model = self.model = LanguageModel.of(settings, name)
+        subsets = settings.subsets or ((None,) if model.source.task else ("single", "multi"))
+        by_subset = [
+            Questions(
+                model, s, settings.pairs or 0, settings.templates, settings.chat, settings.seed
+            )
+            for s in subsets
+        ]
+        self.chat = by_subset[0].chat
+        samples = self.chat and not settings.greedy
+        self.sampling = own_sampling(model.source.generation_config()) if samples else None
+        self.samples = (settings.samples or 1) if self.sampling else 1
+        usual = _CHAT_TOKENS[settings.preset] if self.chat else 20
+        self.new_tokens = settings.max_new_tokens or usual
+        shots = settings.shots or (
+            (0,) if self.chat or model.source.task else _SHOTS[settings.preset]
+        )
+        self.asked: dict[_Condition, list[Prompt]] = {}
+        self.warnings: list[str] = []
+        for questions, count, form in product(by_subset, shots, settings.forms):
+            examples = questions.shots(count, settings.shot_sets or 2) if count else None
+            prompts = questions.write(FORMS[form], shots=examples, prefill=False)
+            require_fit(model.source.config, [prompt.tokens for prompt in prompts], self.new_tokens)
+            for boundary in boundaries(settings.boundary):
+                condition = _Condition(questions.subset, form, count, boundary)
+                self.asked[condition] = questions.at_boundary(prompts, boundary)
+            self.warnings += questions.model_warnings()
+            first = questions is by_subset[0] and count == shots[0] and form == max(settings.forms)
+            if first and settings.boundary != "healed":
+                self.warnings += questions.boundary_warnings(prompts)
+
+    def answers(self) -> Iterator[dict[str, Any]]:
+        for condition, prompts in self.asked.items():
+            asked = list(product(prompts, range(self.samples)))
+            limit = self.new_tokens + (condition.boundary == "healed")
+            seen = read(
+                f"{self.name}, {condition}",
+                self.model,
+                [p.row(seed=self._row_seed(p, sample)) for p, sample in asked],
+                capture=False,
+                max_new_tokens=limit,
+                stop=StopRule() if self.chat else [prompt.stop for prompt, _ in asked],
+                sampling=self.sampling,
+            )
+            ends = set(self.model.tokenizer.all_special_ids)
+            for (prompt, sample), text, ids in zip(
+                asked, seen.outputs, seen.continuations, strict=True
+            ):
+                finished = (
+                    len(ids) < limit or ids[-1] in ends or (not self.chat and prompt.stop(text))
+                )
+                row = prompt.prediction(text) | {"model": self.name, **asdict(condition)}
+                yield self._reread(row | {"sample": sample, "cut_off": not finished})
+        self.model.unload()
+
+    def _row_seed(self, prompt: Prompt, sample: int) -> int:
+        """Its own for each prompt, or all would sample from the same quantiles."""
+        return zlib.crc32(f"{self._seed} {sample} {prompt.text}".encode()) if self.sampling else 0
+
+    def _reread(self, row: dict[str, Any]) -> dict[str, Any]:
+        if not self.chat:
+            return row
+        # A reply that was cut off before any box has not answered yet.
+        unanswered = row["cut_off"] and BOX not in row["output"]
+        parsed = None if unanswered else parse_answer(row["output"])
+        return row | {"parsed": parsed, "outcome": classify(row["expected"], parsed)}
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "chat": self.chat,
+            "sampling": self.sampling and asdict(self.sampling),
+            "samples": self.samples,
+            "max_new_tokens": self.new_tokens,
+        }
+
+
+def _candidates(settings: EvalSettings) -> list[_Candidate]:
+    return [_Candidate(settings.with_preset(), name) for name in settings.model]
+
+
+def _work(candidates: list[_Candidate], seed: int, writer: RunWriter) -> Findings:
+    warnings = announced(f"{c.name}: {warning}" for c in candidates for warning in c.warnings)
+    predictions = [row for candidate in candidates for row in candidate.answers()]
+    metrics = [row | {"seed": seed} for row in behaviour_metrics(pd.DataFrame(predictions))]
+    decoding = {candidate.name: candidate.details() for candidate in candidates}
+    return Findings(metrics, predictions, {"decoding": decoding, "warnings": warnings})
+
+
+def run(settings: EvalSettings) -> Run:
+    candidates = _candidates(settings)
+    models = [candidate.model for candidate in candidates]
+    return conduct(settings, partial(_work, candidates, settings.seed), *models)
+
+
+def plan(settings: EvalSettings) -> list[dict[str, Any]]:
+    return [
+        planned(f"{candidate.name}, {condition}", prompts, candidate.samples)
+        for candidate in _candidates(settings)
+        for condition, prompts in candidate.asked.items()
+    ]
+
+
+evaluate = as_call(EvalSettings, run, "evaluate")

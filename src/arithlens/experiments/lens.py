@@ -1,0 +1,113 @@
+"""The logit lens: at which layer would the model's own head write the minus?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from arithlens.datasets.subtraction import difference, negated_first
+from arithlens.engine.engine import Engine
+from arithlens.engine.text import require_fit
+from arithlens.evaluation.intervals import auroc, mean, proportion
+from arithlens.experiments.questions import Prompt, Questions, planned
+from arithlens.experiments.reading import announced, read
+from arithlens.experiments.study import Findings, as_call, conduct
+from arithlens.hooks.activations import Activations
+from arithlens.models.loading import LanguageModel
+from arithlens.probes.sign import SignProbes
+from arithlens.progress import stage
+from arithlens.runs.run import Run
+from arithlens.runs.writer import RunWriter
+from arithlens.settings.subtraction import LensSettings
+
+_MOST_LOGITS = 2**27
+_NEW_TOKENS = 20
+
+
+class _LensStudy:
+    def __init__(self, settings: LensSettings):
+        self.settings = settings
+        questions = self.questions = Questions.of(settings)
+        self.model, self.prompts = questions.model, questions.at_fork(questions.write(difference))
+        require_fit(self.model.source.config, [p.tokens for p in self.prompts], _NEW_TOKENS)
+        other = questions.at_fork(questions.write(negated_first))
+        series = {"model": self.prompts, "transfer": other, "random_weights": self.prompts}
+        self.series = {name: p for name, p in series.items() if name not in settings.skip_controls}
+        problems = [prompt.problem for prompt in self.prompts]
+        self.probes = SignProbes(
+            problems, self.model.layers, folds=settings.folds, seed=settings.seed
+        )
+
+    def work(self, writer: RunWriter) -> Findings:
+        settings, questions, probes = self.settings, self.questions, self.probes
+        warnings = announced(questions.model_warnings())
+        seen, lenses = {}, {}
+        for name, prompts in self.series.items():
+            with self.model.or_twin(name == "random_weights", settings.seed) as model:
+                seen[name] = read(
+                    name.replace("_", " "),
+                    model,
+                    [prompt.row() for prompt in prompts],
+                    max_new_tokens=_NEW_TOKENS * (name == "model"),
+                    stop=[prompt.stop for prompt in prompts],
+                )
+                lenses[name] = minus_lens(model, seen[name].activations, prompts)
+        self.model.unload()
+        activations = {name: each.activations for name, each in seen.items()}
+        probes.fit_all(activations["model"], activations, settings.skip_controls)
+        metrics = [row for row in probes.metrics() if row["metric"] != "near_tie_accuracy"]
+        for name, lens in lenses.items():
+            metrics += [row | {"series": name} for row in self.lens_metrics(*lens)]
+        predictions = [
+            prompt.prediction(seen["model"].outputs[row])
+            | probes.held_out(row)
+            | {"lens_margins": [round(m, 4) for m in lenses["model"][0][:, row].tolist()]}
+            for row, prompt in enumerate(self.prompts)
+        ]
+        shared = {"model": settings.model, "subset": questions.subset, "seed": settings.seed}
+        details = {"chat": questions.chat, "pairs": len(questions.pairs), "warnings": warnings}
+        return Findings([row | shared for row in metrics], predictions, details)
+
+    def lens_metrics(self, margins: NDArray, wins: NDArray) -> Iterator[dict[str, Any]]:
+        negative, pair = np.array([p.case == "a<b" for p in self.prompts]), self.probes.pair
+        for layer, margin in enumerate(margins):
+            yield {"metric": "lens_auroc", **auroc(negative, margin, pair), "layer": layer}
+            for case, rows in (("a<b", negative), ("a>b", ~negative)):
+                where = {"layer": layer, "case": case}
+                yield {"metric": "margin", **mean(margin[rows], pair[rows]), **where}
+                yield {"metric": "minus_wins", **proportion(wins[layer, rows], pair[rows]), **where}
+
+
+def minus_lens(
+    model: LanguageModel, activations: Activations, prompts: list[Prompt]
+) -> tuple[NDArray, NDArray]:
+    """[layer, prompt] margins, and whether a minus is the top token."""
+    engine = Engine(model.module)
+    margins, wins = (np.zeros((model.layers, len(prompts)), kind) for kind in (float, bool))
+    size = max(1, _MOST_LOGITS // model.source.config.get_text_config().vocab_size)
+    alike: dict[Any, list[int]] = {}
+    for row, prompt in enumerate(prompts):
+        alike.setdefault(prompt.branches, []).append(row)
+    with stage("Reading the lens", model.layers) as advance:
+        for layer, residuals in enumerate(activations):
+            for branches, rows in alike.items():
+                for some in (rows[start : start + size] for start in range(0, len(rows), size)):
+                    logits = engine.unembed(torch.from_numpy(residuals[some]))
+                    margins[layer, some] = branches.margin(logits).cpu().numpy()
+                    wins[layer, some] = np.isin(logits.argmax(-1).cpu(), list(branches.negative))
+            advance(1)
+    return margins, wins
+
+
+def run(settings: LensSettings) -> Run:
+    study = _LensStudy(settings)
+    return conduct(settings, study.work, study.model)
+
+
+def plan(settings: LensSettings) -> list[dict[str, Any]]:
+    return [planned(name, prompts) for name, prompts in _LensStudy(settings).series.items()]
+
+
+lens = as_call(LensSettings, run)

@@ -1,0 +1,186 @@
+"""The prompts of the subtraction studies, for one model."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates, prediction
+from arithlens.datasets.problems import Pair, Problem, unordered
+from arithlens.datasets.shots import Shots, with_examples
+from arithlens.datasets.subtraction import subset_pairs
+from arithlens.engine.rows import Branches, Row
+from arithlens.errors import ArithlensError
+from arithlens.evaluation.stopping import StopRule
+from arithlens.models.boundary import Boundary, Start
+from arithlens.models.loading import LanguageModel
+from arithlens.models.tokens import (
+    Tokens,
+    answer_tokens,
+    as_chat,
+    encode,
+    largest_single_token_number,
+)
+from arithlens.settings.subtraction import LinkSettings, SignSettings
+
+Form = Callable[[int, int], Problem]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    problem: Problem
+    format: Format
+    text: str
+    start: Start
+    branches: Branches | None = None
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.start.tokens
+
+    @property
+    def case(self) -> str:
+        return "a<b" if self.problem.a < self.problem.b else "a>b"
+
+    @property
+    def stop(self) -> StopRule:
+        return replace(self.format.stop, redone=self.start.dropped)
+
+    def row(self, **changes: Any) -> Row:
+        return Row(self.tokens, **{"first_tokens": self.start.allowed, **changes})
+
+    def prediction(self, continuation: str) -> dict[str, Any]:
+        answer = prediction(self.format, self.problem, self.start.output(continuation))
+        return answer | {"prompt": self.text, "case": self.case, "template": self.format.name}
+
+
+class Questions:
+    def __init__(
+        self,
+        model: LanguageModel,
+        subset: str | None,
+        most_pairs: int,
+        templates: Sequence[str],
+        chat: bool | None,
+        seed: int,
+    ):
+        self.model, self._seed = model, seed
+        source, task = model.source, model.source.task
+        self.chat = source.is_chat if chat is None else chat
+        self._chat_is_guessed = chat is None
+        if self.chat and not source.tokenizer.chat_template:
+            raise ArithlensError(f"{source.name} has no chat template. Leave out --chat.")
+        self.formats: Sequence[Format] = find_templates(templates) or (
+            [task.format] if task else BOXED_FORMATS
+        )
+        self.subset = subset or ("held-out" if task else "single")
+        self.pairs = self._draw(task.held_out.pairs if task else (), most_pairs, seed)
+        self._boundary = Boundary(source.tokenizer, self.chat)
+
+    @classmethod
+    def of(cls, settings: SignSettings | LinkSettings, most_pairs: int = 0) -> "Questions":
+        model, most = LanguageModel.of(settings, settings.model), most_pairs or settings.pairs
+        return cls(model, settings.subset, most, settings.templates, settings.chat, settings.seed)
+
+    def _draw(self, own: Any, most: int, seed: int) -> list[Pair]:
+        if self.subset != "held-out":
+            largest = largest_single_token_number(self.model.tokenizer)
+            return subset_pairs(self.subset, largest, seed, most)
+        pairs = sorted({unordered(a, b) for a, b in own if a != b})
+        return sorted(random.Random(seed).sample(pairs, min(most, len(pairs))))
+
+    def shots(self, count: int, sets: int) -> Shots:
+        task = self.model.source.task
+        pool = self._draw(task.train if task else (), 1000, self._seed + 1)
+        return Shots(pool, count, sets, self._seed)
+
+    def write(
+        self,
+        form: Form,
+        pairs: Sequence[Pair] | None = None,
+        shots: Shots | None = None,
+        prefill: bool = True,
+    ) -> list[Prompt]:
+        """Each pair in both orders and every format, as the tokenizer splits it."""
+        problems = [form(*order) for p in pairs or self.pairs for order in (p, p[::-1])]
+        asked = [(each, problem) for each in self.formats for problem in problems]
+        texts = [
+            with_examples(each, [form(*s) for s in shots.before(p.a, p.b)] if shots else (), p)
+            for each, p in asked
+        ]
+        if self.chat:
+            texts = [as_chat(self.model.tokenizer, text, prefill) for text in texts]
+        tokens = encode(self.model.tokenizer, texts, self.chat)
+        return [
+            Prompt(problem, each, text, Start(ids))
+            for (each, problem), text, ids in zip(asked, texts, tokens, strict=True)
+        ]
+
+    def at_boundary(self, prompts: list[Prompt], boundary: str) -> list[Prompt]:
+        if boundary == "literal":
+            return prompts
+        return [replace(prompt, start=self._boundary.healed(prompt.tokens)) for prompt in prompts]
+
+    def at_fork(self, prompts: list[Prompt]) -> list[Prompt]:
+        """Cut or extended to end just before the token that decides the sign."""
+        forks = [self._boundary.fork(p.text, p.tokens, self._answer(p)) for p in prompts]
+        return [
+            replace(prompt, start=fork.start, branches=Branches(fork.negative, fork.other))
+            for prompt, fork in zip(prompts, forks, strict=True)
+        ]
+
+    def _answer(self, prompt: Prompt) -> Callable[[int], str]:
+        # A chat turn starts without the space that follows `=`.
+        starts_turn = self.chat and prompt.text[-1].isspace()
+        return lambda v: (
+            prompt.format.answer(v).lstrip() if starts_turn else prompt.format.answer(v)
+        )
+
+    def boundary_warnings(self, prompts: list[Prompt]) -> list[str]:
+        """For literal prompts whose tokens are not the start of those of prompt and answer."""
+        texts, answers = (
+            [p.text for p in prompts],
+            [self._answer(p)(p.problem.answer) for p in prompts],
+        )
+        split = answer_tokens(self.model.tokenizer, texts, answers, self.chat)
+        merged = [
+            p.problem.answer < 0 for p, ids in zip(prompts, split, strict=True) if ids is None
+        ]
+        return [
+            f"This tokenizer merges the end of the prompt with the start of a {sign} answer "
+            f"({count:,} prompts), so the prompt's tokens already lean the other way. The "
+            "model's sign errors may partly come from tokenisation: compare with --boundary both."
+            for sign, count in (("negative", merged.count(True)), ("positive", merged.count(False)))
+            if count
+        ]
+
+    def model_warnings(self) -> Iterator[str]:
+        source = self.model.source
+        if self.chat and self._chat_is_guessed:
+            yield "Prompts are in the chat template. If this is a base model, pass --no-chat."
+        if source.random_seed is not None:
+            yield f"{source.name} is untrained. Train it with probe finetune --rule a-b."
+        if source.style:
+            yield f"This model was fine-tuned on sums ({source.style.name}), in other words."
+        if source.task is None:
+            return
+        if source.task.rule.text != "a-b":
+            yield f"This model was fine-tuned on {source.task.rule.text}, not on a-b."
+        asked = {order for pair in self.pairs for order in (pair, pair[::-1])}
+        if trained := len(asked.intersection(source.task.train)):
+            yield f"The model was fine-tuned on {trained:,} of these {len(asked):,} ordered pairs."
+
+
+def boundaries(choice: str) -> tuple[str, ...]:
+    return ("literal", "healed") if choice == "both" else (choice,)
+
+
+def planned(job: str, prompts: Sequence[Prompt], times: int = 1) -> dict[str, Any]:
+    """A row of a dry run."""
+    tokens = sum(len(prompt.tokens) for prompt in prompts)
+    return {
+        "job": job,
+        "prompts": times * len(prompts),
+        "tokens": times * tokens,
+        "sample": prompts[0].text,
+    }

@@ -1,0 +1,34 @@
+"""A free question to a model that `probe addition` trained."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from arithlens.errors import ArithlensError
+from arithlens.hooks.api import generate
+from arithlens.hooks.model import HookedModel
+from arithlens.models.structure import context_length
+
+
+@dataclass(frozen=True)
+class Reply:
+    output: str
+    """What the model wrote: a tool call, a trace or a number."""
+    answer: int | Decimal | None
+    """The calculator's result, or the number that the model gave. None if there is neither."""
+
+
+def ask(model: HookedModel, question: str) -> Reply:
+    """Put a sum to a trained model in its own style. A tool call is answered exactly."""
+    if (style := model._model.source.style) is None:
+        raise ArithlensError(
+            f"{model._model.source.name} was not trained to answer sums. Load a run of "
+            "probe addition --style tool."
+        )
+    # A trace takes up to 40 characters a column, and a call only copies.
+    digits = sum(map(str.isdigit, question))
+    room = 32 + (40 if style.name == "cot" else 2) * digits
+    prompt = style.prompt(question)
+    if limit := context_length(model._model.source.config):
+        room = max(1, min(room, limit - len(model.tokenizer.encode(prompt))))
+    (output,) = generate(model, [prompt], max_new_tokens=room, stop=style.stop.texts, cache=False)
+    return Reply(output.strip(), style.read(output))

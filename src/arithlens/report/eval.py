@@ -1,0 +1,206 @@
+"""The behavioural study in words and tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from arithlens.evaluation.outcomes import OUTCOMES
+from arithlens.report.summary import GAP, Summary, Table, one, percent, points, select
+from arithlens.runs.run import Run
+
+# Jobanputra et al., a < b on single-token operands, in percent. Table 4: the base model at 0, 3, 5
+# and 10 shots, with the sign and without. Table 3: the instruction-tuned one.
+_PUBLISHED = {
+    ("google/gemma-2-9b", "google/gemma-2-9b-it"): (
+        [(1.33, 24.89), (0.00, 92.00), (0.00, 95.56), (0.00, 99.56)], 100.0),
+    ("google/gemma-2-27b", "google/gemma-2-27b-it"): (
+        [(2.67, 33.78), (0.44, 72.89), (0.00, 92.00), (0.00, 93.33)], 100.0),
+    ("meta-llama/Llama-3.1-8B", "meta-llama/Llama-3.1-8B-Instruct"): (
+        [(8.13, 33.51), (21.94, 85.14), (31.46, 87.72), (29.28, 86.08)], 91.42),
+    ("meta-llama/Llama-3.1-70B", "meta-llama/Llama-3.1-70B-Instruct"): (
+        [(0.22, 49.11), (1.49, 71.82), (1.52, 90.71), (0.77, 97.49)], 99.91),
+    ("allenai/OLMo-2-1124-13B", "allenai/OLMo-2-1124-13B-Instruct"): (
+        [(3.70, 95.55), (19.92, 98.63), (18.97, 99.09), (18.27, 99.01)], 99.54),
+    ("allenai/OLMo-2-0325-32B", "allenai/OLMo-2-0325-32B-Instruct"): (
+        [(13.65, 96.55), (5.21, 93.96), (5.09, 94.51), (3.89, 82.61)], 88.27),
+    ("Qwen/Qwen3-8B-Base", "Qwen/Qwen3-8B"): (
+        [(4.44, 36.89), (4.44, 93.78), (4.89, 96.44), (2.22, 92.89)], 100.0),
+    ("Qwen/Qwen3-14B-Base", "Qwen/Qwen3-14B"): (
+        [(64.44, 72.44), (61.78, 80.44), (55.11, 90.67), (15.11, 88.89)], 100.0),
+}  # fmt: skip
+FORMS = {"a+b": "a + b", "a-b": "a − b", "-b+a": "−b + a"}
+
+
+class Results:
+    """The run's rows over all templates, looked up with its first conditions as the defaults."""
+
+    def __init__(self, run: Run):
+        self.rows = run.metrics[run.metrics.template.isna()]
+        self.models: list[str] = list(self.rows.model.unique())
+        self.forms: list[str] = [form for form in FORMS if form in set(self.rows.form)]
+        self.signed = [form for form in self.forms if form != "a+b"]
+        self.main_form = (self.signed or self.forms)[0]
+        self.first = {m: rows.iloc[0] for m, rows in self.rows.groupby("model", sort=False)}
+
+    def values(self, column: str, model: str | None = None) -> list[Any]:
+        rows = self.rows if model is None else self.rows[self.rows.model == model]
+        return list(rows[column].unique())
+
+    def defaults(self, model: str) -> dict[str, Any]:
+        usual = {name: self.first[model][name] for name in ("subset", "shots", "boundary")}
+        return usual | {"model": model, "form": self.main_form}
+
+    def get(self, metric: str, model: str, **conditions: Any) -> Any:
+        return one(self.rows, metric, **self.defaults(model) | conditions)
+
+
+def summarise(run: Run) -> Summary:
+    results = Results(run)
+    findings = [text for model in results.models for text in _findings(results, model)]
+    tables = [_accuracy(results), *_published(run, results), *_differences(results)]
+    tables += [_outcomes(results), _templates(run, results)]
+    return Summary(
+        f"Addition and subtraction in {', '.join(results.models)}",
+        findings,
+        tables,
+        [*run.info["warnings"], *_caveats(run, results)],
+    )
+
+
+def _findings(results: Results, model: str) -> Iterator[str]:
+    first = results.first[model]
+    scores = [
+        f"{percent(results.get('answer_accuracy', model, form=form, case='all'))} on {FORMS[form]}"
+        for form in results.forms
+    ]
+    text = f"{model} scores {', '.join(scores)} ({first.subset}, {first.shots}-shot)."
+    if results.signed:
+        right, magnitude = (
+            results.get(m, model, case="a<b") for m in ("answer_accuracy", "magnitude_accuracy")
+        )
+        text += (
+            f" When a < b it scores {percent(right)}, or {percent(magnitude)} ignoring the sign."
+        )
+    healed = results.get("difference", model, case="a<b", boundary="healed", compared="boundary")
+    if healed is not None:
+        text += f" Healing the token boundary changes that by {points(healed)} points."
+    yield text
+
+
+def _conditions(results: Results) -> Iterator[dict[str, Any]]:
+    yield from (
+        results.rows[["model", "subset", "shots", "boundary"]].drop_duplicates().to_dict("records")
+    )
+
+
+def _named(results: Results, condition: dict[str, Any]) -> dict[str, str]:
+    """The condition's cells, less those that the whole run shares."""
+    varies = {name: str(v) for name, v in condition.items() if len(results.values(name)) > 1}
+    return varies or {"model": condition["model"]}
+
+
+def _table(results: Results, title: str, columns: dict[str, Any], brief: bool) -> Table:
+    """`columns` maps a heading to the function that fills its cell for a condition."""
+    conditions = list(_conditions(results))
+    rows = [
+        [*_named(results, c).values(), *(cell(c) for cell in columns.values())] for c in conditions
+    ]
+    header = [*map(str.capitalize, _named(results, conditions[0])), *columns]
+    return Table(title, header, [row for row in rows if set(row[-len(columns) :]) != {GAP}], brief)
+
+
+def _accuracy(results: Results) -> Table:
+    def cell(metric: str, form: str, case: str) -> Any:
+        return lambda condition: percent(results.get(metric, form=form, case=case, **condition))
+
+    form = results.main_form
+    columns = {"n": lambda c: f"{results.get('answer_accuracy', case='all', **c).n:,}"}
+    if "a+b" in results.forms:
+        columns["a + b"] = cell("answer_accuracy", "a+b", "all")
+    if results.signed:
+        columns[f"{FORMS[form]}, a > b"] = cell("answer_accuracy", form, "a>b")
+        columns["a < b"] = cell("answer_accuracy", form, "a<b")
+        columns["a < b, sign ignored"] = cell("magnitude_accuracy", form, "a<b")
+    return _table(results, "Accuracy (n prompts per form; 95% intervals)", columns, brief=True)
+
+
+def _differences(results: Results) -> Iterator[Table]:
+    def cell(compared: str, case: str) -> Any:
+        return lambda c: points(results.get("difference", case=case, compared=compared, **c))
+
+    columns = {
+        f"{FORMS[results.main_form]} over a + b": cell("form", "all"),
+        "Shots over none, a < b": cell("shots", "a<b"),
+        "Healed over literal, a < b": cell("boundary", "a<b"),
+    }
+    table = _table(results, "Paired differences in accuracy (points)", columns, brief=False)
+    if table.rows:
+        yield table
+
+
+def _outcomes(results: Results) -> Table:
+    rows = [
+        [*_named(results, condition).values(), FORMS[form], case]
+        + [f"{one(shares, 'outcome_share', outcome=outcome).value:.1%}" for outcome in OUTCOMES]
+        for condition in _conditions(results)
+        for form in results.forms
+        for case in ("a>b", "a<b")
+        for shares in [select(results.rows, "outcome_share", form=form, case=case, **condition)]
+    ]
+    named = map(str.capitalize, _named(results, next(_conditions(results))))
+    return Table("Outcomes", [*named, "Form", "Case", *OUTCOMES], rows, brief=False)
+
+
+def _templates(run: Run, results: Results) -> Table:
+    rows = [
+        [model, template]
+        + [percent(one(some, "answer_accuracy", case=case)) for case in ("a>b", "a<b")]
+        + [percent(one(some, "magnitude_accuracy", case="a<b"))]
+        for model in results.models
+        for own in [run.metrics.merge(pd.DataFrame([results.defaults(model)]))]
+        for template, some in own.groupby("template", sort=False)
+    ]
+    header = ["Model", "Template", "a > b", "a < b", "a < b, sign ignored"]
+    title = f"Accuracy on {FORMS[results.main_form]} by template, for the first subset and shots"
+    return Table(title, header, rows, brief=False)
+
+
+def published_figures(location: str) -> dict[int, tuple[float | None, ...]]:
+    """By shots, accuracy with the sign and without."""
+    for (base, tuned), (by_shots, instructed) in _PUBLISHED.items():
+        if location == base:
+            return dict(zip((0, 3, 5, 10), by_shots, strict=True))
+        if location == tuned:
+            return {0: (instructed, None)}
+    return {}
+
+
+def _published(run: Run, results: Results) -> Iterator[Table]:
+    rows = []
+    for model, identity in zip(results.models, run.models, strict=True):
+        for shots, figures in published_figures(identity["location"]).items():
+            where = {"subset": "single", "form": "a-b", "case": "a<b", "shots": shots}
+            ours = [
+                results.get(m, model, **where) for m in ("answer_accuracy", "magnitude_accuracy")
+            ]
+            paper = [GAP if figure is None else f"{figure:.2f}%" for figure in figures]
+            rows.append([model, str(shots), percent(ours[0]), paper[0], percent(ours[1]), paper[1]])
+    if rows:
+        header = ["Model", "Shots", "Ours", "Paper", "Ours, sign ignored", "Paper, sign ignored"]
+        yield Table("Beside Jobanputra et al.: a < b, single-token operands", header, rows)
+
+
+def _caveats(run: Run, results: Results) -> Iterator[str]:
+    for model, decoding in run.info["decoding"].items():
+        cut = select(results.rows, "cut_off_share", model=model)
+        if (share := (cut.value * cut.n).sum() / cut.n.sum()) >= 0.01:
+            yield (
+                f"{model}: {share:.0%} of answers reached the limit of "
+                f"{decoding['max_new_tokens']} tokens (--max-new-tokens)."
+            )
+        if decoding["sampling"]:
+            stated = ", ".join(f"{k} {v}" for k, v in decoding["sampling"].items() if v)
+            yield f"{model} was sampled with its own settings ({stated}), {decoding['samples']}×."
+    if len(results.models) > 1:
+        yield "Each model's subsets follow its own tokenizer, so their operands may differ."

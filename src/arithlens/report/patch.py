@@ -1,0 +1,91 @@
+"""Activation patching: its reading, tables and maps."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from arithlens.report import style
+from arithlens.report.style import Picture
+from arithlens.report.summary import Summary, Table, decimal, one, select
+from arithlens.runs.run import Run
+
+_DONORS = {"swapped": "Donor (b, a)", "same_sign": "Control: a donor of the same sign"}
+
+
+def summarise(run: Run) -> Summary:
+    findings, tables = [], []
+    for template, labels in run.info["tokens"].items():
+        metrics = run.metrics[run.metrics.template == template]
+        gap = one(metrics, "margin_gap", series="swapped")
+        name = style.shorten(template, 30)
+        text = (
+            f"Template {name}: swapping the operands in the text moves the "
+            f"minus margin by {decimal(gap)} nats towards the swapped sign."
+        )
+        if gap.low <= 0:
+            text += " So the output does not clearly follow the sign, and there is little to trace."
+        elif (arrival := _arrival(metrics, gap.value)) is not None:
+            text += f" The last token carries half of that from layer {arrival}."
+        findings.append(text)
+        changes = select(metrics, "margin_change", series="swapped")
+        rows = []
+        for token, cells in changes.groupby("token"):
+            top = cells.loc[cells.value.abs().idxmax()]
+            control = {"series": "same_sign", "layer": top.layer, "token": token}
+            rows.append(
+                [_label(labels[token]), str(top.layer), decimal(top)]
+                + [
+                    decimal(one(metrics, m, **control))
+                    for m in ("margin_change", "absolute_change")
+                ]
+            )
+        header = ["Token", "Layer", "Change", "Control", "Control, absolute"]
+        title = f"Each token's largest change in template {name} (nats; n = {gap.n})"
+        tables.append(Table(title, header, rows))
+    caveats = [
+        *run.info["warnings"],
+        "The table's layers were picked on these prompts, which flatters them.",
+    ]
+    title = f"Patching the sign in {run.info['settings']['model']} ({run.info['pairs']} pairs)"
+    return Summary(title, findings, tables, caveats)
+
+
+def _arrival(metrics: pd.DataFrame, gap: float) -> int | None:
+    last = select(metrics, "margin_change", series="swapped", token=metrics.token.max())
+    reached = last.layer[last.value >= gap / 2]
+    return int(reached.min()) if len(reached) else None
+
+
+def _label(text: str) -> str:
+    return text.replace("\n", "↵").replace(" ", "␣") or "∅"
+
+
+def draw(run: Run) -> Iterator[Picture]:
+    for index, (template, labels) in enumerate(run.info["tokens"].items(), start=1):
+        changes = select(run.metrics, "margin_change", template=template)
+        reach = changes.value.abs().max() or 1
+        figure = Figure(figsize=(max(7.2, min(14, 0.3 * changes.token.nunique())), 4.6))
+        model = style.shorten(run.info["settings"]["model"])
+        figure.suptitle(f"Patching {model}, template {style.shorten(_label(template), 20)}")
+        panels = figure.subplots(1, 2, sharey=True)
+        for axes, (series, title) in zip(panels, _DONORS.items(), strict=True):
+            grid = changes[changes.series == series].pivot_table("value", "layer", "token")
+            image = axes.imshow(
+                grid, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", origin="lower"
+            )
+            axes.grid(False)
+            names = [style.shorten(_label(labels[token]), 12) for token in grid.columns]
+            axes.set_xticks(range(len(names)), names, rotation=90, family="monospace")
+            ticks = range(0, len(grid), -(-len(grid) // 11))
+            axes.set_yticks(ticks, map(str, grid.index[ticks]))
+            axes.set(title=title, xlabel="Patched token")
+        panels[0].set_ylabel("Patched layer")
+        figure.colorbar(image, label="Margin change towards the other sign (nats)")
+        yield Picture(
+            f"map-{index}",
+            "Each cell replaces one residual vector by the donor's. Red moves the output towards "
+            "the sign that the prompt does not have. Tokens before the first operand are the same "
+            "in every prompt, and are left out.",
+            figure,
+        )
