@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark browser slurm slurm-stop check-wheel check-git
 
 demo: .venv/installed
 	$(BIN)/probe sign
@@ -17,10 +17,25 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/capture.py
+	$(BIN)/python benchmarks/patching.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/tiny.py
 	$(BIN)/python benchmarks/ridge.py
+
+# These two need root on Debian. Without them, the tests that use them are skipped.
+browser:
+	command -v chromium && command -v chromedriver || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium chromium-driver; }
+
+slurm:
+	scripts/slurm.sh start
+
+slurm-stop:
+	scripts/slurm.sh stop
+
+check-wheel check-git: check-%: .venv/installed
+	PYTHON=$(PYTHON) scripts/check-install.sh $*
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

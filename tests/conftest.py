@@ -1,6 +1,9 @@
 import os
 import shlex
+import shutil
+import subprocess
 from functools import cache
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -70,3 +73,38 @@ def subtractor(tmp_path_factory):
 def no_figures(monkeypatch):
     """Drawing takes longer than the small runs of tests that never look at it."""
     monkeypatch.setattr("arithlens.experiments.study.write_report", lambda run: None)
+
+
+def needs(present, what):
+    if not present and os.environ.get("ARITHLENS_TEST_EVERYTHING"):
+        pytest.fail(f"needs {what}")
+    if not present:
+        pytest.skip(f"needs {what}")
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    """The private cluster of `make slurm`, and never one that the machine belongs to."""
+    config = Path(__file__).parents[1] / ".slurm" / "slurm.conf"
+    needs(config.exists(), "make slurm")
+    monkeypatch.setenv("SLURM_CONF", str(config))
+    yield
+    subprocess.run(["scancel", "--me"], check=True)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from selenium import webdriver
+
+    chromium, driver = map(shutil.which, ("chromium", "chromedriver"))
+    needs(chromium and driver, "make browser")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    for flag in ["--headless", "--disable-gpu", "--no-first-run", "--window-size=1100,900", *quiet]:
+        options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from arithlens.experiments.perturb_rules import perturb_rules as perturb_rules
     from arithlens.experiments.positions import positions as positions
     from arithlens.experiments.products import products as products
+    from arithlens.experiments.report import make_report as make_report
     from arithlens.experiments.sign import sign as sign
     from arithlens.experiments.steer import steer as steer
     from arithlens.experiments.subgroups import subgroups as subgroups
@@ -59,6 +60,7 @@ _HOMES = {
     "steer": "experiments.steer",
     "ask": "hooks.ask",
     "Reply": "hooks.ask",
+    "make_report": "experiments.report",
     "sign": "experiments.sign",
     "probe_layers": "probes.arrays",
     "apply_probe": "experiments.apply",

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,9 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -46,3 +50,8 @@ def content_key(*parts: Any) -> str:
 def cache_folder() -> Path:
     chosen = os.environ.get("ARITHLENS_CACHE")
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("arithlens")
+
+
+def free_disk(path: Path) -> int:
+    """Free bytes where `path` is, or would be."""
+    return shutil.disk_usage(next(p for p in (path, *path.absolute().parents) if p.exists())).free

@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from arithlens import ArithlensError
 from arithlens.engine import kernels
 from arithlens.engine.engine import Engine, shares_prefixes
+from arithlens.engine.limits import Limits
 from arithlens.engine.rows import Decoding, Edit, Row, Sampling
-from arithlens.engine.shared import Limits
 from arithlens.engine.tree import Tree
 from arithlens.models.tiny import tiny_tokenizer
 from arithlens.models.tokens import encode
@@ -146,7 +146,7 @@ def test_samples_follow_the_model_distribution():
 
 def test_a_constraint_binds_only_its_row_and_its_first_token():
     module = shared_model("llama")
-    rows = [Row(TOKENS[0], first_tokens=(50, 51)), Row(TOKENS[0])]
+    rows = [Row(TOKENS[0], first_tokens=frozenset({50, 51})), Row(TOKENS[0])]
     forced, free = Engine(module).run(rows, EIGHT).continuations
     assert forced[0] in (50, 51)
     assert forced[1:] == plain_continuation(module, (*TOKENS[0], forced[0]), 7)

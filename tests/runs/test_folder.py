@@ -9,8 +9,8 @@ import arithlens
 from arithlens import ArithlensError, Run
 from arithlens.runs import tables
 from arithlens.runs.writer import claim
-from arithlens.settings.sign import SignSettings
 from arithlens.settings.statistics import EntropySettings
+from arithlens.settings.subtraction import SignSettings
 
 
 @pytest.fixture

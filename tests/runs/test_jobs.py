@@ -21,3 +21,13 @@ def test_a_killed_worker_spares_the_other_jobs():
     ended = dict(run_jobs(work, {"a": False, "b": True, "c": False, "d": False}, 2))
     assert "killed" in ended.pop("b")
     assert ended == dict.fromkeys("acd")
+
+
+def test_each_worker_has_a_gpu_to_itself(tmp_path):
+    def work(name):
+        (tmp_path / name).write_text(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']}")
+
+    names = {name: name for name in "abcde"}
+    assert dict(run_jobs(work, names, 2, gpus=["3", "5"])) == dict.fromkeys(names)
+    workers = dict((tmp_path / name).read_text().split() for name in names)
+    assert sorted(workers.values()) == ["3", "5"]

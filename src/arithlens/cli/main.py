@@ -1,11 +1,14 @@
 """The `probe` command. Studies are imported only when run, which keeps --help quick."""
 
+import os
 from importlib import import_module
 from typing import Any
 
 import click
 
 from arithlens import __version__
+from arithlens.cli.cache import cache
+from arithlens.cli.failures import explained
 from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError
 from arithlens.settings.addition import AdditionSettings
@@ -18,6 +21,7 @@ from arithlens.settings.grids import (
     PositionsSettings,
 )
 from arithlens.settings.products import ProductsSettings
+from arithlens.settings.report import ReportSettings
 from arithlens.settings.statistics import EntropySettings, SubgroupsSettings
 from arithlens.settings.subtraction import (
     EvalSettings,
@@ -39,35 +43,33 @@ def probe() -> None:
 def _study(settings_class: type[Settings]) -> click.Command:
     """A command that runs the module of `arithlens.experiments` with the same name."""
 
-    def invoke(dry_run: bool, as_json: bool, **options: Any) -> None:
-        try:
+    def invoke(dry_run: bool, as_json: bool, latex: bool = False, **options: Any) -> None:
+        with explained():
             settings = settings_class(**options)
+            # torchrun starts this command several times, and only the first copy speaks.
+            copies = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+            speaks = copies == 1 or os.environ["RANK"] == "0"
+            if copies > 1 and settings_class is not FinetuneSettings:
+                raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
             study = import_module(f"arithlens.experiments.{settings.command.replace(' ', '_')}")
             from arithlens.cli.printing import print_plan, print_run
 
             if dry_run:
-                print_plan(study.plan(settings), as_json)
+                if speaks:
+                    print_plan(study.plan(settings), as_json)
                 return
             run = study.run(settings)
-            print_run(run, as_json)
-            if run.info["status"] != "complete":
+            if speaks:
+                print_run(run, as_json, latex, settings.out)
+            if run.info["status"] == "incomplete" and settings_class is not ReportSettings:
                 raise ArithlensError("Some jobs failed. The same command runs only those again.")
-        except BrokenPipeError:
-            raise
-        except (ArithlensError, OSError) as error:
-            raise click.ClickException(str(error)) from error
-        except (MemoryError, RuntimeError) as error:
-            # By name, since torch's own is not imported here.
-            if not type(error).__name__.endswith("MemoryError"):
-                raise
-            raise click.ClickException(
-                "Out of memory. Use --dtype bfloat16, another --device, or a smaller model."
-            ) from error
 
     shared = [
         click.Option(["--dry-run"], is_flag=True, help="List the work, and do none of it."),
         click.Option(["--json", "as_json"], is_flag=True, help="Print metrics.csv as a JSON list."),
     ]
+    if settings_class is ReportSettings:
+        shared.append(click.Option(["--latex"], is_flag=True, help="Print the tables as LaTeX."))
     return click.Command(
         settings_class.command.split()[-1],
         callback=invoke,
@@ -98,5 +100,7 @@ for _settings in (
     LensSettings,
     PatchSettings,
     SteerSettings,
+    ReportSettings,
 ):
     probe.add_command(_study(_settings))
+probe.add_command(cache)

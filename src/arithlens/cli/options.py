@@ -16,7 +16,9 @@ def options_for(settings: type[Settings]) -> list[click.Parameter]:
 
 def _option(setting: Setting) -> click.Parameter:
     if setting.option.positional:
-        return click.Argument([setting.name], type=click.Path())
+        return click.Argument(
+            [setting.name], type=click.Path(), nargs=-1 if setting.is_list else 1, required=True
+        )
     flag, described = setting.flag, setting.option
     help_text = described.help
     if setting.kind is bool:

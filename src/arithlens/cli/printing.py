@@ -3,23 +3,37 @@
 import json
 import sys
 from io import TextIOWrapper
+from pathlib import Path
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from arithlens.progress import note
+from arithlens.report.latex import as_latex
 from arithlens.report.page import summarise
 from arithlens.report.summary import Table
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
 
 
-def print_run(run: Run, as_json: bool) -> None:
+def print_run(run: Run, as_json: bool, latex: bool, out: Path | str | None) -> None:
+    has_results = (run.path / "metrics.csv").exists()
+    if queued := run.info.get("queued"):
+        arrays = ", ".join(dict.fromkeys(id_.partition("_")[0] for id_ in queued.values()))
+        note(
+            f"Slurm has {len(queued)} of this run's jobs (array {arrays}). Run the same command "
+            f"again to collect them. Logs are in {run.path / 'slurm'}."
+        )
     if as_json:
-        print(json.dumps(records(run.metrics)))
+        print(json.dumps(records(run.metrics) if has_results else []))
+    if as_json or not has_results:
         return
     console, summary = _console(), summarise(run)
+    if latex:
+        print(as_latex(summary.tables), end="")
+        return
     console.print(f"\n{summary.title}", style="bold")
     for table in summary.tables:
         if table.brief:
@@ -29,7 +43,7 @@ def print_run(run: Run, as_json: bool) -> None:
         console.print(finding)
     for caveat in summary.caveats:
         console.print(f"Note: {caveat}", style="yellow")
-    console.print(f"\nReport: {run.path / 'report.html'}", soft_wrap=True)
+    console.print(f"\nReport: {Path(out or run.path) / 'report.html'}", soft_wrap=True)
 
 
 def print_plan(jobs: list[dict[str, Any]], as_json: bool) -> None:

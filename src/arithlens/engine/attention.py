@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from arithlens.engine.tree import Indices, Packs, Tree
+from arithlens.models.structure import input_device
 
 
 def accepts_tree_mask(module: PreTrainedModel, longest_row: int) -> bool:
@@ -32,10 +33,12 @@ def accepts_tree_mask(module: PreTrainedModel, longest_row: int) -> bool:
 def tree_inputs(module: PreTrainedModel, tree: Tree, packs: Packs) -> dict[str, Any]:
     """The model's keyword arguments for one forward pass over `packs`."""
 
+    device = input_device(module)
+
     def additive(visible: Any) -> Tensor:
         # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
-        hidden = torch.from_numpy(~visible[:, None]).to(module.device)
-        mask = torch.zeros(hidden.shape, dtype=module.dtype, device=module.device)
+        hidden = torch.from_numpy(~visible[:, None]).to(device)
+        mask = torch.zeros(hidden.shape, dtype=module.dtype, device=device)
         return mask.masked_fill_(hidden, torch.finfo(module.dtype).min)
 
     config = module.config.get_text_config()
@@ -52,8 +55,8 @@ def tree_inputs(module: PreTrainedModel, tree: Tree, packs: Packs) -> dict[str, 
         else:
             mask = sliding
     return {
-        "input_ids": torch.from_numpy(tree.token[packs.queries]).to(module.device),
-        "position_ids": torch.from_numpy(depth).to(module.device),
+        "input_ids": torch.from_numpy(tree.token[packs.queries]).to(device),
+        "position_ids": torch.from_numpy(depth).to(device),
         "attention_mask": mask,
     }
 
@@ -77,8 +80,8 @@ class NodeCache(DynamicCache):
         self._nodes, self._keys = nodes, keys
 
     def extract(self, nodes: Indices) -> dict[int, list[Tensor]]:
-        index = torch.from_numpy(nodes)
-        return {layer: [s[index] for s in pair] for layer, pair in self._slots.items()}
+        index = torch.from_numpy(nodes).to(self._keys.device)
+        return {layer: [s[index.to(s.device)] for s in pair] for layer, pair in self._slots.items()}
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any

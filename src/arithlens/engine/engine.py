@@ -11,11 +11,13 @@ from transformers import PreTrainedModel
 from arithlens.engine.attention import accepts_tree_mask
 from arithlens.engine.forward import unembed
 from arithlens.engine.kernels import fast_linear_layers
+from arithlens.engine.limits import Limits, default_limits
 from arithlens.engine.plain import run_plain
 from arithlens.engine.rows import Decoding, Result, Row
-from arithlens.engine.shared import Limits, SharedPrefixes, steps
-from arithlens.models.structure import find_blocks
-from arithlens.progress import Advance, ignore_progress
+from arithlens.engine.shared import SharedPrefixes, steps
+from arithlens.models.loading import LanguageModel
+from arithlens.models.structure import find_blocks, input_device
+from arithlens.progress import Advance, ignore_progress, note
 
 _passed_trial: WeakKeyDictionary[PreTrainedModel, bool] = WeakKeyDictionary()
 
@@ -26,11 +28,17 @@ class Engine:
     def __init__(
         self, module: PreTrainedModel, *, plain: bool = False, limits: Limits | None = None
     ):
-        self._module = module
+        self.module = module
         self._blocks = find_blocks(module)
+        self.device = input_device(module)
         self._plain = plain
-        self._limits = limits or _default_limits(module)
+        self._limits = limits or default_limits(module)
         self._shared = SharedPrefixes(module, self._blocks, self._limits)
+
+    @classmethod
+    def of(cls, model: LanguageModel, plain: bool = False) -> "Engine":
+        limits = default_limits(model.module, model.placement.work_bytes)
+        return cls(model.module, plain=plain, limits=limits)
 
     def run(
         self,
@@ -45,20 +53,17 @@ class Engine:
         longest = max(len(row.tokens) for row in rows) + (
             decoding.max_new_tokens if decoding else 0
         )
-        if not self._plain and shares_prefixes(self._module, longest):
-            distinct = _in_tree_order(list(places))
-            parts = self._shared.run(distinct, decoding, advance)
-        else:
-            distinct = sorted(places, key=lambda row: len(row.tokens))
-            size = self._limits.tokens_per_pass
-            parts = run_plain(self._module, self._blocks, distinct, decoding, size, advance)
-
+        share = not self._plain and shares_prefixes(self.module, longest)
+        distinct = (
+            _in_tree_order(list(places)) if share else sorted(places, key=lambda r: len(r.tokens))
+        )
+        parts = self._parts(distinct, share, decoding, advance)
         activations = torch.empty(0, len(rows), 0, 0)
         continuations: list[list[int]] = [[] for _ in rows]
         confidences: list[list[float]] = [[] for _ in rows]
         margins = [0.0] * len(rows)
         pending = iter(distinct)
-        with _inference(self._module):
+        with _inference(self.module):
             for part in parts:
                 if len(part.activations) and not len(activations):
                     layers, _, *vectors = part.activations.shape
@@ -71,10 +76,31 @@ class Engine:
                             activations[:, place] = part.activations[:, index]
         return Result(activations, continuations, confidences, margins)
 
+    def _parts(
+        self, rows: list[Row], share: bool, decoding: Decoding | None, advance: Advance
+    ) -> Iterator[Result]:
+        """Results for consecutive `rows`. When GPU memory runs out, the rest get smaller packs."""
+        while rows:
+            size = self._limits.tokens_per_pass
+            try:
+                for part in (
+                    self._shared.run(rows, decoding, advance)
+                    if share
+                    else run_plain(self.module, self._blocks, rows, decoding, size, advance)
+                ):
+                    rows = rows[len(part.continuations) :]
+                    yield part
+            except torch.OutOfMemoryError:
+                if not (smaller := self._limits.halved()):
+                    raise
+                self._limits = smaller
+                self._shared = SharedPrefixes(self.module, self._blocks, smaller)
+                note(f"Out of GPU memory: going on with {smaller.tokens_per_pass} tokens a pass.")
+
     def unembed(self, residuals: Tensor) -> Tensor:
         """[row, d_model] to logits, by the model's own final norm, head and soft cap."""
-        with _inference(self._module):
-            return unembed(self._module, self._blocks, residuals)
+        with _inference(self.module):
+            return unembed(self.module, self._blocks, residuals)
 
 
 def shares_prefixes(module: PreTrainedModel, longest_row: int) -> bool:
@@ -111,15 +137,6 @@ def _in_tree_order(rows: list[Row]) -> list[Row]:
     # Edits have no order of their own, and any consistent one keeps equal prefixes together.
     rank: dict[Hashable, int] = {}
     return sorted(rows, key=lambda row: [rank.setdefault(step, len(rank)) for step in steps(row)])
-
-
-def _default_limits(module: PreTrainedModel) -> Limits:
-    if module.device.type != "cuda":
-        return Limits()
-    free, _ = torch.cuda.mem_get_info(module.device)
-    return Limits(
-        tokens_per_pass=4096, pack=128, decode_pack=64, rows=512, key_value_bytes=free // 3
-    )
 
 
 @contextmanager

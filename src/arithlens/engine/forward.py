@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 from arithlens.engine.decoding import NonFiniteError
 from arithlens.engine.rows import Edit
 from arithlens.errors import ArithlensError
-from arithlens.models.structure import residual_of, with_residual
+from arithlens.models.structure import input_device, residual_of, with_residual
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,12 @@ def forward(
     predict: Sequence[int],
     edits: Mapping[Edit, Sequence[int]],
 ) -> Pass:
-    index = partial(torch.tensor, dtype=torch.long, device=module.device)
+    device = input_device(module)
+    index = partial(torch.tensor, dtype=torch.long, device=device)
     read_index = index(read)
-    edit_index = {edit: index(tokens) for edit, tokens in edits.items()}
+    # One copy to the device, however many edits there are.
+    edited = index([token for tokens in edits.values() for token in tokens])
+    edit_index = dict(zip(edits, edited.split(list(map(len, edits.values()))), strict=True))
     residuals: list[Tensor] = []
 
     def visit(layer: int, residual: Tensor) -> Tensor:
@@ -81,12 +84,9 @@ def forward(
             for layer, block in enumerate(blocks, start=1):
                 hooks.enter_context(block.register_forward_hook(partial(after, layer)))
         output = module(**inputs)
-    stacked = (
-        torch.stack([r.to(module.device) for r in residuals]).cpu() if read else torch.empty(0)
-    )
-    for layer, values in enumerate(stacked):
-        if not values.isfinite().all():
-            raise NonFiniteError(f"layer {layer}")
+    stacked = torch.stack([r.to(device) for r in residuals]).cpu() if read else torch.empty(0)
+    if read and not all(finite := stacked.isfinite().flatten(1).all(dim=1).tolist()):
+        raise NonFiniteError(f"layer {finite.index(False)}")
     return Pass(stacked, output.logits[0], output)
 
 
@@ -99,6 +99,6 @@ def unembed(module: PreTrainedModel, blocks: nn.ModuleList, residuals: Tensor) -
     def substitute(block: nn.Module, args: Any, output: Any) -> Any:
         return with_residual(output, residuals[:, None].to(residual_of(output)))
 
-    token = torch.zeros((1, 1), dtype=torch.long, device=module.device)
+    token = torch.zeros((1, 1), dtype=torch.long, device=input_device(module))
     with blocks[-1].register_forward_hook(substitute):
         return module(input_ids=token, use_cache=False).logits.flatten(0, 1)

@@ -1,7 +1,8 @@
-"""Faster float32 matrix products on AMD processors.
+"""Faster matrix products on the CPU. The choice depends on the hardware alone, so results repeat.
 
-PyTorch sends them to MKL. On AMD with AVX-512, oneDNN, which PyTorch also ships, is about a third
-faster. The choice depends on the hardware alone, so results are repeatable.
+PyTorch sends float32 products to MKL. On AMD with AVX-512, oneDNN, which PyTorch also ships, is
+about a third faster. A CPU without bfloat16 instructions multiplies such weights several times
+faster by widening them first.
 """
 
 import os
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 # Below these sizes, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT, _FEWEST_TOKENS = 100_000, 32
+_WIDENED = 2**23
 
 
 @cache
@@ -26,6 +28,14 @@ def _amd_with_avx512() -> bool:
         and hasattr(torch.cpu, "get_capabilities")
         and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
     )
+
+
+@cache
+def _lacks_bfloat16() -> bool:
+    able = (
+        torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {"bf16": True}
+    )
+    return not any(present for name, present in able.items() if "bf16" in name)
 
 
 def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -50,28 +60,46 @@ class _Linear(torch.autograd.Function):
         )
 
 
+def _in_float32(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A slice of the weights at a time: a whole output head in float32 would take gigabytes."""
+    wide, rows = inputs.float(), max(1, _WIDENED // weight.shape[1])
+    output = inputs.new_empty(*inputs.shape[:-1], len(weight))
+    for part in (slice(start, start + rows) for start in range(0, len(weight), rows)):
+        offset = None if bias is None else bias[part].float()
+        output[..., part] = nn.functional.linear(wide, weight[part].float(), offset)
+    return output
+
+
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    if inputs.numel() < _FEWEST_TOKENS * layer.in_features or torch.is_autocast_enabled("cpu"):
-        return nn.functional.linear(inputs, layer.weight, layer.bias)
-    return _Linear.apply(inputs, layer.weight, layer.bias)
+    many = inputs.numel() >= _FEWEST_TOKENS * layer.in_features
+    if many and inputs.is_cpu and not torch.is_autocast_enabled("cpu"):
+        if inputs.dtype == torch.float32:
+            return _Linear.apply(inputs, layer.weight, layer.bias)
+        # Gradients would keep every widened slice alive.
+        if not torch.is_grad_enabled():
+            return _in_float32(inputs, layer.weight, layer.bias)
+    return nn.functional.linear(inputs, layer.weight, layer.bias)
 
 
 @contextmanager
 def fast_linear_layers(module: nn.Module) -> Iterator[None]:
-    """Route the module's float32 CPU linear layers through oneDNN, where that is faster."""
-    wanted = os.environ.get("ARITHLENS_ONEDNN") != "0" and _amd_with_avx512()
-    layers = [
-        layer
-        for layer in (module.modules() if wanted else ())
-        if type(layer) is nn.Linear
-        and layer.weight.numel() >= _SMALLEST_WEIGHT
-        and "forward" not in vars(layer)
-        and (layer.weight.device.type, layer.weight.dtype) == ("cpu", torch.float32)
-    ]
-    for layer in layers:
-        vars(layer)["forward"] = partial(_linear, layer)
+    """Route the module's large CPU linear layers through whichever product is faster here."""
+    onednn = os.environ.get("ARITHLENS_ONEDNN") != "0" and _amd_with_avx512()
+    dtypes = [torch.float32] * onednn + [torch.bfloat16] * _lacks_bfloat16()
+    replaced = []
+    for layer in module.modules() if dtypes else ():
+        if type(layer) is not nn.Linear or layer.weight.numel() < _SMALLEST_WEIGHT:
+            continue
+        # accelerate wraps an offloaded layer's forward, and fetches the weights for the inner one.
+        name = "_old_forward" if hasattr(layer, "_hf_hook") else "forward"
+        before = vars(layer).get(name)
+        is_own = before is None or getattr(before, "__func__", None) is nn.Linear.forward
+        if is_own and layer.weight.dtype in dtypes and layer.weight.device.type in ("cpu", "meta"):
+            replaced.append((layer, name, before))
+            vars(layer)[name] = partial(_linear, layer)
     try:
         yield
     finally:
-        for layer in layers:
-            del vars(layer)["forward"]
+        for layer, name, before in replaced:
+            del vars(layer)[name]
+            vars(layer).update({name: before} if before else {})

@@ -13,6 +13,7 @@ from arithlens.engine.attention import NodeCache, tree_inputs
 from arithlens.engine.engine import shares_prefixes
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.tree import Tree, shared_length
+from arithlens.models.structure import input_device
 from arithlens.models.tokens import Tokens
 
 _PACK = 32
@@ -48,7 +49,7 @@ def answer_loss(
     supervised = np.concatenate(
         [row[len(example.prompt) - 1 :] for row, example in zip(places, examples, strict=True)]
     )
-    with logits_only_at(module, torch.from_numpy(supervised).to(module.device)):
+    with logits_only_at(module, torch.from_numpy(supervised).to(input_device(module))):
         logits = model(**inputs).logits[0]
     targets = [token for example in examples for token in example.answer]
     return nn.functional.cross_entropy(logits.float(), torch.tensor(targets, device=logits.device))
@@ -59,7 +60,7 @@ def _as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any
     nodes = range(tree.size)
     packs = tree.pack(nodes, _PACK)
     cache = NodeCache(tree.size, {})
-    cache.expect(nodes, torch.from_numpy(packs.keys).to(module.device))
+    cache.expect(nodes, torch.from_numpy(packs.keys).to(input_device(module)))
     inputs = {**tree_inputs(module, tree, packs), "past_key_values": cache, "use_cache": False}
     return inputs, tree.paths
 
@@ -69,4 +70,4 @@ def _as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any
     length = max(map(len, rows))
     tokens = torch.tensor([row + row[-1:] * (length - len(row)) for row in rows])
     places = [index * length + np.arange(len(row)) for index, row in enumerate(rows)]
-    return {"input_ids": tokens.to(module.device), "use_cache": False}, places
+    return {"input_ids": tokens.to(input_device(module)), "use_cache": False}, places

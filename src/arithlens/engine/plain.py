@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from arithlens.engine.decoding import Continuations
 from arithlens.engine.forward import forward
 from arithlens.engine.rows import Decoding, Edit, Result, Row
+from arithlens.models.structure import input_device
 from arithlens.progress import Advance
 
 # What attention and Mamba models call the state that decoding continues from. Models with neither
@@ -39,7 +40,7 @@ def run_plain(
 def _run_batch(
     module: PreTrainedModel, blocks: nn.ModuleList, rows: list[Row], decoding: Decoding | None
 ) -> Result:
-    tokens = torch.tensor([row.tokens for row in rows], device=module.device)
+    tokens = torch.tensor([row.tokens for row in rows], device=input_device(module))
     length = tokens.shape[1]
     read = [i * length + position for i, row in enumerate(rows) for position in row.positions]
     active = list(range(len(rows))) if decoding else []

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,21 +11,11 @@ from transformers import PreTrainedModel
 from arithlens.engine.attention import NodeCache, tree_inputs
 from arithlens.engine.decoding import Continuations
 from arithlens.engine.forward import Pass, forward
+from arithlens.engine.limits import Limits, bytes_per_node
 from arithlens.engine.rows import Decoding, Edit, Result, Row
 from arithlens.engine.tree import Tree, shared_length
+from arithlens.models.structure import input_device
 from arithlens.progress import Advance
-
-
-@dataclass(frozen=True)
-class Limits:
-    tokens_per_pass: int = 1536
-    """Tokens that share one read of the weights."""
-    pack: int = 32
-    """Prompt tokens that share one attention matrix, whose cost is quadratic."""
-    decode_pack: int = 16
-    rows: int = 256
-    """Rows decoded together."""
-    key_value_bytes: int = 2**30
 
 
 def steps(row: Row) -> Sequence[Hashable]:
@@ -54,7 +43,7 @@ class SharedPrefixes:
     ) -> Iterator[Result]:
         """Yield the results of consecutive waves of `rows`."""
         spare = decoding.max_new_tokens - 1 if decoding else 0
-        room = self._limits.key_value_bytes // _bytes_per_node(self._module)
+        room = self._limits.key_value_bytes // bytes_per_node(self._module)
         if not decoding:
             room = min(room, self._limits.tokens_per_pass)
         wave: list[Row] = []
@@ -124,7 +113,7 @@ class SharedPrefixes:
         predict: Sequence[int] | np.ndarray,
     ) -> Pass:
         packs = tree.pack(nodes, pack)
-        cache.expect(nodes, torch.from_numpy(packs.keys).to(self._module.device))
+        cache.expect(nodes, torch.from_numpy(packs.keys).to(input_device(self._module)))
         edits: dict[Edit, list[int]] = defaultdict(list)
         if any(row.edits for row in rows):
             for node in nodes:
@@ -145,11 +134,3 @@ def _even_parts(nodes: range, most: int) -> list[range]:
     count = max(1, round(len(nodes) / most + 0.25))
     size = -(-len(nodes) // count)
     return [nodes[start : start + size] for start in range(0, len(nodes), size or 1)]
-
-
-def _bytes_per_node(module: PreTrainedModel) -> int:
-    config = module.config.get_text_config()
-    heads = config.num_attention_heads
-    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    width = head_width * (getattr(config, "num_key_value_heads", None) or heads)
-    return 2 * config.num_hidden_layers * width * module.dtype.itemsize

@@ -8,11 +8,11 @@ import pandas as pd
 
 from arithlens.datasets.styles import FAILURES
 from arithlens.datasets.sums import BEYOND
+from arithlens.engine.engine import Engine
 from arithlens.evaluation.addition import addition_metrics
 from arithlens.experiments.grid import Grid
-from arithlens.experiments.study import Findings, as_call, conduct
-from arithlens.experiments.trained import train_in
-from arithlens.models.devices import threads_for
+from arithlens.experiments.study import Findings, as_call
+from arithlens.experiments.trained import conduct_job, train_in
 from arithlens.progress import stage
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
@@ -24,16 +24,14 @@ _BY_LENGTH = ("in_range", "shorter", *BEYOND)
 
 def run_arm(settings: ArmSettings) -> Run:
     job = AdditionJob(settings)
-    job.check()
-    with threads_for(job.model.source.config):
-        return conduct(settings, partial(_work, job), job.model)
+    return conduct_job(job, partial(_work, job))
 
 
 def _work(job: AdditionJob, writer: RunWriter) -> Findings:
     writer.record(style=asdict(job.style), arms={job.style.name: _arm(job)})
     trained, learning = train_in(writer, job)
     with stage(f"Testing {len(job.tests.sums):,} sums", len(job.tests.sums)) as advance:
-        predictions = job.tests.score(trained.module, advance).predictions
+        predictions = job.tests.score(Engine.of(trained), advance).predictions
     subsets = (name for name, sums in job.test_sets.items() for _ in sums)
     shared = {"style": job.style.name, "seed": job.settings.seed}
     for row, subset in zip(predictions, subsets, strict=True):

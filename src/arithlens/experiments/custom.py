@@ -6,16 +6,13 @@ from typing import Any
 from arithlens.datasets.labelled_file import read_labelled
 from arithlens.datasets.labels import interpret
 from arithlens.engine.text import require_fit
+from arithlens.experiments.reading import read
 from arithlens.experiments.study import Findings, conduct
-from arithlens.hooks.activations import Activations
-from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
-from arithlens.models.source import find_model
 from arithlens.models.tokens import encode
 from arithlens.probes.baselines import token_features
 from arithlens.probes.labelled import LabelProbes
 from arithlens.probes.saved import labels_of, save_probes
-from arithlens.progress import stage
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.custom import CustomSettings
@@ -27,18 +24,23 @@ class _CustomStudy:
         path = Path(settings.file).expanduser()
         rows = self.rows = read_labelled(path, settings.text, settings.label, settings.group)
         self.labels = interpret(rows.labels, rows.places, settings.kind)
-        source = find_model(settings.model, settings.revision, settings.trust_remote_code)
-        self.model = LanguageModel(source, settings.device, settings.dtype)
+        self.model = LanguageModel.of(settings, settings.model)
+        source = self.model.source
         self.tokens = encode(source.tokenizer, rows.prompts)
         require_fit(
             source.config, self.tokens, 0, [f"The prompt in {place}" for place in rows.places]
         )
-        layers = source.config.get_text_config().num_hidden_layers + 1
-        self.probes = LabelProbes(self.labels, self.tokens, rows.groups, layers, settings)
+        self.probes = LabelProbes(
+            self.labels, self.tokens, rows.groups, self.model.layers, settings
+        )
 
     def work(self, writer: RunWriter) -> Findings:
         settings, probes, rows = self.settings, self.probes, self.rows
-        seen = self.read("the model", self.model)
+        wants_twin = "random_weights" not in settings.skip_controls
+        if wants_twin:
+            self.model.require_room_for_twin()
+        seen = read("the model", self.model, self.tokens).activations
+        self.model.unload()
         fitted = probes.fit("probe", seen)
         save_probes(writer.path, fitted)
         probes.fit_majority()
@@ -46,10 +48,10 @@ class _CustomStudy:
             probes.fit_shuffled(seen)
         if "tokens" not in settings.skip_controls:
             probes.fit("tokens", [token_features(self.tokens)])
-        if "random_weights" not in settings.skip_controls:
-            twin = self.model.random_twin(settings.seed)
-            probes.fit("random_weights", self.read("random weights", twin))
-
+        if wants_twin:
+            with self.model.or_twin(True, settings.seed) as twin:
+                untrained = read("random weights", twin, self.tokens).activations
+            probes.fit("random_weights", untrained)
         predicted = [labels_of(scores, self.labels.classes) for scores in fitted.scores]
         predictions = [
             {
@@ -68,12 +70,6 @@ class _CustomStudy:
         }
         shared = {"model": settings.model, "seed": settings.seed}
         return Findings([row | shared for row in probes.metrics()], predictions, details)
-
-    def read(self, what: str, model: LanguageModel) -> Activations:
-        with stage(f"Running {len(self.tokens):,} prompts: {what}", len(self.tokens)) as advance:
-            seen = observe(model, self.tokens, advance=advance)
-        model.unload()
-        return seen.activations
 
 
 def run(settings: CustomSettings) -> Run:

@@ -21,6 +21,7 @@ from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
+from arithlens.settings.amounts import require_few_prompts
 from arithlens.settings.subtraction import EvalSettings
 
 _SHOTS = {"quick": (0, 5), "paper": (0, 3, 5, 10)}
@@ -59,6 +60,15 @@ class _Candidate:
         self.new_tokens = settings.max_new_tokens or usual
         shots = settings.shots or (
             (0,) if self.chat or model.source.task else _SHOTS[settings.preset]
+        )
+        orders = sum(2 * len(each.pairs) * len(each.formats) for each in by_subset)
+        require_few_prompts(
+            orders
+            * len(shots)
+            * len(settings.forms)
+            * len(boundaries(settings.boundary))
+            * self.samples,
+            "Lower --pairs or --samples, or give fewer subsets and shots.",
         )
         self.asked: dict[_Condition, list[Prompt]] = {}
         self.warnings: list[str] = []

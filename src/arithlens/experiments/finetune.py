@@ -7,10 +7,10 @@ from typing import Any
 
 from arithlens.datasets.diagnostics import kind_of_item
 from arithlens.datasets.problems import pair_numbers, unordered
+from arithlens.engine.engine import Engine
 from arithlens.evaluation.intervals import proportion
-from arithlens.experiments.study import Findings, as_call, conduct
-from arithlens.experiments.trained import train_in
-from arithlens.models.devices import threads_for
+from arithlens.experiments.study import Findings, as_call
+from arithlens.experiments.trained import conduct_job, train_in
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
 from arithlens.runs.run import Run
@@ -22,9 +22,7 @@ from arithlens.training.scoring import Scores
 
 def run(settings: FinetuneSettings) -> Run:
     job = RuleJob(settings)
-    job.check()
-    with threads_for(job.model.source.config):
-        return conduct(settings, partial(_work, job), job.model)
+    return conduct_job(job, partial(_work, job))
 
 
 def plan(settings: FinetuneSettings) -> list[dict[str, Any]]:
@@ -57,7 +55,7 @@ def _test(job: RuleJob, model: LanguageModel, when: str) -> Scores:
     metrics: list[dict[str, Any]] = []
     with stage(f"Testing {when} training", len(job.tests)) as advance:
         for name, exam in job.tests.items():
-            scores = exam.score(model.module, by_position=name == "test")
+            scores = exam.score(Engine.of(model), by_position=name == "test")
             conditions = {"subset": name, "stage": when}
             rows = scores.metrics
             if name != "test":

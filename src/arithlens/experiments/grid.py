@@ -13,16 +13,19 @@ from joblib import cpu_count
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.seeds import across_seeds
 from arithlens.experiments.study import Findings, conduct
+from arithlens.models.devices import visible_gpus
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.tiny import is_tiny
 from arithlens.progress import note, stage
 from arithlens.runs.jobs import run_jobs
 from arithlens.runs.run import Run
+from arithlens.runs.slurm import Queue, require_slurm
 from arithlens.runs.tables import Record, records
 from arithlens.runs.writer import RunWriter, is_complete
 from arithlens.settings.grids import JobSettings
 from arithlens.settings.training import RecipeSettings
+from arithlens.training import processes
 from arithlens.training.job import Job
 
 _NUMBERS = dict.fromkeys(("value", "low", "high", "n"), float)
@@ -49,7 +52,10 @@ class Grid:
         self._asked, self._settings = settings, settings.with_preset()
         self._run_job = run_job
         self.source = find_model(settings.model, settings.revision, settings.trust_remote_code)
-        self._model = LanguageModel(self.source, settings.device, settings.dtype)
+        # A login node has no GPU, and perhaps no room for the weights.
+        self._model = LanguageModel(
+            self.source, "cpu" if settings.slurm else settings.device, settings.dtype
+        )
         self.seeds = range(settings.seed, settings.seed + (self._settings.seeds or 1))
         self.cells: list[Cell] = []
         self.details: dict[str, Any] = {}
@@ -82,7 +88,22 @@ class Grid:
         constants: Callable[[], Iterable[Record]] = tuple,
     ) -> Run:
         """`compare` adds rows for one seed; `constants` adds rows that no seed affects."""
-        return conduct(self._asked, partial(self._work, compare, constants), self._model)
+        if self._asked.slurm:
+            require_slurm()
+        if self._asked.overwrite and (queued := Queue(self._asked.folder()).waiting()):
+            raise ArithlensError(
+                "Slurm jobs would still write to this run. Before --overwrite, cancel them: "
+                f"scancel {' '.join(dict.fromkeys(queued.values()))}"
+            )
+        return conduct(self._asked, partial(self._work, compare, constants), self)
+
+    def identity(self) -> dict[str, Any]:
+        elsewhere = {"device": "Slurm", "dtype": self._asked.dtype}
+        return self._model.identity() | (elsewhere if self._asked.slurm else {})
+
+    def check(self) -> None:
+        if not self._asked.slurm:
+            self._model.check()
 
     def _work(
         self,
@@ -90,22 +111,34 @@ class Grid:
         constants: Callable[[], Iterable[Record]],
         writer: RunWriter,
     ) -> Findings:
-        self._model.unload()
-        folder, source = writer.path / "jobs", self._model.source
-        failed = self._train(folder)
+        folder, source, queue = writer.path / "jobs", self.source, Queue(writer.path)
+        # Asked first: a job that leaves the queue meanwhile is then found complete below.
+        queued = queue.waiting()
+        unfinished = self._unfinished(folder)
+        queued = {name: id_ for name, id_ in queued.items() if name in unfinished}
+        todo = {name: job for name, job in unfinished.items() if name not in queued}
+        failed = {} if self._asked.slurm else self._train(todo, queued)
+        if self._asked.slurm and (chains := self._chains(todo, queued)):
+            queued |= queue.submit(partial(processes.launch, self._run_job), chains, self._asked)
+        if not unfinished:
+            queue.tidy()
         metrics: list[dict[str, Any]] = []
         predictions: list[Record] = []
         blew_up = []
         for seed in self.seeds:
             names = {cell: _job_name(cell, seed) for cell in self.cells}
             finished = {
-                c: Run.open(folder / name) for c, name in names.items() if name not in failed
+                c: Run.open(folder / name)
+                for c, name in names.items()
+                if is_complete(folder / name)
             }
             for cell, child in finished.items():
                 metrics += [row | cell.conditions for row in records(child.metrics)]
                 predictions += _predictions(cell, child)
                 blew_up += [names[cell]] * child.info["blew_up"]
             metrics += [{**row, "seed": seed} for row in compare(finished)]
+        if queued and not metrics:
+            return Findings([], details={"queued": queued}, status="submitted")
         if not metrics:
             raise ArithlensError(f"Every job failed. The first: {next(iter(failed.values()))}")
         metrics = [row | {"model": self._asked.model} for row in metrics]
@@ -115,28 +148,57 @@ class Grid:
             "seeds": list(self.seeds),
             "from_scratch": source.random_seed is not None,
             "failed": failed,
+            "queued": queued,
             "blew_up": blew_up,
         }
-        status = "incomplete" if failed else "complete"
+        status = "incomplete" if failed else "submitted" if queued else "complete"
         return Findings([*records(pooled), *constants(), *metrics], predictions, details, status)
 
-    def _train(self, folder: Path) -> dict[str, str]:
-        """Run every unfinished job, and return why each failed one did."""
+    def _unfinished(self, folder: Path) -> dict[str, RecipeSettings]:
+        return {
+            _job_name(cell, seed): _child_settings(cell, seed, folder)
+            for cell in self.cells
+            for seed in self.seeds
+            if not is_complete(folder / _job_name(cell, seed))
+        }
+
+    @property
+    def _parents(self) -> dict[str, str]:
+        """For each job that goes on training another's model, that other job."""
+        return {
+            _job_name(cell, seed): _job_name(cell.after, seed)
+            for cell in self.cells
+            for seed in self.seeds
+            if cell.after
+        }
+
+    def _chains(
+        self, todo: dict[str, RecipeSettings], queued: dict[str, str]
+    ) -> list[dict[str, RecipeSettings]]:
+        """Jobs to run one after another, so that one array can hold those that depend on others."""
+        chains: dict[str, dict[str, RecipeSettings]] = {}
+        for name, job in todo.items():
+            if (first := self._parents.get(name, name)) not in queued:
+                chains.setdefault(first, {})[name] = job
+        return list(chains.values())
+
+    def _train(self, todo: dict[str, RecipeSettings], queued: dict[str, str]) -> dict[str, str]:
+        """Run the jobs on this machine, and return why each failed one did."""
         failed: dict[str, str] = {}
-        spread = is_tiny(self._model.source.config) and self._model.device.type == "cpu"
-        workers = self._settings.jobs or (cpu_count() if spread else 1)
+        device, parents = self._model.device, self._parents
+        gpus: list[str] = visible_gpus() if device.type == "cuda" and device.index is None else []
+        spread = is_tiny(self.source.config) and device.type == "cpu"
+        workers = self._settings.jobs or (cpu_count() if spread else max(1, len(gpus)))
         for later in (False, True):
-            cells = [cell for cell in self.cells if bool(cell.after) == later]
             jobs = {
-                _job_name(cell, seed): _child_settings(cell, seed, folder)
-                for cell in cells
-                for seed in self.seeds
-                if not is_complete(folder / _job_name(cell, seed))
+                name: job
+                for name, job in todo.items()
+                if (name in parents) == later and parents.get(name) not in queued
             }
             if not jobs:
                 continue
             with stage(f"Fine-tuning {len(jobs)} job{'s' * (len(jobs) > 1)}", len(jobs)) as advance:
-                for name, failure in run_jobs(self._run_job, jobs, min(workers, len(jobs))):
+                for name, failure in run_jobs(self._run_job, jobs, min(workers, len(jobs)), gpus):
                     note(f"{name}: failed. {failure}" if failure else f"{name}: done")
                     if failure:
                         failed[name] = failure

@@ -43,6 +43,8 @@ class _LensStudy:
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes
         warnings = announced(questions.model_warnings())
+        if "random_weights" in self.series:
+            self.model.require_room_for_twin()
         seen, lenses = {}, {}
         for name, prompts in self.series.items():
             with self.model.or_twin(name == "random_weights", settings.seed) as model:
@@ -84,7 +86,7 @@ def minus_lens(
     model: LanguageModel, activations: Activations, prompts: list[Prompt]
 ) -> tuple[NDArray, NDArray]:
     """[layer, prompt] margins, and whether a minus is the top token."""
-    engine = Engine(model.module)
+    engine = Engine.of(model)
     margins, wins = (np.zeros((model.layers, len(prompts)), kind) for kind in (float, bool))
     size = max(1, _MOST_LOGITS // model.source.config.get_text_config().vocab_size)
     alike: dict[Any, list[int]] = {}

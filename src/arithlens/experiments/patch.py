@@ -75,6 +75,7 @@ class _PatchStudy:
         details = {
             "chat": self.questions.chat,
             "pairs": min(map(len, self.prompts.values())) // 2,
+            "layers": self.model.layers,
             "tokens": {name: self.labels(prompts) for name, prompts in self.prompts.items()},
             "warnings": warnings,
         }
@@ -82,7 +83,7 @@ class _PatchStudy:
 
     def map(self, prompts: list[Prompt], series: str) -> Iterator[dict[str, Any]]:
         """Changes count as positive when they favour the sign that the prompt does not have."""
-        engine, changes, gaps = Engine(self.model.module), [], []
+        engine, changes, gaps = Engine.of(self.model), [], []
         with stage(f"Patching {len(prompts)} prompts: {series}", len(prompts)) as advance:
             for prompt, donor in zip(prompts, _donors(prompts, series), strict=True):
                 row = prompt.row(branches=prompt.branches)

@@ -9,9 +9,9 @@ from arithlens.datasets.formats import prediction
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import proportion
 from arithlens.experiments.product_prompts import ProductPrompts, Reading
+from arithlens.experiments.reading import read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.activations import Activations
-from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model, find_starting_model
 from arithlens.probes.output_link import link_to_output
@@ -30,8 +30,8 @@ from arithlens.training.scoring import SPARE_TOKENS
 class _ProductStudy:
     def __init__(self, settings: ProductsSettings):
         self.settings = settings
-        source = find_model(settings.model, settings.revision, settings.trust_remote_code)
-        self.model = LanguageModel(source, settings.device, settings.dtype)
+        self.model = LanguageModel.of(settings, settings.model)
+        source = self.model.source
         self.prompts = ProductPrompts(settings, source)
         sample = self.prompts.sample
         self.targets = choose_targets(
@@ -39,7 +39,7 @@ class _ProductStudy:
         )
         self.probes = ProductProbes(sample, self.targets)
         self.forced = self.prompts.teacher_forced()
-        self.layers = source.config.get_text_config().num_hidden_layers + 1
+        self.layers = self.model.layers
         self.parent = source.run
         self.epochs = self._epochs() if settings.checkpoints else {}
 
@@ -57,15 +57,12 @@ class _ProductStudy:
     def work(self, writer: RunWriter) -> Findings:
         prompts, source = self.prompts, self.model.source
         inputs = [example.prompt for example in prompts.examples]
-        with stage(f"Decoding {len(inputs):,} prompts", len(inputs)) as advance:
-            seen = observe(
-                self.model,
-                inputs,
-                capture=False,
-                max_new_tokens=max(len(e.answer) for e in prompts.examples) + SPARE_TOKENS,
-                stop=prompts.format.stop,
-                advance=advance,
-            )
+        self.model.require_room_for_twin()
+        new_tokens = max(len(example.answer) for example in prompts.examples) + SPARE_TOKENS
+        stop = prompts.format.stop
+        seen = read(
+            "decoding", self.model, inputs, capture=False, max_new_tokens=new_tokens, stop=stop
+        )
         own, written = prompts.as_written(seen)
         forced, as_written = {}, {}
         forced["probe"], as_written["probe"] = self.read("the model", self.model, self.forced, own)
@@ -107,10 +104,7 @@ class _ProductStudy:
         return Findings([row | shared for row in metrics], predictions, details)
 
     def read(self, what: str, model: LanguageModel, *readings: Reading) -> list[Activations]:
-        with stage(f"Capturing {what}", sum(len(r.tokens) for r in readings)) as advance:
-            seen = [
-                observe(model, r.tokens, positions=r.positions, advance=advance) for r in readings
-            ]
+        seen = [read(what, model, each.tokens, positions=each.positions) for each in readings]
         model.unload()
         return [each.activations for each in seen]
 

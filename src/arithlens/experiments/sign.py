@@ -50,6 +50,8 @@ class _SignStudy:
         settings, questions, probes = self.settings, self.questions, self.probes
         merges = questions.boundary_warnings(self.literal) if "literal" in self.asked else []
         warnings = announced([*merges, *questions.model_warnings()])
+        if "random_weights" not in settings.skip_controls:
+            self.model.require_room_for_twin()
         seen = {boundary: self.answer(boundary) for boundary in self.asked}
         controls = {}
         for name, prompts in self.controls().items():

@@ -29,6 +29,7 @@ from arithlens.probes.linear import fit_probe
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
 from arithlens.runs.writer import RunWriter
+from arithlens.settings.amounts import require_few_prompts
 from arithlens.settings.subtraction import SteerSettings
 
 Change = Callable[[Prompt], dict[str, Any]]
@@ -41,8 +42,8 @@ _SEARCH_DOSE = 2.0
 _WORKING = ["item", "pair", "said"]
 
 
-def _push(layer: int, vector: NDArray) -> Change:
-    change = partial(add, torch.from_numpy(vector))
+def _push(device: torch.device, layer: int, vector: NDArray) -> Change:
+    change = partial(add, torch.from_numpy(vector).to(device))
     return lambda p: {"edits": (Edit(layer, range(len(p.tokens) - 1, len(p.tokens)), change),)}
 
 
@@ -65,6 +66,11 @@ class _SteerStudy:
         self.model, self.layers = questions.model, questions.model.choose_layers(settings.layers)
         if len(questions.pairs) < 10:
             raise ArithlensError("Steering needs at least 10 operand pairs. Use a wider --subset.")
+        trials = len(settings.doses) * (settings.random_directions + 6) + len(self.layers)
+        require_few_prompts(
+            len(questions.pairs) * len(questions.formats) * trials,
+            "Lower --pairs or --random-directions, or give fewer doses.",
+        )
         fold = assign_folds(range(len(questions.pairs)), 5, settings.seed)
         train, validation, test = (
             [pair for pair, f in zip(questions.pairs, fold, strict=True) if f in folds]
@@ -97,7 +103,11 @@ class _SteerStudy:
 
         doses = sorted((0.0, *settings.doses))
         trials = [
-            ({"series": "direction", "dose": d}, _push(layer, d * directions[layer])) for d in doses
+            (
+                {"series": "direction", "dose": d},
+                _push(self.model.device, layer, d * directions[layer]),
+            )
+            for d in doses
         ]
         trials += [({"series": "bias", "dose": dose}, _bias(dose)) for dose in doses]
         by_series = dict(
@@ -128,6 +138,7 @@ class _SteerStudy:
         details = {
             "chat": self.questions.chat,
             "pairs": len(self.questions.pairs),
+            "layers": self.model.layers,
             "layer": layer,
             "chosen_doses": chosen,
             "flipping_dose": flipping,
@@ -142,7 +153,10 @@ class _SteerStudy:
         if not layers:
             raise ArithlensError("The two signs do not differ at that --layer. Choose a later one.")
         trials = [
-            ({"layer": layer, "dose": dose}, _push(layer, dose * directions[layer]))
+            (
+                {"layer": layer, "dose": dose},
+                _push(self.model.device, layer, dose * directions[layer]),
+            )
             for layer in layers
             for dose in (-_SEARCH_DOSE, _SEARCH_DOSE)
         ]
@@ -179,7 +193,7 @@ class _SteerStudy:
             return [
                 (
                     {"series": "random", "dose": dose, "direction": index},
-                    _push(layer, dose * vector),
+                    _push(self.model.device, layer, dose * vector),
                 )
                 for dose in doses
                 for index, vector in enumerate(vectors)

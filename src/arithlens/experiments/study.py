@@ -45,10 +45,12 @@ def conduct(settings: Settings, work: Callable[[RunWriter], Findings], *models: 
             note(f"{writer.path} is already complete.")
             return Run.open(writer.path)
         findings = work(writer)
-        write_metrics(writer.path / "metrics.csv", findings.metrics)
-        write_predictions(writer.path / "predictions.jsonl", findings.predictions)
         writer.record(**findings.details)
-        write_report(Run.open(writer.path))
+        # A grid that was only just submitted has nothing to show.
+        if metrics := list(findings.metrics):
+            write_metrics(writer.path / "metrics.csv", metrics)
+            write_predictions(writer.path / "predictions.jsonl", findings.predictions)
+            write_report(Run.open(writer.path))
         return writer.finish(findings.status)
 
 

@@ -1,13 +1,33 @@
-"""The training step of a study that fine-tunes."""
+"""What the studies that fine-tune share."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 
+from arithlens.experiments.study import Findings, conduct
+from arithlens.models.devices import threads_for
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
-from arithlens.runs.writer import RunWriter
+from arithlens.runs.run import Run
+from arithlens.runs.writer import RunWriter, is_complete
+from arithlens.training import processes
 from arithlens.training.job import Job
-from arithlens.training.train import train
+from arithlens.training.train import assist, train
 from arithlens.training.trainer import DivergedError
+
+
+def conduct_job(job: Job, work: Callable[[RunWriter], Findings]) -> Run:
+    """`conduct`, for a study that trains. Under torchrun, every process calls this."""
+    job.check()
+    folder = job.settings.folder()
+    if job.settings.overwrite or not is_complete(folder):
+        job.require_room()
+    with threads_for(job.model.source.config), processes.joined(job.device):
+        if processes.rank():
+            assist(job, folder)
+            return Run.open(folder)
+        run = conduct(job.settings, work, job.model)
+        processes.from_leader(None)
+        return run
 
 
 def train_in(writer: RunWriter, job: Job) -> tuple[LanguageModel, list[dict[str, object]]]:

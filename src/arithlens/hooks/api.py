@@ -30,10 +30,12 @@ def load_model(
     device: str = "auto",
     dtype: str = "auto",
     trust_remote_code: bool = False,
+    max_memory: str | None = None,
 ) -> HookedModel:
     """Load anything that `--model` takes."""
     source = find_model(os.fspath(name), revision, trust_remote_code)
-    return HookedModel(LanguageModel(source, str(device), str(dtype).removeprefix("torch.")))
+    precision = str(dtype).removeprefix("torch.")
+    return HookedModel(LanguageModel(source, str(device), precision, max_memory))
 
 
 def capture(

@@ -13,7 +13,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from arithlens.errors import ArithlensError
-from arithlens.files import PARTIAL_SUFFIX, atomic, cache_folder, content_key
+from arithlens.files import PARTIAL_SUFFIX, atomic, cache_folder, content_key, free_disk
+from arithlens.settings.amounts import in_bytes
 
 VERSION = 1
 
@@ -59,6 +60,14 @@ class Shard:
             yield
         finally:
             lock.release()
+
+
+def require_cache_room(size: int) -> None:
+    if size > (free := free_disk(cache_folder())):
+        raise ArithlensError(
+            f"These activations take {in_bytes(size)} in {cache_folder()}, and {in_bytes(free)} of "
+            "disk is free. Run probe cache --clear, or set ARITHLENS_CACHE to a larger disk."
+        )
 
 
 def _checksum(tensor: Tensor) -> list[object]:

@@ -17,7 +17,7 @@ from arithlens.engine.text import completion_test, greedy, require_fit
 from arithlens.evaluation.stopping import StopRule
 from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
-from arithlens.hooks.cache import Shard
+from arithlens.hooks.cache import Shard, require_cache_room
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens, decode
 from arithlens.progress import Advance, ignore_progress
@@ -67,10 +67,14 @@ def observe(
     config = model.source.config.get_text_config()
     layers, width = config.num_hidden_layers + 1, config.hidden_size
     row_bytes = layers * max(1, len(sites[0])) * width * model.dtype.itemsize
-    size = max(1, min(SHARD_ROWS, SHARD_BYTES // row_bytes))
-    engine = cache(lambda: Engine(model.module, plain=plain))
+    # Each shard reads all the weights, so an offloaded model gets longer ones.
+    size = max(1, min(SHARD_ROWS * (8 if model.is_limited else 1), SHARD_BYTES // row_bytes))
+    engine = cache(lambda: Engine.of(model, plain))
 
     def compute(shard: list[Row]) -> Result:
+        if use_cache and sites[0]:
+            # Only this shard is known to be missing, but the later ones usually are too.
+            require_cache_room((len(distinct) - len(parts) * size) * row_bytes)
         decoding = greedy(model.module, model.tokenizer, max_new_tokens, StopRule())
         decoding = replace(decoding, sampling=sampling)
         return engine().run(shard, decoding if max_new_tokens else None, advance)

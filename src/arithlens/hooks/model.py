@@ -11,7 +11,7 @@ from transformer_lens.hook_points import HookPoint
 
 from arithlens.errors import ArithlensError
 from arithlens.models.loading import LanguageModel
-from arithlens.models.structure import find_blocks, residual_of, with_residual
+from arithlens.models.structure import find_blocks, input_device, residual_of, with_residual
 from arithlens.models.tokens import encode
 
 if TYPE_CHECKING:
@@ -54,13 +54,15 @@ class HookedModel(HookedRootModule):
             tokens = torch.tensor(encode(self.tokenizer, [tokens]))
         if not isinstance(tokens, Tensor):
             raise ArithlensError("Call the model on one text, or on a tensor of token ids.")
-        inputs = tokens.to(self.hf_model.device)
+        inputs = tokens.to(input_device(self.hf_model))
         return self.hf_model(input_ids=inputs, **{"use_cache": False, **options}).logits
 
     def to_bridge(self) -> "TransformerBridge":
         """A full TransformerLens bridge, on a copy of the weights. Give it token ids."""
         from transformer_lens.model_bridge import TransformerBridge
 
+        if self._model.placement.device_map:
+            raise ArithlensError("A bridge needs the whole model on one device. Load it so.")
         # Wrapping rewrites a model in place, so it gets a copy without our hook points.
         twin = copy.deepcopy(self.hf_model)
         for block in find_blocks(twin):
@@ -94,7 +96,7 @@ class HookedModel(HookedRootModule):
     def _weight_stamp(self) -> list[tuple[int, int, int]]:
         """Versions miss edits made through `.data`, so each weight's bits are summed as well."""
         stamps = []
-        for weight in self.hf_model.parameters():
+        for weight in (w for w in self.hf_model.parameters() if not w.is_meta):
             bits = {2: torch.int16, 4: torch.int32}.get(weight.element_size(), torch.uint8)
             total = weight.detach().reshape(-1).view(bits).sum(dtype=bits)
             stamps.append((weight.data_ptr(), weight._version, int(total)))

@@ -36,7 +36,7 @@ def patch_map(
     first = min(shared_length(recipient.tokens, donor), len(donor) - 1)
     source = replace(recipient, tokens=donor, positions=tuple(range(first, len(donor))))
     given = engine.run([source], Decoding(1))
-    residuals = given.activations[:, 0]
+    residuals = given.activations[:, 0].to(engine.device)
     wanted = cells(recipient.tokens, donor, layers, len(residuals) - 1)
     rows = [
         replace(

@@ -1,5 +1,6 @@
 """Choosing where a model runs, and in what precision."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,19 @@ def choose_device(name: str) -> torch.device:
     if int(index or 0) >= available[kind]:
         raise ArithlensError(f"This machine has no device {name!r}. Use --device auto or cpu.")
     return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def place_of(device: torch.device) -> int | str:
+    """accelerate's name for a device."""
+    if device.type != "cuda":
+        return device.type
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+def visible_gpus() -> list[str]:
+    """Each GPU, as a value of CUDA_VISIBLE_DEVICES."""
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
 def choose_dtype(name: str, device: torch.device, config: PreTrainedConfig) -> torch.dtype:

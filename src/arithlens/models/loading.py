@@ -1,39 +1,62 @@
-"""Loading weights, and refusing any that would silently leave part of a model random."""
+"""A model on its devices, loaded when first needed."""
 
-import copy
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, PreTrainedModel
-from transformers.utils import logging as transformers_logging
+from transformers import PreTrainedModel
 
 from arithlens.errors import ArithlensError
-from arithlens.models import hub
-from arithlens.models.devices import choose_device, choose_dtype
-from arithlens.models.source import ModelSource, find_model, needs_remote_code
-from arithlens.settings.base import LoadSettings
+from arithlens.models.devices import choose_device, choose_dtype, place_of
+from arithlens.models.placement import Placement, place
+from arithlens.models.source import ModelSource, find_model
+from arithlens.models.weights import attach_adapter, load_weights, make_then_spread
+from arithlens.settings.amounts import parse_bytes
+from arithlens.settings.base import OffloadSettings
 
 
 class LanguageModel:
     """A source with a device and dtype. Weights load on first use, so cached work needs none."""
 
-    def __init__(self, source: ModelSource, device: str = "auto", dtype: str = "auto"):
+    def __init__(
+        self,
+        source: ModelSource,
+        device: str = "auto",
+        dtype: str = "auto",
+        max_memory: str | None = None,
+    ):
         self.source = source
         self.tokenizer = source.tokenizer
-        self.device = choose_device(device)
-        self.dtype = choose_dtype(dtype, self.device, source.config)
+        self._device, self._dtype, self._max_memory = device, dtype, max_memory
 
     @classmethod
-    def of(cls, settings: LoadSettings, name: str) -> "LanguageModel":
+    def of(cls, settings: OffloadSettings, name: str) -> "LanguageModel":
         source = find_model(name, settings.revision, settings.trust_remote_code)
-        return cls(source, settings.device, settings.dtype)
+        return cls(source, settings.device, settings.dtype, settings.max_memory)
+
+    @cached_property
+    def device(self) -> torch.device:
+        """Where inputs go, and the weights too if they fit."""
+        return choose_device(self._device)
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        return choose_dtype(self._dtype, self.device, self.source.config)
+
+    @cached_property
+    def placement(self) -> Placement:
+        """Raises, before any weight is read, if the model cannot fit."""
+        spreads = self._device == "auto" and self.device.type == "cuda"
+        devices = range(torch.cuda.device_count()) if spreads else [place_of(self.device)]
+        most = None if self._max_memory is None else parse_bytes(str(self._max_memory))
+        return place(self.source, self.dtype, list(devices), most)
+
+    @property
+    def is_limited(self) -> bool:
+        return self._max_memory is not None
 
     @property
     def layers(self) -> int:
@@ -49,14 +72,17 @@ class LanguageModel:
 
     @cached_property
     def module(self) -> PreTrainedModel:
-        module = load_weights(self.source, self.device, self.dtype)
-        if self.source.adapter:
-            module = attach_adapter(module, self.source).merge_and_unload()
+        source, placement = self.source, self.placement
+        if placement.device_map and (source.adapter or source.random_seed is not None):
+            return make_then_spread(source, self.dtype, placement).eval()
+        module = load_weights(source, placement.device_map or self.device, self.dtype)
+        if source.adapter:
+            module = attach_adapter(module, source).merge_and_unload()
         return module.eval()
 
     def with_source(self, source: ModelSource) -> "LanguageModel":
-        """Other weights of the same shape, on this device and in this precision."""
-        return LanguageModel(source, str(self.device), self.identity()["dtype"])
+        """Other weights of the same shape, placed alike and in this precision."""
+        return LanguageModel(source, self._device, self.identity()["dtype"], self._max_memory)
 
     def random_twin(self, seed: int) -> "LanguageModel":
         """The random-weights control. Its seed is one that no `tiny` model starts from."""
@@ -73,6 +99,11 @@ class LanguageModel:
         yield twin
         twin.unload()
 
+    def require_room_for_twin(self) -> None:
+        """Refuse now, and not after the model itself has run for an hour."""
+        if self.is_limited:
+            self.placement, self.random_twin(0).placement
+
     def check(self) -> None:
         self.module  # noqa: B018
         self.unload()
@@ -86,75 +117,3 @@ class LanguageModel:
     def identity(self) -> dict[str, Any]:
         dtype = str(self.dtype).removeprefix("torch.")
         return {**self.source.identity(), "dtype": dtype, "device": str(self.device)}
-
-
-def load_weights(source: ModelSource, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
-    """The source's model, without its adapter."""
-    options = {"dtype": dtype, "trust_remote_code": source.trust_remote_code}
-    if source.random_seed is not None:
-        # Drawn on the CPU, so that a seed means the same weights on every device.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(source.random_seed)
-            module = AutoModelForCausalLM.from_config(copy.deepcopy(source.config), **options)
-        return module.to(device)
-    try:
-        with quiet_transformers():
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                source.location,
-                revision=source.commit,
-                device_map=None if device.type == "cpu" else device,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                **options,
-            )
-    except (OSError, ValueError, SafetensorError, UnpicklingError) as error:
-        if "trust_remote_code" in str(error):
-            raise needs_remote_code(source.name) from error
-        raise hub.explain(source.location, source.commit, error) from error
-    module, report = loaded
-    faulty = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
-    if faulty:
-        raise ArithlensError(
-            f"{source.name} is incomplete: {len(faulty)} of its weights are missing or have the "
-            f"wrong shape, such as {faulty[0]}. Download or save it again, with its output head."
-        )
-    return module
-
-
-def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool = False) -> Any:
-    from peft import PeftConfig, get_peft_model  # Slow to import, and most models have no adapter.
-
-    folder = str(source.adapter)
-    try:
-        if not any(Path(folder).glob("adapter_model.*")):
-            raise ValueError("it has no adapter_model.safetensors")
-        config = PeftConfig.from_pretrained(folder)
-        config.inference_mode = not trainable
-        config.base_model_name_or_path = None
-        adapted = get_peft_model(module, config)
-        report = adapted.load_adapter(
-            folder, "default", is_trainable=trainable, torch_device=str(module.device)
-        )
-        if faulty := [*report.missing_keys, *report.unexpected_keys]:
-            raise ValueError(f"{len(faulty)} weights do not match, such as {faulty[0]}")
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise ArithlensError(
-            f"The adapter in {folder} does not fit {source.location}: {str(error)[:300]}. "
-            "Check the base model in its adapter_config.json, or save it again."
-        ) from error
-    return adapted
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Hide its load reports and weight bars. Downloads keep their own bars."""
-    verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity_error()
-    previous = transformers_logging.set_tqdm_hook(
-        lambda make, args, options: make(*args, **{**options, "disable": True})
-    )
-    try:
-        yield
-    finally:
-        transformers_logging.set_tqdm_hook(previous)
-        transformers_logging.set_verbosity(verbosity)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -32,3 +33,10 @@ def with_residual(block_output: Any, residual: Tensor) -> Any:
 
 def context_length(config: PreTrainedConfig) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def input_device(module: PreTrainedModel) -> torch.device:
+    """Where token ids go. `module.device` is `meta` when the first weights are offloaded."""
+    embedding = module.get_input_embeddings()
+    runs_on = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
+    return next(embedding.parameters()).device if runs_on is None else torch.device(runs_on)

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedTokenizerBase
 
+from arithlens.errors import ArithlensError
 from arithlens.evaluation.parsing import BOX
 
 Tokens = tuple[int, ...]
+# Past any context length in use, and checked first because tokenising far more takes minutes.
+LONGEST_PROMPT = 5_000_000
 
 
 def encode(
@@ -15,6 +18,10 @@ def encode(
     """The tokenizer's own ids. Text from a chat template already holds its special tokens."""
     if not texts:
         return []
+    if (longest := max(map(len, texts))) > LONGEST_PROMPT:
+        raise ArithlensError(
+            f"A prompt has {longest:,} characters, and the limit is {LONGEST_PROMPT:,}. Shorten it."
+        )
     encoded = tokenizer(list(texts), add_special_tokens=not chat, verbose=False)["input_ids"]
     bos, bos_id = tokenizer.bos_token, tokenizer.bos_token_id
     return [

@@ -50,7 +50,25 @@ def summarise(run: Run) -> Summary:
             "The styles differ in data and steps. To compare them, use --preset matched."
         )
     findings = [_finding(metrics, style, arms[style]) for style in styles]
-    return Summary(f"Addition in {run.info['settings']['model']}", findings, tables, caveats)
+    return Summary(
+        f"Addition in {run.info['settings']['model']}",
+        findings,
+        tables,
+        caveats,
+        _headline(metrics, styles),
+    )
+
+
+def _headline(metrics: pd.DataFrame, styles: list[str]) -> str:
+    if len(styles) == 1:
+        return ""
+    sentences = [
+        f"{lead}, accuracy is "
+        + ", ".join(f"{row.value:.1%} ({STYLES[row.style].lower()})" for row in rows.itertuples())
+        for subset, lead in (("in_range", "Within the training range"), ("beyond", "Beyond it"))
+        if len(rows := select(metrics, "accuracy", subset=subset))
+    ]
+    return ". ".join(sentences) + "."
 
 
 def span(lengths: list[int]) -> str:

@@ -65,6 +65,19 @@ def summarise(run: Run) -> Summary:
         findings,
         tables,
         [*run.info["warnings"], *_caveats(run, results)],
+        _headline(results),
+    )
+
+
+def _headline(results: Results) -> str:
+    def scores(case: str) -> str:
+        found = [results.get("answer_accuracy", m, case=case).value for m in results.models]
+        return " to ".join(dict.fromkeys(f"{score:.1%}" for score in (min(found), max(found))))
+
+    who = results.models[0] + " scores" if len(results.models) == 1 else "the models score"
+    return (
+        f"On {FORMS[results.main_form]}, {who} {scores('a>b')} when a > b "
+        f"and {scores('a<b')} when a < b, for the first subset and the fewest shots."
     )
 
 

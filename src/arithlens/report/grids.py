@@ -46,6 +46,8 @@ def caveats(run: Run, compares_before: bool = False) -> list[str]:
     info = run.info
     found = [f"Job {name} failed, and is left out. {why}" for name, why in info["failed"].items()]
     found += [f"Job {name} diverged: its loss ended above its start." for name in info["blew_up"]]
+    if queued := info.get("queued"):
+        found.append(f"{len(queued)} Slurm jobs had not finished, and are left out.")
     if len(info["seeds"]) == 1:
         found.append("With one seed, intervals leave out how much training varies. Use --seeds 3.")
     if info["from_scratch"]:

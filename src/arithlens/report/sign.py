@@ -13,6 +13,12 @@ _COLUMNS = {
     "near_tie_accuracy": ("Near-ties", percent),
     "magnitude_r2": ("R² of |a − b|", decimal),
 }
+_CONTROLS = {
+    "operands": "operands alone",
+    "random_weights": "random weights",
+    "shuffled": "shuffled labels",
+    "transfer": "tested on −b + a",
+}
 # Jobanputra et al., Table 5: final layer, mean of five runs.
 _PUBLISHED = {
     "google/gemma-2-9b": {"single": 100.0, "multi": 99.60, "combined": 99.77},
@@ -44,7 +50,21 @@ def summarise(run: Run) -> Summary:
         caveats.append(f"Shuffled labels score above chance, at {percent(shuffled)}.")
     caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
     title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs)"
-    return Summary(title, findings, [series_table(last, _COLUMNS), *_answers(metrics)], caveats)
+    tables = [series_table(last, _COLUMNS), *_answers(metrics)]
+    return Summary(title, findings, tables, caveats, _headline(metrics, last))
+
+
+def _headline(metrics: pd.DataFrame, last: pd.DataFrame) -> str:
+    scores = {series: one(last, "accuracy", series=series) for series in ("probe", *_CONTROLS)}
+    controls = [
+        f"{name} {scores[s].value:.1%}" for s, name in _CONTROLS.items() if scores[s] is not None
+    ]
+    said = one(metrics, "sign_accuracy", case="a<b")
+    return (
+        f"A probe reads the sign from the final layer in {percent(scores['probe'])} of prompts "
+        f"({'controls: ' + ', '.join(controls) if controls else 'with no controls run'}). When "
+        f"a < b, the model writes the minus in {percent(said)}."
+    )
 
 
 def decodable(last: pd.DataFrame) -> str:

@@ -23,6 +23,8 @@ class Summary:
     findings: list[str]
     tables: list[Table]
     caveats: list[str] = field(default_factory=list)
+    headline: str = ""
+    """A sentence or two to open the page with, where the first finding will not do."""
 
 
 def select(metrics: pd.DataFrame, metric: str, **conditions: Any) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -49,17 +50,23 @@ class Run:
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """One row per figure: metric, value, low, high, n and its conditions."""
-        return read_metrics(self._file("metrics.csv"))
+        return self._read("metrics.csv", read_metrics)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """One row per prompt."""
-        return read_predictions(self._file("predictions.jsonl"))
+        return self._read("predictions.jsonl", read_predictions)
 
-    def _file(self, name: str) -> Path:
+    def _read(self, name: str, reader: Callable[[Path], pd.DataFrame]) -> pd.DataFrame:
         if not (self.path / name).exists():
             raise ArithlensError(
                 f"{self.path} has no {name}; its status is {self.info['status']!r}. "
                 "Run its command again to finish it."
             )
-        return self.path / name
+        try:
+            return reader(self.path / name)
+        except (ValueError, LookupError) as error:
+            raise ArithlensError(
+                f"{self.path / name} is damaged, or was saved in another form (by a spreadsheet, "
+                f"perhaps): {str(error)[:200]}. Restore it, or delete it and run the command again."
+            ) from error

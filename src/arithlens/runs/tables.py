@@ -33,8 +33,10 @@ def read_metrics(path: Path) -> pd.DataFrame:
     counts = ["n", "layer", "seed", "epoch", "step", "digits", "train_size", "budget"]
     counts += ["a_digits", "b_digits", "column", "trailing_run", "shots", "token", "direction"]
     table = pd.read_csv(path, dtype=str, keep_default_na=False).map(unguarded)
+    if missing := {"metric", "n", *_FIGURES} - set(table):
+        raise ValueError(f"it has no column {min(missing)!r}")
     for column in table:
-        if column in (*_FIGURES, "dose"):
+        if column in (*_FIGURES, "dose", "depth"):
             table[column] = table[column].astype(float)
         elif column in counts:
             table[column] = table[column].astype(float).astype("Int64")

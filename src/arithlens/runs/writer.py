@@ -32,6 +32,7 @@ _PARTS = (
     "checkpoints",
     "epochs",
     "jobs",
+    "slurm",
 )
 _LIBRARIES = ("arithlens", "torch", "transformers", "transformer_lens", "peft", "scikit-learn")
 
@@ -72,6 +73,12 @@ def claim(settings: Settings, models: list[dict[str, Any]]) -> Iterator[RunWrite
             f"{path} is not a run, so it is left alone. Give --out a new or empty folder."
         )
     path.mkdir(parents=True, exist_ok=True)
+    with locked(path):
+        yield _start(path, settings, models)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
     lock: FileLock = FileLock(path / _LOCK, timeout=0)
     try:
         lock.acquire()
@@ -80,7 +87,7 @@ def claim(settings: Settings, models: list[dict[str, Any]]) -> Iterator[RunWrite
             f"Another command is writing {path}. Wait for it, or give --out another folder."
         ) from None
     try:
-        yield _start(path, settings, models)
+        yield
     finally:
         lock.release()
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, get_args, get_origin
 
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key
+from arithlens.settings.amounts import parse_bytes
 
 
 @dataclass(frozen=True)
@@ -166,4 +167,25 @@ class LoadSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(LoadSettings, _OneModel):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffloadSettings(LoadSettings):
+    """For studies that only read a model, which then need not fit in memory."""
+
+    max_memory: str | None = option(
+        None,
+        "Most memory to use on each device, such as 8GB. Weights that do not fit stay on disk.",
+        runtime=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_memory is not None:
+            parse_bytes(str(self.max_memory))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadingSettings(OffloadSettings, _OneModel):
     pass

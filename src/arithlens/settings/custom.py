@@ -2,7 +2,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from arithlens.settings.base import SEEDS, ModelSettings, Settings, option
+from arithlens.settings.base import SEEDS, ReadingSettings, Settings, option
 
 CONTROLS = ("shuffled", "tokens", "random_weights")
 
@@ -22,7 +22,7 @@ class SweepSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CustomSettings(SweepSettings, ModelSettings):
+class CustomSettings(SweepSettings, ReadingSettings):
     """Probe your own labels at every layer. FILE is CSV, TSV or JSON Lines."""
 
     command = "custom"

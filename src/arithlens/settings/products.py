@@ -1,13 +1,13 @@
 from dataclasses import dataclass
 
 from arithlens.datasets.diagnostics import METHODS
-from arithlens.settings.base import SEEDS, ModelSettings, option
+from arithlens.settings.base import SEEDS, ReadingSettings, option
 
 DIGITS = (2, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductsSettings(ModelSettings):
+class ProductsSettings(ReadingSettings):
     """Probe the partial products of a multiplication at every layer."""
 
     command = "products"

@@ -6,7 +6,7 @@ from typing import Any, Self
 from arithlens.datasets.formats import find_templates
 from arithlens.datasets.subtraction import FORMS, MOST_PAIRS, SUBSETS, parse_range
 from arithlens.errors import ArithlensError
-from arithlens.settings.base import SEEDS, LoadSettings, ModelSettings, Settings, option
+from arithlens.settings.base import SEEDS, OffloadSettings, ReadingSettings, Settings, option
 
 PAIRS = (5, 10_000)
 CONTROLS = ("shuffled", "operands", "random_weights", "transfer")
@@ -51,7 +51,7 @@ def _check_subset(subset: str | None) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SignSettings(ModelSettings):
+class SignSettings(ReadingSettings):
     """Probe the sign of a - b at every layer, beside what the model says."""
 
     command = "sign"
@@ -94,7 +94,7 @@ class _Models(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalSettings(LoadSettings, _Models):
+class EvalSettings(OffloadSettings, _Models):
     """Measure how well models add and subtract, and how they go wrong."""
 
     command = "eval"
@@ -174,7 +174,7 @@ class TokensSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkSettings(ModelSettings):
+class LinkSettings(ReadingSettings):
     subset: str | None = option(None, _SUBSET.format("single"))
     pairs: int = option(
         MOST_PAIRS, "Most unordered operand pairs drawn from a range.", within=PAIRS

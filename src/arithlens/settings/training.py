@@ -66,6 +66,9 @@ class RecipeSettings(ModelSettings):
     activation_checkpointing: bool = option(
         False, "Recompute activations in the backward pass, to save memory.", runtime=True
     )
+    fsdp: bool = option(
+        False, "With several GPUs in one job, shard the model in place of copying it.", runtime=True
+    )
     report_to: tuple[str, ...] = option((), "A Trainer logger, such as wandb.", runtime=True)
 
     def __post_init__(self) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 
-from transformers import PreTrainedModel
-
 from arithlens.datasets.styles import Style
 from arithlens.datasets.sums import PLAIN, VARIED, Sum, Sums, group_of, parse_lengths
 from arithlens.engine.engine import Engine
@@ -35,10 +33,10 @@ class SumExam:
         self.new_tokens = max(len(example.answer) for example in self.examples) * 5 // 4 + 4
         require_fit(source.config, [example.prompt for example in self.examples], self.new_tokens)
 
-    def score(self, module: PreTrainedModel, advance: Advance = ignore_progress) -> Scores:
-        decoding = greedy(module, self._tokenizer, self.new_tokens, self._style.stop)
+    def score(self, engine: Engine, advance: Advance = ignore_progress) -> Scores:
+        decoding = greedy(engine.module, self._tokenizer, self.new_tokens, self._style.stop)
         rows = [Row(example.prompt) for example in self.examples]
-        continuations = Engine(module).run(rows, decoding, advance).continuations
+        continuations = engine.run(rows, decoding, advance).continuations
         predictions = [
             self._style.grade(problem, decode(self._tokenizer, tokens), not decoding.ends(tokens))
             for problem, tokens in zip(self.sums, continuations, strict=True)

@@ -5,15 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from transformers import PreTrainedModel
+import torch
 from transformers.integrations import get_available_reporting_integrations
 
+from arithlens.engine.engine import Engine
 from arithlens.engine.learning import Example
 from arithlens.errors import ArithlensError
+from arithlens.models.devices import place_of
 from arithlens.models.loading import LanguageModel
+from arithlens.models.placement import require_training_room
 from arithlens.models.source import ModelSource, find_model
 from arithlens.models.tokens import decode
 from arithlens.settings.training import RecipeSettings
+from arithlens.training import processes
 from arithlens.training.recipe import choose_recipe
 from arithlens.training.scoring import Scores
 
@@ -21,7 +25,7 @@ from arithlens.training.scoring import Scores
 class Validation(Protocol):
     examples: list[Example]
 
-    def score(self, module: PreTrainedModel) -> Scores: ...
+    def score(self, engine: Engine) -> Scores: ...
 
 
 class Job(ABC):
@@ -42,6 +46,22 @@ class Job(ABC):
             source, settings.device, "float32" if full_precision else settings.dtype
         )
         _require_loggers(settings.report_to)
+
+    @property
+    def device(self) -> torch.device:
+        """Where this process trains."""
+        device = processes.own_device(self.model.device)
+        if self.settings.fsdp and (device.type != "cuda" or processes.count() == 1):
+            # On a CPU, Trainer would quietly copy the model instead.
+            raise ArithlensError(
+                "--fsdp needs several GPUs, and torchrun to start a process on each."
+            )
+        return device
+
+    def require_room(self) -> None:
+        model, full = self.model, self.recipe.method == "full"
+        shards = processes.count() if self.settings.fsdp else 1
+        require_training_room(model.source, model.dtype, place_of(self.device), full, shards)
 
     @property
     def steps(self) -> int:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from arithlens.datasets.formats import prediction
 from arithlens.datasets.problems import Problem, pair_numbers
@@ -43,10 +43,10 @@ class Exam:
         self._tokenizer, self._format, self._layout = tokenizer, task.format, task.layout
         self._token_text = cache(partial(_token_text, tokenizer))
 
-    def score(self, module: PreTrainedModel, by_position: bool = True) -> Scores:
-        decoding = greedy(module, self._tokenizer, self.new_tokens, self._format.stop)
+    def score(self, engine: Engine, by_position: bool = True) -> Scores:
+        decoding = greedy(engine.module, self._tokenizer, self.new_tokens, self._format.stop)
         rows = [Row(example.prompt) for example in self.examples]
-        continuations = Engine(module).run(rows, decoding).continuations
+        continuations = engine.run(rows, decoding).continuations
         predictions = [
             prediction(self._format, problem, decode(self._tokenizer, tokens))
             for problem, tokens in zip(self.problems, continuations, strict=True)
@@ -57,7 +57,7 @@ class Exam:
         if by_position:
             hits = {
                 "free": [self._layout.hits(row["expected"], row["parsed"]) for row in predictions],
-                "teacher_forced": list(self._forced_hits(module, continuations)),
+                "teacher_forced": list(self._forced_hits(engine, continuations)),
             }
             metrics += [
                 {"metric": "position_accuracy", **proportion(column, pairs)}
@@ -67,7 +67,7 @@ class Exam:
             ]
         return Scores(predictions, metrics)
 
-    def _forced_hits(self, module: PreTrainedModel, free: list[list[int]]) -> Iterator[list[bool]]:
+    def _forced_hits(self, engine: Engine, free: list[list[int]]) -> Iterator[list[bool]]:
         """By position, whether the top token is right given the true answer so far."""
         guesses, wanted = [], []
         for example, tokens in zip(self.examples, free, strict=True):
@@ -80,7 +80,7 @@ class Exam:
                 for step in range(known, steps)
             ]
         if wanted:
-            found = Engine(module).run([row for _, row in wanted], Decoding(1)).continuations
+            found = engine.run([row for _, row in wanted], Decoding(1)).continuations
             for (guess, _), token in zip(wanted, found, strict=True):
                 guess += token
         return map(self._by_position, self.examples, guesses)

@@ -11,10 +11,14 @@ from safetensors import SafetensorError
 from transformers import PreTrainedModel, PrinterCallback, TrainerState, TrainingArguments, set_seed
 
 from arithlens.engine.decoding import NonFiniteError
+from arithlens.engine.engine import Engine
 from arithlens.engine.learning import sharing_pays
+from arithlens.engine.limits import Limits
 from arithlens.errors import ArithlensError
-from arithlens.models.loading import LanguageModel, attach_adapter, load_weights, quiet_transformers
-from arithlens.progress import note, stage
+from arithlens.models.loading import LanguageModel
+from arithlens.models.weights import attach_adapter, load_weights, quiet_transformers
+from arithlens.progress import ignore_progress, note, silenced, stage
+from arithlens.training import processes
 from arithlens.training.checkpoints import export_model, keep_epoch, latest_checkpoint
 from arithlens.training.history import History
 from arithlens.training.job import Job
@@ -36,42 +40,72 @@ def train(job: Job, folder: Path) -> History:
         if last:
             saved(last[1].global_step)
         if last is None or last[1].global_step < job.steps:
-            with stage("Training", job.steps) as advance, quiet_transformers():
-                trainer = _trainer(job, history, folder)
-                trainer.add_callback(Watch(advance, saved))
-                if last:
-                    note(f"Resuming from step {last[1].global_step:,}.")
-                try:
-                    trainer.train(resume_from_checkpoint=str(last[0]) if last else None)
-                except SafetensorError as error:
-                    raise ArithlensError(
-                        f"Cannot save a checkpoint in {folder}: {error}"
-                    ) from error
+            start = processes.from_leader(str(last[0]) if last else "")
+            if last:
+                note(f"Resuming from step {last[1].global_step:,}.")
+            with stage("Training", job.steps) as advance:
+                _fit(job, history, folder, start, Watch(advance, saved))
         shutil.rmtree(folder / "model", ignore_errors=True)
         export_model(checkpoints / f"checkpoint-{history.best['step']}", folder / "model")
     shutil.rmtree(checkpoints, ignore_errors=True)
     return history
 
 
-def _trainer(job: Job, history: History, folder: Path) -> AnswerTrainer:
+def assist(job: Job, folder: Path) -> None:
+    """Share the training for as long as the leader asks, and write nothing but random state."""
+    while (start := processes.from_leader()) is not None:
+        with silenced():
+            _fit(job, None, folder, start, Watch(ignore_progress, lambda step: None))
+
+
+def _fit(job: Job, history: History | None, folder: Path, start: str, watch: Watch) -> None:
+    with quiet_transformers():
+        trainer = _trainer(job, history, folder)
+        trainer.add_callback(watch)
+        try:
+            trainer.train(resume_from_checkpoint=start or None)
+        except (SafetensorError, RuntimeError) as error:
+            # torch.save reports a failed write only as a fault in its zip writer.
+            if not (isinstance(error, SafetensorError) or "inline_container" in str(error)):
+                raise
+            raise ArithlensError(
+                f"Cannot write a checkpoint in {folder}: the disk may be full. Free some space, "
+                f"then run the same command to resume. ({str(error)[:200]})"
+            ) from error
+    del trainer
+    job.model.unload()
+
+
+def _trainer(job: Job, history: History | None, folder: Path) -> AnswerTrainer:
     model, recipe, settings = job.model, job.recipe, job.settings
     examples, validation = job.examples(), job.validation
     set_seed(settings.seed)
-    trainable, module = _trainable(model, recipe)
+    device, sharded = job.device, settings.fsdp
+    # FSDP moves each shard to its GPU; the whole model may fit on none.
+    trainable, module = _trainable(model, recipe, torch.device("cpu") if sharded else device)
     # Activation checkpointing drops the cache that packs exchange keys through.
     share = not settings.activation_checkpointing and sharing_pays(
         module, examples, recipe.batch_size
     )
 
     def validate(state: TrainerState) -> dict[str, float]:
+        scores = None
         try:
-            epoch = history.add(state, validation.score(module).metrics)
+            if sharded:
+                # Every process holds part of each layer, so all must make the same passes.
+                trainer.model.unshard()
+                metrics = validation.score(Engine(module, limits=Limits())).metrics
+                trainer.model.reshard()
+            elif history:
+                metrics = validation.score(Engine(module)).metrics
         except NonFiniteError as error:
             raise DivergedError(state.global_step) from error
-        note(
-            f"Epoch {epoch['epoch']}: loss {epoch['loss']:.4f}, validation {epoch['accuracy']:.1%}"
-        )
-        return {name: epoch[name] for name in ("accuracy", "score")}
+        if history:
+            epoch = history.add(state, metrics)
+            loss, accuracy = epoch["loss"], epoch["accuracy"]
+            note(f"Epoch {epoch['epoch']}: loss {loss:.4f}, validation {accuracy:.1%}")
+            scores = {name: epoch[name] for name in ("accuracy", "score")}
+        return processes.from_leader(scores)
 
     if settings.activation_checkpointing:
         # Renamed within the supported range of transformers.
@@ -88,7 +122,10 @@ def _trainer(job: Job, history: History, folder: Path) -> AnswerTrainer:
         weight_decay=recipe.weight_decay,
         adam_beta2=recipe.adam_beta2,
         seed=settings.seed,
-        use_cpu=model.device.type == "cpu",
+        use_cpu=device.type == "cpu",
+        ddp_find_unused_parameters=bool(getattr(module.config, "num_experts_per_tok", 0)),
+        ddp_broadcast_buffers=False,
+        fsdp=sharded or None,  # type: ignore[arg-type]
         eval_strategy="epoch",
         save_strategy="epoch",
         save_total_limit=2,
@@ -103,10 +140,10 @@ def _trainer(job: Job, history: History, folder: Path) -> AnswerTrainer:
         # This is written to the saved config, where False would slow every user's `generate`.
         use_cache=True,
     )
-    arguments.chosen_device = model.device
-    if model.device.type == "cuda" and model.device.index is not None:
-        torch.cuda.set_device(model.device)  # accelerate follows the current device.
-    trainer = AnswerTrainer(
+    arguments.chosen_device = device
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # accelerate follows the current device.
+    trainer: Any = AnswerTrainer(
         model=trainable,
         args=arguments,
         train_dataset=examples,
@@ -135,10 +172,12 @@ class _OneDevice(TrainingArguments):
         return min(1, super().n_gpu)
 
 
-def _trainable(model: LanguageModel, recipe: Recipe) -> tuple[Any, PreTrainedModel]:
+def _trainable(
+    model: LanguageModel, recipe: Recipe, device: torch.device
+) -> tuple[Any, PreTrainedModel]:
     """What `Trainer` is given, and the Hugging Face model inside it."""
     source = model.source
-    module = load_weights(source, model.device, model.dtype)
+    module = load_weights(source, device, model.dtype)
     if recipe.method == "full":
         if source.adapter:
             module = attach_adapter(module, source).merge_and_unload().requires_grad_()

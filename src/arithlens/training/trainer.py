@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from accelerate.data_loader import prepare_data_loader
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerState
 
 from arithlens.engine.kernels import fast_linear_layers
 from arithlens.engine.learning import Example, answer_loss
 from arithlens.errors import ArithlensError
 from arithlens.progress import Advance
+from arithlens.training import processes
 
 
 class DivergedError(ArithlensError):
@@ -50,10 +53,26 @@ class AnswerTrainer(Trainer):
         with fast_linear_layers(self._module):
             return super().train(*args, **options)
 
+    def get_train_dataloader(self) -> DataLoader:
+        """Every process draws the whole batch, in the order that one process would."""
+        if processes.count() == 1:
+            return super().get_train_dataloader()
+        examples: Any = self.train_dataset
+        size = self.args.per_device_train_batch_size
+        batches = DataLoader(examples, size, shuffle=True, collate_fn=self.data_collator)
+        return prepare_data_loader(
+            batches, num_processes=1, process_index=0, use_seedable_sampler=True
+        )
+
     def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
+        batch: Sequence[Example] = inputs["batch"].examples
+        own = batch[processes.rank() :: processes.count()]
+        # Gradients are averaged over processes, and the loss is a mean over the batch's tokens.
+        share = processes.count() * _answer_tokens(own) / _answer_tokens(batch)
         # Trainer's own bf16 would also apply to validation, which should see the saved model.
-        with torch.autocast(self._module.device.type, torch.bfloat16, enabled=self._autocast):
-            return answer_loss(model, self._module, inputs["batch"].examples, self._share_prefixes)
+        with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._autocast):
+            # A process with no example still takes part in the exchange of gradients.
+            return share * answer_loss(model, self._module, own or batch[:1], self._share_prefixes)
 
     def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
         metrics = {f"eval_{name}": value for name, value in self._validate(self.state).items()}
@@ -65,6 +84,10 @@ class AnswerTrainer(Trainer):
 
     def floating_point_ops(self, inputs: Any) -> int:
         return 0
+
+
+def _answer_tokens(examples: Sequence[Example]) -> int:
+    return sum(len(example.answer) for example in examples)
 
 
 class Watch(TrainerCallback):

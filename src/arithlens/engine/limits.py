@@ -1,0 +1,57 @@
+"""How much the engine holds at once."""
+
+from dataclasses import astuple, dataclass, replace
+
+from transformers import PreTrainedModel
+
+from arithlens.models.placement import free_memory
+from arithlens.models.structure import input_device
+
+
+@dataclass(frozen=True)
+class Limits:
+    tokens_per_pass: int = 1536
+    """Tokens that share one read of the weights."""
+    pack: int = 32
+    """Prompt tokens that share one attention matrix, whose cost is quadratic."""
+    decode_pack: int = 16
+    rows: int = 256
+    """Rows decoded together."""
+    key_value_bytes: int = 2**30
+
+    def halved(self) -> "Limits | None":
+        """None if there is nothing left to give up."""
+        if self.tokens_per_pass == self.rows == 1:
+            return None
+        return Limits(*(max(1, limit // 2) for limit in astuple(self)))
+
+
+def default_limits(module: PreTrainedModel, work_bytes: int | None = None) -> Limits:
+    """`work_bytes` is what may be used beside the weights, where the user has set a limit."""
+    on_gpu = input_device(module).type == "cuda"
+    limits = Limits(4096, pack=128, decode_pack=64, rows=512) if on_gpu else Limits()
+    if work_bytes is None:
+        gpus = {weight.device.index for weight in module.parameters() if weight.is_cuda}
+        free = min(map(free_memory, gpus), default=None)
+        return replace(limits, key_value_bytes=free // 3) if free else limits
+    config = module.config.get_text_config()
+    inner = getattr(config, "intermediate_size", None)
+    inner = inner if isinstance(inner, int) else 4 * config.hidden_size
+    # A block's temporaries for one token, and a row's logits with their float32 copies.
+    token_bytes = (4 * inner + 16 * config.hidden_size) * module.dtype.itemsize
+    row_bytes = config.vocab_size * 12
+    # Reading offloaded weights costs the same for few tokens as for many, so all that fit go.
+    return replace(
+        limits,
+        tokens_per_pass=max(1, min(2**15, work_bytes // 4 // token_bytes)),
+        rows=max(1, min(2**12, work_bytes // 4 // row_bytes)),
+        key_value_bytes=work_bytes // 2,
+    )
+
+
+def bytes_per_node(module: PreTrainedModel) -> int:
+    config = module.config.get_text_config()
+    heads = config.num_attention_heads
+    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    width = head_width * (getattr(config, "num_key_value_heads", None) or heads)
+    return 2 * config.num_hidden_layers * width * module.dtype.itemsize

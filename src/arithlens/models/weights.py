@@ -1,0 +1,130 @@
+"""Loading weights, and refusing any that would silently leave part of a model random."""
+
+import copy
+import logging
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import torch
+from accelerate import dispatch_model
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers.utils import logging as transformers_logging
+
+from arithlens.errors import ArithlensError
+from arithlens.files import cache_folder
+from arithlens.models import hub
+from arithlens.models.placement import Place, Placement
+from arithlens.models.scratch import new_weights_on_disk, on_disk
+from arithlens.models.source import ModelSource, needs_remote_code
+
+
+def make_then_spread(
+    source: ModelSource, dtype: torch.dtype, placement: Placement
+) -> PreTrainedModel:
+    """Random or merged weights are in no checkpoint, so offloading puts them in scratch files."""
+    cpu = torch.device("cpu")
+    if source.random_seed is not None:
+        with new_weights_on_disk() if placement.offloads else nullcontext():
+            module = load_weights(source, cpu, dtype)
+    else:
+        # In its stored precision, a checkpoint is mapped and not copied.
+        module = load_weights(source, cpu, "auto" if placement.offloads else dtype)
+        for weight in module.parameters() if placement.offloads else ():
+            weight.data = on_disk(weight.to(dtype))
+        module = attach_adapter(module, source).merge_and_unload()
+    places = {
+        name: "cpu" if at == "disk" else at for name, at in (placement.device_map or {}).items()
+    }
+    if set(places.values()) == {"cpu"}:
+        return module
+    return dispatch_model(module, places, skip_keys=module._skip_keys_device_placement)
+
+
+def load_weights(
+    source: ModelSource, device: torch.device | dict[str, Place], dtype: torch.dtype | str
+) -> PreTrainedModel:
+    """The source's model, without its adapter."""
+    options = {"dtype": dtype, "trust_remote_code": source.trust_remote_code}
+    if source.random_seed is not None:
+        # Drawn on the CPU, so that a seed means the same weights on every device.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(source.random_seed)
+            module = AutoModelForCausalLM.from_config(copy.deepcopy(source.config), **options)
+        return module.to(device)
+    # Safetensors are read where they lie. Only other formats are copied here.
+    copies = None
+    if isinstance(device, dict):
+        (cache_folder() / "offload").mkdir(parents=True, exist_ok=True)
+        copies = tempfile.mkdtemp(prefix="arithlens-", dir=cache_folder() / "offload")
+    try:
+        with quiet_transformers():
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                source.location,
+                revision=source.commit,
+                device_map=None if device == torch.device("cpu") else device,
+                offload_folder=copies,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **options,
+            )
+    except (OSError, ValueError, SafetensorError, UnpicklingError) as error:
+        if "trust_remote_code" in str(error):
+            raise needs_remote_code(source.name) from error
+        raise hub.explain(source.location, source.commit, error) from error
+    module, report = loaded
+    if copies:
+        weakref.finalize(module, shutil.rmtree, copies, ignore_errors=True)
+    faulty = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    if faulty:
+        raise ArithlensError(
+            f"{source.name} is incomplete: {len(faulty)} of its weights are missing or have the "
+            f"wrong shape, such as {faulty[0]}. Download or save it again, with its output head."
+        )
+    return module
+
+
+def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool = False) -> Any:
+    from peft import PeftConfig, get_peft_model  # Slow to import, and most models have no adapter.
+
+    folder = str(source.adapter)
+    try:
+        if not any(Path(folder).glob("adapter_model.*")):
+            raise ValueError("it has no adapter_model.safetensors")
+        config = PeftConfig.from_pretrained(folder)
+        config.inference_mode = not trainable
+        config.base_model_name_or_path = None
+        adapted = get_peft_model(module, config)
+        report = adapted.load_adapter(
+            folder, "default", is_trainable=trainable, torch_device=str(module.device)
+        )
+        if faulty := [*report.missing_keys, *report.unexpected_keys]:
+            raise ValueError(f"{len(faulty)} weights do not match, such as {faulty[0]}")
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise ArithlensError(
+            f"The adapter in {folder} does not fit {source.location}: {str(error)[:300]}. "
+            "Check the base model in its adapter_config.json, or save it again."
+        ) from error
+    return adapted
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide its load reports and weight bars. Downloads keep their own bars."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    logging.getLogger("accelerate.big_modeling").setLevel(logging.ERROR)
+    previous = transformers_logging.set_tqdm_hook(
+        lambda make, args, options: make(*args, **{**options, "disable": True})
+    )
+    try:
+        yield
+    finally:
+        transformers_logging.set_tqdm_hook(previous)
+        transformers_logging.set_verbosity(verbosity)

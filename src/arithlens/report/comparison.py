@@ -1,0 +1,98 @@
+"""Several runs side by side."""
+
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from arithlens.report import style
+from arithlens.report.style import Picture
+from arithlens.report.summary import Summary, Table, decimal, one, percent, select
+from arithlens.runs.run import Run
+
+_COLUMNS = 3
+
+
+def summarise(run: Run) -> Summary:
+    metrics, runs = run.metrics, run.info["runs"]
+    names = [each["name"] for each in runs]
+    final = select(metrics, "by_layer")
+    final = (
+        final[final.depth == final.groupby(["run", "measure"]).depth.transform("max")]
+        if len(final)
+        else final
+    )
+    tables, gaps = [], []
+    for title, rows in (("At the deepest layer", final), ("Scores", select(metrics, "share"))):
+        cells = []
+        for measure, some in rows.groupby("measure", sort=False) if len(rows) else ():
+            show = percent if title == "Scores" or measure.endswith("accuracy") else decimal
+            cells.append([measure, *(show(one(some, some.metric.iloc[0], run=n)) for n in names)])
+            if show is percent and len(some := some.dropna(subset="value")) > 1:
+                top, bottom = some.loc[some.value.idxmax()], some.loc[some.value.idxmin()]
+                gaps.append((top.low - bottom.high, measure, top, bottom))
+        tables += [Table(f"{title} (95% intervals)", ["", *names], cells)] * bool(cells)
+    headline = f"These {len(runs)} runs share no score in percent, so each is reported alone."
+    if gaps:
+        gap, measure, top, bottom = max(gaps, key=lambda found: found[0])
+        headline = (
+            f"The runs differ most clearly in “{measure}”: {percent(top)} in {top.run}, against "
+            f"{percent(bottom)} in {bottom.run}."
+            if gap > 0
+            else "On every score in percent that these runs share, their intervals overlap."
+        )
+    tables += [
+        Table(f"{each['name']}: {table['title']}", table["header"], table["rows"], brief=False)
+        for each in runs
+        for table in each["tables"]
+    ]
+    caveats = dict.fromkeys(caveat for each in runs for caveat in each["caveats"])
+    owned = [
+        caveat
+        if all(caveat in each["caveats"] for each in runs)
+        else f"{', '.join(each['name'] for each in runs if caveat in each['caveats'])}: {caveat}"
+        for caveat in caveats
+    ]
+    findings = [f"{each['name']}: {' '.join(each['findings'])}" for each in runs]
+    title = "Comparison of " + ", ".join(names)
+    return Summary(title, [headline, *findings], tables, [*run.info["differences"], *owned])
+
+
+def draw(run: Run) -> Iterator[Picture]:
+    names = [each["name"] for each in run.info["runs"]]
+    labels = {name: f"{index}. {style.shorten(name, 36)}" for index, name in enumerate(names, 1)}
+    if len(curves := select(run.metrics, "by_layer")):
+        measures = list(curves.measure.unique())
+        columns = min(_COLUMNS, len(measures))
+        lines = -(-len(measures) // columns)
+        figure = Figure(figsize=(8.4, 0.5 + 2.4 * lines + 0.1 * len(names)))
+        handles = {}
+        for place, measure in enumerate(measures, start=1):
+            axes = figure.add_subplot(lines, columns, place)
+            for name, rows in curves[curves.measure == measure].groupby("run", sort=False):
+                colour, marker = style.look(names.index(name))
+                style.band(axes, rows.depth, rows, colour, marker=marker, markersize=2.5)
+                handles[labels[name]] = axes.lines[-1]
+            title, _, unit = measure.rpartition(": ")
+            axes.set(title=style.shorten(title, 30), xlabel="Relative depth", xlim=(-0.02, 1.02))
+            axes.set_ylabel(unit[0].upper() + unit[1:])
+            if unit == "accuracy":
+                style.share_axis(axes, "Accuracy")
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=2)
+        yield Picture(
+            "depth",
+            "Depth 0 is the input to the first block and 1 the output of the last, so that models "
+            "of different sizes line up. Bands are 95% intervals.",
+            figure,
+        )
+    if len(scores := select(run.metrics, "share")):
+        measures = list(scores.measure.unique())
+        figure = Figure(figsize=(7.2, 1.2 + min(30, 0.16 * len(measures) * (1 + len(names)))))
+        axes = figure.subplots()
+        series = {
+            labels[n]: [one(scores, "share", run=n, measure=m) for m in measures] for n in names
+        }
+        style.bars(
+            axes, [style.shorten(measure, 44) for measure in measures], series, "Share of prompts"
+        )
+        style.legend_below(figure, axes, 2)
+        yield Picture("scores", "Each run's main scores, with 95% intervals.", figure)

@@ -1,0 +1,88 @@
+// Prompts and outputs reach the page only through textContent, so they stay text.
+const data = JSON.parse(document.getElementById("explorer-data").textContent);
+const form = document.getElementById("filters");
+const names = Object.keys(data.filters);
+const PAGE = 20;
+let matches = data.rows;
+let first = 0;
+
+function add(parent, tag, text = "", className = "") {
+  const node = parent.appendChild(document.createElement(tag));
+  node.textContent = text;
+  node.className = className;
+  return node;
+}
+
+function addShape(parent, tag, attributes) {
+  const node = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  return node;
+}
+
+// One bar per layer. A class is drawn up where it is the row's label, and down where it is not.
+function addCurve(cell, values, expected) {
+  if (!values.length) return;
+  const heights = values.map((v) => (typeof v === "number" ? v : v === expected ? 1 : -1));
+  const reach = Math.max(...heights.map(Math.abs)) || 1;
+  const svg = addShape(cell, "svg", { viewBox: `0 -20 ${values.length} 40`, preserveAspectRatio: "none" });
+  addShape(svg, "rect", { x: 0, y: -0.25, width: values.length, height: 0.5, class: "zero" });
+  heights.forEach((value, layer) => {
+    const height = (19 * Math.abs(value)) / reach;
+    const bar = { x: layer + 0.1, y: value > 0 ? -height : 0, width: 0.8, height };
+    const shape = addShape(svg, "rect", { ...bar, class: value > 0 ? "up" : "down" });
+    addShape(shape, "title", {}).textContent = `Layer ${layer}: ${values[layer]}`;
+  });
+  add(cell, "small", `last: ${values.at(-1)}`);
+}
+
+// "7" is that operand, and "10-99" a range.
+function operandTest(text) {
+  const range = text.match(/^(-?\d+)\s*(?:-|–|\.\.)\s*(-?\d+)$/);
+  if (!range) return (operand) => !text || operand === text;
+  const [low, high] = [BigInt(range[1]), BigInt(range[2])];
+  return (operand) => {
+    const value = /^-?\d+$/.test(operand) ? BigInt(operand) : parseFloat(operand);
+    return low <= value && value <= high;
+  };
+}
+
+function filter() {
+  const chosen = names.map((name) => form.elements[`by-${name}`].selectedIndex - 1);
+  const [a, b] = ["a", "b"].map((name) => operandTest(form.elements[name]?.value.trim() ?? ""));
+  const text = form.elements.text.value;
+  matches = data.rows.filter(
+    (row) =>
+      chosen.every((choice, index) => choice < 0 || row.in[index] === choice) &&
+      a(row.a) && b(row.b) && (row.prompt.includes(text) || row.output.includes(text)),
+  );
+  show(0);
+}
+
+function show(start) {
+  first = start;
+  const body = document.getElementById("prompts");
+  body.replaceChildren();
+  for (const row of matches.slice(first, first + PAGE)) {
+    const line = add(body, "tr");
+    for (const name of ["prompt", "output", "expected"]) add(line, "td", row[name], name);
+    const about = add(line, "td", "", "about");
+    names.forEach((name, index) => {
+      const value = data.filters[name][row.in[index]];
+      if (value) add(about, name === "outcome" ? "strong" : "small", name === "outcome" ? value : `${name}: ${value}`);
+    });
+    for (const values of row.curves) addCurve(add(line, "td", "", "curve"), values, row.expected);
+  }
+  const count = (number) => number.toLocaleString("en");
+  document.getElementById("count").textContent = matches.length
+    ? `${count(first + 1)}–${count(Math.min(first + PAGE, matches.length))} of ${count(matches.length)}`
+    : "No prompt matches";
+  form.elements.previous.disabled = first === 0;
+  form.elements.next.disabled = first + PAGE >= matches.length;
+}
+
+form.addEventListener("input", filter);
+form.addEventListener("change", (event) => event.target.tagName === "SELECT" && filter());
+form.addEventListener("submit", (event) => event.preventDefault());
+form.elements.previous.addEventListener("click", () => show(first - PAGE));
+form.elements.next.addEventListener("click", () => show(first + PAGE));
+filter();

@@ -1,0 +1,29 @@
+"""Sizes and counts, as users give them and as messages show them."""
+
+import re
+
+from arithlens.errors import ArithlensError
+
+MOST_PROMPTS = 2_000_000
+
+
+def parse_bytes(text: str) -> int:
+    found = re.fullmatch(
+        r"\s*(\d{1,15}(?:\.\d+)?)\s*([KMGT])(iB|B|)\s*", text, re.IGNORECASE | re.ASCII
+    )
+    if not (found and float(found[1])):
+        raise ArithlensError(f"--max-memory takes a size such as 8GB or 500MiB, not {text!r}.")
+    base = 1024 if found[3].lower() == "ib" else 1000
+    return round(float(found[1]) * base ** ("KMGT".index(found[2].upper()) + 1))
+
+
+def in_bytes(size: float) -> str:
+    unit, scale = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if size >= s), ("kB", 1e3))
+    return f"{size / scale:,.1f} {unit}"
+
+
+def require_few_prompts(count: int, cure: str) -> None:
+    if count > MOST_PROMPTS:
+        raise ArithlensError(
+            f"These settings make {count:,} prompts, and the limit is {MOST_PROMPTS:,}. {cure}"
+        )

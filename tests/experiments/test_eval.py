@@ -1,0 +1,159 @@
+import json
+
+import families
+import pytest
+import torch
+from transformers import GenerationConfig
+
+import arithlens
+from arithlens import ArithlensError
+from arithlens.report.eval import published_figures
+from arithlens.report.page import summarise
+from arithlens.report.summary import one
+
+SMALL = {"subsets": "0-4", "templates": "1", "shots": [0]}
+CHAT = "{% for m in messages %}<s>[{{ m.content }}]{% endfor %}A:"
+
+
+def wired(folder, tokenizer, follows):
+    """A model that writes `follows[token]` after each token, whatever came before."""
+    module = families.build("llama", hidden_size=128)
+    with torch.no_grad():
+        for block in module.model.layers:
+            block.self_attn.o_proj.weight.zero_()
+            block.mlp.down_proj.weight.zero_()
+        module.model.embed_tokens.weight.copy_(torch.eye(112, 128))
+        module.model.norm.weight.fill_(1)
+        module.lm_head.weight.zero_()
+        for before, after in follows.items():
+            module.lm_head.weight[*tokenizer.convert_tokens_to_ids([after, before])] = 5
+    module.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def silenced_by_its_tokenizer(tmp_path):
+    """It would write `{-1}`, but after a lone `{` it writes `1}`."""
+    follows = {"d": "{-", "{-": "1", "{": "1", "1": "}", "}": "x", "x": "x"}
+    return wired(tmp_path / "wired", families.tokenizer_with(("{", "-")), follows)
+
+
+def test_healing_shows_a_minus_that_the_boundary_hid(silenced_by_its_tokenizer):
+    run = arithlens.evaluate(model=silenced_by_its_tokenizer, boundary="both", **SMALL)
+    outputs = run.predictions.groupby("boundary")["output"].unique().map(list).to_dict()
+    assert outputs == {"literal": ["1}"], "healed": ["-1}"]}
+    rows = run.metrics[run.metrics.template.isna()]
+    where = {"form": "a-b", "case": "a<b"}
+    assert one(rows, "sign_accuracy", boundary="literal", **where).value == 0
+    assert one(rows, "sign_accuracy", boundary="healed", **where).value == 1
+    assert (
+        one(rows, "outcome_share", boundary="literal", outcome="sign_omitted", **where).value == 0.4
+    )
+    assert one(rows, "difference", compared="boundary", **where).value == pytest.approx(0.4)
+    assert "--boundary both" in run.info["warnings"][0]
+    figures = {path.stem for path in run.path.glob("figures/*.png")}
+    assert figures == {"operations", "order", "sign", "boundary", "errors"}
+
+
+def test_sign_lens_and_tokens_see_the_same_boundary(silenced_by_its_tokenizer):
+    small = {"model": silenced_by_its_tokenizer, "subset": "0-4", "templates": "1"}
+    small["skip_controls"] = ["transfer", "random_weights", "shuffled"]
+    sign = arithlens.sign(boundary="both", **small)
+    said = sign.metrics.query("metric == 'sign_accuracy' and case == 'a<b'")
+    assert dict(zip(said.boundary, said.value, strict=True)) == {"literal": 0, "healed": 1}
+    assert "healed, it writes the minus in 100.0%" in summarise(sign).findings[-1]
+    lens = arithlens.lens(**small)
+    assert one(lens.metrics, "minus_wins", layer=3, case="a<b").value == 1
+    tokens = arithlens.tokens(model=silenced_by_its_tokenizer).metrics.query("metric == 'merges'")
+    assert set(tokens.query("value == 1").template) == set("12345")
+    assert set(tokens.query("value == 1").sign) == {"negative"}
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_healing_a_trailing_space_on_smollm2_gives_the_unspaced_prompts_answers():
+    run = arithlens.evaluate(
+        subsets="2-4",
+        forms="a-b",
+        shots=[0],
+        templates=["plain", "{equation} = "],
+        boundary="both",
+        max_new_tokens=3,
+    )
+    answers = run.predictions.groupby(["template", "boundary"])["output"].agg(list)
+    pairs = zip(answers["plain", "literal"], answers["{equation} = ", "healed"], strict=True)
+    assert all(f" {healed}".startswith(plain) for plain, healed in pairs)
+    assert "negative answer" in run.info["warnings"][0]
+
+
+def test_tokens_needs_only_a_tokenizer(cli, tmp_path):
+    families.tokenizer_with(("1", "0"), ("{", "-")).save_pretrained(tmp_path / "alone")
+    shown = cli("tokens --model alone --number 1,000 --prompt '[b]3, 8'").stdout
+    assert "0 to 10 is one token" in shown
+    assert "1│,│0│0│0" in shown
+    assert "[│b│]│3│,│␣│8" in shown
+    assert "negative answer's token: 1, 2, 3, 4, 5" in shown
+
+
+def test_several_models_and_shots(cli, folder_of, subtractor, passes):
+    line = f"eval --model {folder_of('gpt2')} --model {subtractor.path} --pairs 6 --shots 0,3"
+    rows = json.loads(cli(f"{line} --max-new-tokens 4 --out run --json").stdout)
+    run = arithlens.Run.open("run")
+    assert {row["subset"] for row in rows} == {"single", "multi", "held-out"}
+    assert len(run.predictions) == (2 * 5 + 1) * 12 * 3 * 2
+    trained = {"model": str(subtractor.path), "form": "a-b", "shots": 0, "case": "all"}
+    assert one(run.metrics[run.metrics.template.isna()], "sign_accuracy", **trained).value > 0.8
+    assert run.predictions.query("shots == 3").prompt.str.count("=").eq(4).all()
+    assert (run.path / "figures/shots.png").exists()
+    passes.clear()
+    assert cli(f"{line} --max-new-tokens 4 --out again").exit_code == 0
+    assert not passes
+    refused = cli(
+        f"eval --model {folder_of('gpt2')} --pairs 6 --shots 0,3 --max-new-tokens 4 --out run"
+    )
+    assert "holds a different run" in refused.stderr
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_chat_model_is_sampled_with_its_own_settings_and_a_seed(tmp_path, monkeypatch):
+    tokenizer = families.tokenizer_with(bos=True, chat_template=CHAT)
+    folder = families.save(tmp_path / "chat", tokenizer=tokenizer)
+    GenerationConfig(do_sample=True, temperature=0.7, top_p=0.9).save_pretrained(folder)
+
+    def answers(out, **options):
+        monkeypatch.setenv("ARITHLENS_CACHE", str(tmp_path / f"cache-{out}"))
+        small = SMALL | {"forms": "a-b", "samples": 3, "max_new_tokens": 6}
+        return arithlens.evaluate(model=folder, out=out, **small, **options)
+
+    run = answers("first")
+    assert run.info["decoding"][folder]["sampling"]["temperature"] == 0.7
+    assert run.predictions.prompt[0] == "<s>[### 0 - 1 = \\boxed{]A:"
+    assert (run.predictions.groupby("prompt")["output"].nunique() > 1).all()
+    assert answers("same").predictions.equals(run.predictions)
+    assert not answers("other", seed=1).predictions["output"].equals(run.predictions["output"])
+    assert len(answers("greedy", greedy=True).predictions) == 20
+    assert run.predictions.query("cut_off").outcome.eq("unparsed").all()
+
+
+def test_published_figures_stand_beside_a_model_of_the_paper(silenced_by_its_tokenizer):
+    run = arithlens.evaluate(model=silenced_by_its_tokenizer, **SMALL | {"subsets": "single"})
+    assert not [table for table in summarise(run).tables if "Jobanputra" in table.title]
+    run.info["models"][0]["location"] = "google/gemma-2-9b"
+    (table,) = [table for table in summarise(run).tables if "Jobanputra" in table.title]
+    assert table.rows[0][2:4] == ["0.0% [0.0, 7.9]", "1.33%"]
+    assert table.rows[3][1:] == ["10", "–", "0.00%", "–", "99.56%"]
+    assert published_figures("Qwen/Qwen3-8B") == {0: (100.0, None)}
+
+
+def test_the_paper_preset_is_the_full_protocol(cli):
+    jobs = json.loads(
+        cli("eval --model tiny --preset paper --subset single --form a-b --dry-run --json").stdout
+    )
+    assert [(job["job"].split(", ")[3], job["prompts"]) for job in jobs] == [
+        (f"{shots}-shot", 450) for shots in (0, 3, 5, 10)
+    ]
+
+
+def test_too_many_prompts_are_refused_before_any_is_written():
+    with pytest.raises(ArithlensError, match="limit is 2,000,000"):
+        arithlens.evaluate(model="tiny", subsets="0-99999", pairs=10_000, shots=range(10))

@@ -1,0 +1,104 @@
+"""The lens, patching and steering, on a model that subtracts and on one that does not."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import arithlens
+from arithlens import ArithlensError
+from arithlens.report.page import summarise
+from arithlens.report.summary import one, select
+
+
+@pytest.fixture(scope="module")
+def steered(subtractor, tmp_path_factory):
+    out = tmp_path_factory.mktemp("steered")
+    return arithlens.steer(model=subtractor.path, doses=[-3, 1, 3], out=out)
+
+
+def test_probe_and_lens_find_the_sign_in_a_model_that_subtracts(subtractor):
+    run = arithlens.lens(model=subtractor.path)
+    last = run.metrics[run.metrics.layer == 3]
+    assert one(last, "accuracy", series="probe").value > 0.95
+    assert one(last, "accuracy", series="shuffled").value < 0.6
+    assert one(last, "lens_auroc", series="model").value > 0.99
+    assert one(last, "lens_auroc", series="random_weights").value < 0.8
+    assert one(run.metrics, "lens_auroc", series="model", layer=0).value == 0.5
+    final_margin = run.predictions.lens_margins.str[-1]
+    assert ((final_margin > 0) == run.predictions["output"].str.startswith("-")).mean() > 0.98
+
+
+@pytest.mark.parametrize("dose", [-3, 3])
+def test_steering_flips_the_sign_where_random_directions_do_not(steered, dose):
+    flips = select(steered.metrics, "flip_rate", case="a-b", dose=dose)
+    assert one(flips, "flip_rate", series="direction").value > 0.9
+    assert one(flips, "flip_rate", series="random").value < 0.3
+    assert one(steered.metrics, "flips_over_random", dose=dose).low > 0.5
+    assert summarise(steered).findings[0].startswith("The sign direction controls")
+
+
+def test_a_dose_of_zero_is_the_unsteered_model(steered, subtractor):
+    rows = steered.predictions.query("series == 'direction' and dose == 0")
+    model = arithlens.load_model(subtractor.path)
+    plain = arithlens.generate(model, rows.prompt, max_new_tokens=4)
+    assert [text[:4] for text in rows["output"]] == plain
+
+
+def test_the_saved_direction_steers_through_the_public_api(steered, subtractor):
+    layer, model = steered.info["layer"], arithlens.load_model(subtractor.path)
+    direction = load_file(steered.path / "directions.safetensors")["direction"][layer]
+    rows = steered.predictions.query("series == 'direction' and dose == 3")
+    push = arithlens.Steer(layer, 3 * direction, positions=-1)
+    found = arithlens.generate(model, rows.prompt, max_new_tokens=2, interventions=[push])
+    assert found == [text[:2] for text in rows["output"]]
+
+
+def test_gates_decide_the_minus(steered):
+    gated = steered.predictions.query("series == 'oracle_gate'")
+    assert (gated["output"].str.startswith("-") == (gated.expected < 0)).all()
+    assert one(steered.metrics, "sign_accuracy", series="probe_gate", case="a-b").value > 0.9
+    margins = select(steered.metrics, "margin", series="bias", case="a-b").set_index("dose").value
+    np.testing.assert_allclose(margins - margins[0], margins.index, atol=1e-3)
+
+
+def test_directions_doses_and_scores_come_from_different_pairs(subtractor):
+    from arithlens.experiments.steer import _SteerStudy
+    from arithlens.settings.subtraction import SteerSettings
+
+    study = _SteerStudy(SteerSettings(model=subtractor.path))
+    parts = (study.train, study.validation, study.test)
+    pairs = [{frozenset(prompt.problem.terms) for prompt in part} for part in parts]
+    assert list(map(len, pairs)) == [40, 20, 40]
+    assert len(set.union(*pairs)) == 100
+
+
+def test_an_untrained_model_is_not_said_to_be_steered():
+    run = arithlens.steer(model="tiny", templates="plain", doses=[2], random_directions=5)
+    assert "direction controls" not in summarise(run).findings[0]
+    assert "untrained" in summarise(run).caveats[0]
+
+
+def test_patching_moves_the_sign_and_a_same_sign_donor_does_not(subtractor):
+    run = arithlens.patch(model=subtractor.path)
+    assert run.info["tokens"] == {"plain": ["{a}", "{a}", "-", "{b}", "{b}", "="]}
+    gap = one(run.metrics, "margin_gap", series="swapped").value
+    last = {"layer": 3, "token": 5}
+    assert gap > 5
+    assert one(run.metrics, "margin_change", series="swapped", **last).value == pytest.approx(gap)
+    assert one(run.metrics, "absolute_change", series="same_sign", **last).value < gap / 3
+    assert one(run.metrics, "absolute_change", series="swapped", layer=0, token=5).value < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("study", "options", "message"),
+    [
+        ("patch", {"layers": [4]}, "from 0 to 3"),
+        ("patch", {"subset": "9-11"}, "line up"),
+        ("steer", {"subset": "0-3"}, "at least 10"),
+        ("steer", {"layers": [0], "templates": "plain"}, "do not differ"),
+        ("steer", {"doses": [0]}, "other than 0"),
+    ],
+)
+def test_bad_settings_are_explained(study, options, message):
+    with pytest.raises(ArithlensError, match=message):
+        getattr(arithlens, study)(model="tiny", **options)

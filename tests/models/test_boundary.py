@@ -1,0 +1,65 @@
+import pytest
+from families import tokenizer_with
+
+from arithlens.datasets.formats import BOXED_FORMATS, find_templates
+from arithlens.datasets.subtraction import difference
+from arithlens.models.boundary import Boundary
+from arithlens.models.source import find_model
+from arithlens.models.tokens import decode, encode
+
+MERGING = tokenizer_with(("{", "-"))
+
+
+@pytest.fixture(scope="module")
+def smollm2():
+    return find_model("smollm2-135m").tokenizer
+
+
+def texts(tokenizer, tokens):
+    return {decode(tokenizer, [token]) for token in tokens}
+
+
+def fork_of(tokenizer, template):
+    text = template.prompt(difference(3, 8))
+    fork = Boundary(tokenizer, False).fork(text, encode(tokenizer, [text])[0], template.answer)
+    return fork, decode(tokenizer, fork.start.tokens)
+
+
+def test_healing_offers_the_token_that_holds_brace_and_minus():
+    start = Boundary(MERGING, False).healed(encode(MERGING, ["= \\boxed{"])[0])
+    assert decode(MERGING, start.tokens) == "= \\boxed"
+    assert texts(MERGING, start.allowed) == {"{", "{-"}
+    assert start.output("{-5}") == "-5}"
+
+
+def test_healing_a_trailing_space_offers_the_spaced_minus(smollm2):
+    start = Boundary(smollm2, False).healed(encode(smollm2, ["3 - 8 = "])[0])
+    assert start.tokens == encode(smollm2, ["3 - 8 ="])[0]
+    offered = texts(smollm2, start.allowed)
+    assert {" ", " -"} <= offered
+    assert all(text.startswith(" ") for text in offered)
+
+
+def test_a_special_or_only_token_is_not_dropped():
+    for prompt in [(5,), (5, MERGING.eos_token_id)]:
+        assert Boundary(MERGING, False).healed(prompt).tokens == prompt
+
+
+def test_the_fork_lies_before_a_brace_that_can_merge():
+    fork, text = fork_of(MERGING, BOXED_FORMATS[0])
+    assert text.endswith("\\boxed")
+    assert (texts(MERGING, fork.negative), texts(MERGING, fork.other)) == ({"{-"}, {"{"})
+
+
+def test_the_fork_lies_after_a_space_that_every_answer_has():
+    fork, text = fork_of(MERGING, find_templates(["plain"])[0])
+    assert text == "3 - 8 = "
+    assert texts(MERGING, fork.other) == set("0123456789")
+    assert fork.start.output("-5") == " -5"
+
+
+@pytest.mark.parametrize("template", ["plain", "{equation} = "])
+def test_a_positive_answer_may_start_with_a_bare_space(smollm2, template):
+    fork, text = fork_of(smollm2, find_templates([template])[0])
+    assert text == "3 - 8 ="
+    assert (texts(smollm2, fork.negative), texts(smollm2, fork.other)) == ({" -"}, {" "})

@@ -1,0 +1,177 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import families
+import pytest
+from selenium.webdriver.support.select import Select
+
+import arithlens
+from arithlens.report.latex import as_latex
+from arithlens.report.summary import Table
+from arithlens.runs.tables import records, write_predictions
+
+SMALL = {"subset": "0-5", "probe": "mass-mean", "max_new_tokens": 3}
+MARKUP = "</script><img src=x onerror=\"document.title='run'\"><!-- $\\frac{ {{7*7}} &amp;"
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    return [
+        arithlens.sign(model=model, templates="1,plain", out=folder / model, **SMALL)
+        for model in ("tiny-2x16", "tiny-4x16")
+    ]
+
+
+def visit(browser, run):
+    browser.get_log("browser")
+    browser.get((run.path / "report.html").resolve().as_uri())
+    assert browser.get_log("browser") == []
+
+
+def text_of(browser, selector):
+    script = "return [...document.querySelectorAll(arguments[0])].map(node => node.textContent)"
+    return browser.execute_script(script, selector)
+
+
+def test_a_run_is_redrawn_from_its_files_without_torch(runs):
+    copy = Path(shutil.copytree(runs[0].path, "moved"))
+    page = (copy / "report.html").read_bytes()
+    shutil.rmtree(copy / "figures")
+    (copy / "report.html").unlink()
+    script = (
+        "import sys, arithlens; arithlens.make_report('moved'); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert (copy / "report.html").read_bytes() == page
+    assert (copy / "figures/accuracy.pdf").exists()
+
+
+def test_a_report_can_go_elsewhere_but_not_over_other_files(cli, runs):
+    assert "elsewhere/report.html" in cli(f"report {runs[0].path} --out elsewhere").stdout
+    assert Path("elsewhere/tables.tex").exists()
+    assert "holds other files" in cli(f"report {runs[0].path} --out {runs[1].path}").stderr
+    assert (
+        "one of the runs"
+        in cli(f"report {runs[0].path} {runs[1].path} --out {runs[1].path}").stderr
+    )
+    assert "not an arithlens run" in cli("report elsewhere").stderr
+
+
+def test_models_are_compared_by_relative_depth_with_their_controls(cli, runs, subtractor):
+    line = f"report {runs[0].path} {runs[1].path} --out both"
+    assert "Random weights: accuracy" in cli(line).stdout
+    curves = arithlens.Run.open("both").metrics.query("measure == 'Probe: accuracy'")
+    depths = curves.groupby("run").depth.agg(list).to_dict()
+    assert depths == {"tiny-2x16": [0, 0.5, 1], "tiny-4x16": [0, 0.25, 0.5, 0.75, 1]}
+    own = runs[1].metrics.query("metric == 'accuracy' and series == 'probe'").value
+    assert list(curves.query("run == 'tiny-4x16'").value) == list(own)
+    mixed = cli(f"report {runs[0].path} {subtractor.path} --out both").stdout
+    assert "Test accuracy before training" in mixed
+    assert "different commands" in mixed
+
+
+def test_before_and_after_fine_tuning(subtractor):
+    small = {
+        "subset": "10-29",
+        "pairs": 40,
+        "probe": "mass-mean",
+        "skip_controls": ["transfer", "shuffled"],
+    }
+    before = arithlens.sign(model="tiny", templates="{a}{op}{b}=", **small)
+    after = arithlens.sign(model=subtractor.path, **small)
+    page = (arithlens.make_report(before, after).path / "report.html").read_text(encoding="utf-8")
+    assert "The runs differ most clearly" in page
+    assert "Controls not run" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("metrics.csv", lambda text: text.replace(",", ";")),
+        ("metrics.csv", lambda text: ""),
+        ("predictions.jsonl", lambda text: text[:-40]),
+    ],
+)
+def test_a_damaged_table_is_named(cli, runs, name, damage):
+    path = Path(shutil.copytree(runs[0].path, "run")) / name
+    path.write_text(damage(path.read_text()))
+    assert f"{name} is damaged" in cli("report run").stderr
+
+
+def test_tables_as_latex(cli, runs):
+    printed = cli(f"report {runs[0].path} --latex").stdout
+    assert printed == (runs[0].path / "tables.tex").read_text(encoding="utf-8")
+    assert printed.count(r"\toprule") == 4
+    table = as_latex([Table("a < b", ["x", "y"], [[r"\input{a_b} & 5%", "[−1] $^"]])])
+    assert r"\textbackslash{}input\{a\_b\} \& 5\% & {[}$-$1{]} \$\textasciicircum{} \\" in table
+
+
+def test_the_page_opens_with_its_finding_and_loads_nothing_else(browser, runs):
+    visit(browser, runs[0])
+    order = browser.execute_script(
+        "return [...document.body.children].map(n => n.className || n.tagName)"
+    )
+    assert order[:4] == ["H1", "headline", "caveats", "FIGURE"]
+    assert "controls: operands alone" in text_of(browser, ".headline")[0]
+    assert text_of(browser, "#command") == [runs[0].info["command_line"]]
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 500)")
+    assert browser.execute_script("return document.body.scrollWidth <= window.innerWidth")
+
+
+def test_the_explorer_filters_and_shows_each_layers_score(browser, runs):
+    visit(browser, runs[1])
+    rows = runs[1].predictions
+    assert text_of(browser, "#count") == ["1–20 of 60"]
+    browser.find_element("name", "next").click()
+    assert text_of(browser, "td.prompt") == list(rows.prompt[20:40])
+    Select(browser.find_element("name", "by-template")).select_by_visible_text("plain")
+    browser.find_element("name", "a").send_keys("2")
+    browser.find_element("name", "b").send_keys("3-5")
+    wanted = rows.query("template == 'plain' and a == 2 and b >= 3")
+    assert text_of(browser, "td.prompt") == ["2 - 3 =", "2 - 4 =", "2 - 5 ="]
+    assert text_of(browser, "td.output") == list(wanted["output"])
+    shown = [float(title.split()[-1]) for title in text_of(browser, "td.curve title")]
+    assert shown == pytest.approx(list(wanted.probe_scores.explode()), rel=0.01)
+    outcome = wanted.outcome.iloc[0]
+    Select(browser.find_element("name", "by-outcome")).select_by_visible_text(outcome)
+    assert len(text_of(browser, "td.prompt")) == (wanted.outcome == outcome).sum()
+    browser.find_element("name", "text").send_keys("absent")
+    assert text_of(browser, "#count") == ["No prompt matches"]
+
+
+def test_ten_thousand_prompts_put_one_page_in_the_document(browser, runs):
+    run = arithlens.Run.open(shutil.copytree(runs[0].path, "large"))
+    first = records(run.predictions)[0] | {"probe_scores": [0.123456] * 43}
+    rows = [first | {"a": 10**20 + index, "output": MARKUP} for index in range(10_000)]
+    write_predictions(run.path / "predictions.jsonl", rows)
+    visit(browser, arithlens.make_report("large"))
+    assert text_of(browser, "#count") == ["1–20 of 10,000"]
+    assert text_of(browser, "td.output") == [MARKUP] * 20
+    browser.find_element("name", "a").send_keys(str(10**20 + 7))
+    assert text_of(browser, "#count") == ["1–1 of 1"]
+
+
+def test_users_text_stays_text_in_page_figure_and_csv(browser, tmp_path):
+    model = families.save(tmp_path / "$\\frac{<b>x")
+    template = "=cmd|" + MARKUP + " {equation} ="
+    run = arithlens.patch(model=model, templates=template, subset="0-3", pairs=2, layers=[1])
+    visit(browser, run)
+    assert "$\\frac{<b>x" in browser.title
+    assert text_of(browser, "td.prompt") == list(run.predictions.prompt)
+    assert text_of(browser, "b, img[src=x]") == []
+    assert "\"'=cmd|" in (run.path / "metrics.csv").read_text(encoding="utf-8")
+    assert set(run.metrics.template) == {template}
+
+
+def test_the_explorer_shows_a_custom_runs_labels(browser):
+    rows = [{"prompt": f"{n} {MARKUP}", "label": ["even", "<i>odd"][n % 2]} for n in range(20)]
+    Path("own.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    visit(browser, arithlens.custom("own.jsonl", model="tiny-1x16", probe="mass-mean"))
+    Select(browser.find_element("name", "by-label")).select_by_visible_text("<i>odd")
+    assert text_of(browser, "td.expected") == ["<i>odd"] * 10
+    assert len(text_of(browser, "td.curve title")) == 20
