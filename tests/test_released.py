@@ -1,4 +1,4 @@
-"""What was released keeps working. `released/` holds version 0.1's interface and some of its runs."""
+"""What was released keeps working. `released/` holds version 0.1's interface and some runs."""
 
 import inspect
 import json

@@ -33,7 +33,9 @@ def torchrun(line):
 def assert_same_training(run, expected):
     weights = [load_file(next(each.path.glob("model/*.safetensors"))) for each in (run, expected)]
     for name, values in weights[1].items():
-        np.testing.assert_allclose(weights[0][name], values, atol=2e-5)
+        # Adam magnifies the rounding of a gradient near zero. One step moves a weight by the rate.
+        rate = expected.info["recipe"]["learning_rate"]
+        np.testing.assert_allclose(weights[0][name], values, atol=rate / 20)
     losses = [each.metrics.query("metric == 'loss'").value for each in (run, expected)]
     np.testing.assert_allclose(*losses, atol=1e-3)
 
