@@ -118,7 +118,9 @@ class _SteerStudy:
 
         trials += self.gates(train.layer(-1), negative, held_out)
         answers = self.answer("test pairs", held_out, trials, decode=True)
-        random = self.random_control(layer, directions[layer], chosen["direction"], held_out)
+        random = self.random_control(
+            layer, directions[layer], chosen["direction"] or flipping, held_out
+        )
         for (series, dose), rows in pd.concat([answers, random]).groupby(
             ["series", "dose"], dropna=False
         ):
@@ -202,10 +204,9 @@ class _SteerStudy:
         tables = []
         if others := [dose for dose in self.settings.doses if dose != chosen]:
             tables.append(self.answer("random directions", self.test, trials(others)))
-        if chosen:
-            tables.append(
-                self.answer("random directions, decoded", prompts, trials([chosen]), decode=True)
-            )
+        tables.append(
+            self.answer("random directions, decoded", prompts, trials([chosen]), decode=True)
+        )
         return pd.concat(tables, ignore_index=True)
 
     def answer(

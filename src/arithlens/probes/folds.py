@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import BaseCrossValidator, GroupKFold
 
 from arithlens.errors import ArithlensError
 
@@ -15,9 +15,12 @@ def assign_folds(groups: ArrayLike, folds: int, seed: int) -> NDArray[np.int64]:
             f"{folds} folds need at least {folds} operand pairs, and there are {count}. "
             "Use more pairs, or lower --folds."
         )
+    return folds_of(GroupKFold(folds, shuffle=True, random_state=seed), groups, groups)
+
+
+def folds_of(splitter: BaseCrossValidator, targets: NDArray, groups: NDArray) -> NDArray[np.int64]:
     fold = np.empty(len(groups), np.int64)
-    splitter = GroupKFold(folds, shuffle=True, random_state=seed)
-    for index, (_, test) in enumerate(splitter.split(groups, groups=groups)):
+    for index, (_, test) in enumerate(splitter.split(targets, targets, groups)):
         fold[test] = index
     return fold
 

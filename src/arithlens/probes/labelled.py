@@ -21,7 +21,7 @@ from arithlens.evaluation.intervals import (
     proportion,
     r_squared,
 )
-from arithlens.probes.folds import assign_folds, shuffle_labels
+from arithlens.probes.folds import assign_folds, folds_of, shuffle_labels
 from arithlens.probes.linear import predicted_classes
 from arithlens.probes.sweep import Sweep, sweep
 from arithlens.progress import stage
@@ -65,11 +65,9 @@ class LabelProbes:
             )
         if np.bincount(targets).max() < folds:
             raise ArithlensError(f"No class has {folds} rows, one for each fold. Lower --folds.")
-        fold = np.empty(len(targets), np.int64)
         with warnings.catch_warnings(action="ignore"):  # About classes missing from some folds.
             splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=self._seed)
-            for index, (_, test) in enumerate(splitter.split(targets, targets, self.group)):
-                fold[test] = index
+            fold = folds_of(splitter, targets, self.group)
         return np.unique(fold, return_inverse=True)[1]
 
     def fit(self, series: str, layers: Iterable[NDArray], targets: NDArray | None = None) -> Sweep:

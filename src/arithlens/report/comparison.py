@@ -77,6 +77,8 @@ def draw(run: Run) -> Iterator[Picture]:
             axes.set_ylabel(unit[0].upper() + unit[1:])
             if unit == "accuracy":
                 style.share_axis(axes, "Accuracy")
+            elif unit == "AUROC":
+                axes.set_ylim(-0.02, 1.02)
         figure.legend(handles.values(), handles, loc="outside lower center", ncols=2)
         yield Picture(
             "depth",

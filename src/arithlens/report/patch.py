@@ -76,7 +76,8 @@ def draw(run: Run) -> Iterator[Picture]:
             )
             axes.grid(False)
             names = [style.shorten(_label(labels[token]), 12) for token in grid.columns]
-            axes.set_xticks(range(len(names)), names, rotation=90, family="monospace")
+            crowded = len(names) * max(map(len, names)) > 30
+            axes.set_xticks(range(len(names)), names, rotation=90 * crowded, family="monospace")
             ticks = range(0, len(grid), -(-len(grid) // 11))
             axes.set_yticks(ticks, map(str, grid.index[ticks]))
             axes.set(title=title, xlabel="Patched token")

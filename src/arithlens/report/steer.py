@@ -36,7 +36,11 @@ def summarise(run: Run) -> Summary:
     chosen = info["chosen_doses"]
     arms: dict[str, dict[str, Any]] = {"Unsteered": {"series": "direction", "dose": 0}}
     for series, (name, _) in _CURVES.items():
-        if dose := chosen.get(series, chosen["direction"]):
+        if (
+            dose := chosen["bias"]
+            if series == "bias"
+            else chosen["direction"] or info["flipping_dose"]
+        ):
             arms[f"{name}, {dose:+g}"] = {"series": series, "dose": dose}
     arms |= {name: {"series": series} for series, name in _GATES.items()}
 
@@ -134,7 +138,7 @@ def draw(run: Run) -> Iterator[Picture]:
     yield Picture(
         "dose-response",
         "What steering repairs and what it breaks. The dotted line is the dose with the most right "
-        "signs on validation pairs. Random directions are decoded in full only at that dose.",
+        "signs on validation pairs. Random directions are decoded in full at one dose only.",
         figure,
     )
 

@@ -71,8 +71,13 @@ def bars(axes: Axes, names: list[str], series: Mapping[str, Sequence[Any]], labe
     for index, (title, rows) in enumerate(series.items()):
         found = [(i - 0.4 + height * (index + 0.5), r) for i, r in enumerate(rows) if r is not None]
         places, values = [place for place, _ in found], [row.value for _, row in found]
-        axes.barh(places, values, height, color=COLOURS[index % len(COLOURS)], label=title)
+        if not found:
+            continue
+        colour = look(index)[0]
+        axes.barh(places, values, height, color=colour, label=title)
         axes.hlines(places, [r.low for _, r in found], [r.high for _, r in found], BLACK, lw=0.8)
+        # A score of zero has no bar to show its colour.
+        axes.plot(values, places, "o", color=colour, mec=BLACK, mew=0.5, clip_on=False)
     category_axes(axes, names, label)
     axes.set_xlim(0, 1.02)
     axes.grid(False, axis="y")
