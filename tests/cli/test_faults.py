@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 
 import arithlens
 
@@ -181,3 +182,22 @@ def test_input_past_a_limit_is_refused_before_any_work(cli, passes, line, messag
 def test_an_enormous_prompt_is_refused_untokenised(llama):
     with pytest.raises(arithlens.ArithlensError, match="limit is 5,000,000"):
         arithlens.capture(llama, ["1" * 10**8])
+
+
+def test_a_grid_whose_extension_was_interrupted_still_reports(cli, monkeypatch):
+    line = "perturb formats --rule a+b --format natural --model tiny-1x16 --digits 1"
+    line += " --epochs 1 --out run"
+    cli(line)
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("arithlens.experiments.grid.run_jobs", interrupt)
+    assert cli(f"{line} --seeds 2").exit_code == 130
+    assert "1 seed" in cli("report run").stdout
+    assert "Leave out --overwrite" in cli(f"{line} --overwrite").stderr
+
+
+def test_running_out_of_main_memory_is_one_message(cli, monkeypatch):
+    monkeypatch.setattr("arithlens.experiments.entropy.run", lambda settings: torch.empty(2**50))
+    assert "Out of memory" in cli("entropy").stderr

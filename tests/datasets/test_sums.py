@@ -67,7 +67,9 @@ def test_a_target_grades_as_right_in_every_part(a, b, style):
         ("18+25, 8+5=13→3c0, 1+2=3→3c0, →33", "carry_error", ["carry"]),
         ("18+25, 8+5=13→3c1, 1+2+1=4→4c0, →34", "answer_error", ["answer"]),
         ("18+25, 8+5=12→2c1, 1+2+1=4→4c0, →43", "correct", ["column", "answer"]),
-        ("18+25, 43", "malformed_trace", ["copy", "column", "carry", "answer"]),
+        ("18+25, 43", "malformed_trace", ["column", "carry", "answer"]),
+        ("18+25, 8+5=13→3c1, 1+2+1=4→4c0, 43", "malformed_trace", ["answer"]),
+        ("", "malformed_trace", ["copy", "column", "carry", "answer"]),
     ],
 )
 def test_a_trace_is_classed_by_its_first_faulty_step(output, outcome, wrong_steps):
@@ -156,3 +158,4 @@ def test_groups_and_trailing_runs():
     assert Sum(16842957, 1773685222, "").trailing_run == 3
     made = Sums(VARIED, 0).with_trailing_runs(range(8, 12), 10)
     assert Counter(each.trailing_run for each in made) == dict.fromkeys(range(1, 6), 10)
+    assert {len(str(each.a)) for each in Sums(VARIED, 0).with_trailing_runs(range(4, 6), 9)} == {5}

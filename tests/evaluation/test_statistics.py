@@ -88,3 +88,8 @@ def test_seeds_on_the_same_items_do_not_narrow_the_interval():
         pd.DataFrame([row | {"seed": seed} for seed in range(3)]), same_items=True
     )
     assert pooled.to_dict("records") == [pytest.approx(row)]
+
+
+def test_pairs_that_are_each_half_right_still_leave_doubt():
+    found = proportion([True, False] * 10, np.arange(20) // 2)
+    assert (found["low"], found["high"]) == pytest.approx((0.3458, 0.6542), abs=1e-4)

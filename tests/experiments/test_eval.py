@@ -3,6 +3,7 @@ import json
 import families
 import pytest
 import torch
+from safetensors.numpy import load_file, save_file
 from transformers import GenerationConfig
 
 import arithlens
@@ -51,7 +52,7 @@ def test_healing_shows_a_minus_that_the_boundary_hid(silenced_by_its_tokenizer):
         one(rows, "outcome_share", boundary="literal", outcome="sign_omitted", **where).value == 0.4
     )
     assert one(rows, "difference", compared="boundary", **where).value == pytest.approx(0.4)
-    assert "--boundary both" in run.info["warnings"][0]
+    assert "merges the end of the prompt" in run.info["warnings"][0]
     figures = {path.stem for path in run.path.glob("figures/*.png")}
     assert figures == {"operations", "order", "sign", "boundary", "errors"}
 
@@ -157,3 +158,18 @@ def test_the_paper_preset_is_the_full_protocol(cli):
 def test_too_many_prompts_are_refused_before_any_is_written():
     with pytest.raises(ArithlensError, match="limit is 2,000,000"):
         arithlens.evaluate(model="tiny", subsets="0-99999", pairs=10_000, shots=range(10))
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_steering_sees_and_gates_a_minus_that_follows_a_lone_brace(tmp_path):
+    follows = {"d": "{", "{": "-", "-": "1", "{-": "1", "1": "}"}
+    model = wired(tmp_path / "late", families.tokenizer_with(("{", "-")), follows)
+    weights = load_file(f"{model}/model.safetensors")
+    # A faint trace of the operands, so that there is a direction to steer along.
+    weights["model.layers.0.self_attn.o_proj.weight"] += 1e-3
+    save_file(weights, f"{model}/model.safetensors")
+    run = arithlens.steer(model=model, templates="1", doses=[-1], random_directions=2)
+    assert one(run.metrics, "minus_rate", series="direction", dose=0, case="a>b").value == 1
+    assert one(run.metrics, "minus_rate", series="random", dose=-1, case="a>b").value == 1
+    gated = run.predictions.query("series == 'oracle_gate'")
+    assert (gated["output"].str.contains("-") == (gated.expected < 0)).all()

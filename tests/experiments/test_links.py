@@ -6,8 +6,12 @@ from safetensors.numpy import load_file
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.experiments.patch import _PatchStudy
+from arithlens.experiments.steer import _SteerStudy
+from arithlens.models.tokens import largest_single_token_number
 from arithlens.report.page import summarise
 from arithlens.report.summary import one, select
+from arithlens.settings.subtraction import PatchSettings, SteerSettings
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +66,6 @@ def test_gates_decide_the_minus(steered):
 
 
 def test_directions_doses_and_scores_come_from_different_pairs(subtractor):
-    from arithlens.experiments.steer import _SteerStudy
-    from arithlens.settings.subtraction import SteerSettings
-
     study = _SteerStudy(SteerSettings(model=subtractor.path))
     parts = (study.train, study.validation, study.test)
     pairs = [{frozenset(prompt.problem.terms) for prompt in part} for part in parts]
@@ -102,3 +103,11 @@ def test_patching_moves_the_sign_and_a_same_sign_donor_does_not(subtractor):
 def test_bad_settings_are_explained(study, options, message):
     with pytest.raises(ArithlensError, match=message):
         getattr(arithlens, study)(model="tiny", **options)
+
+
+def test_patching_lines_operands_up_as_they_split_in_the_prompt():
+    backwards = "Take {b} from {a} ({op}):"
+    study = _PatchStudy(PatchSettings(model="gpt2", subset="100-999", templates=("2", backwards)))
+    assert "{a}{a} -{b}{b} =" in "".join(study.labels["2"])
+    assert study.labels[backwards][:4] == ["Take", "{b}", "{b}", " from"]
+    assert largest_single_token_number(study.model.tokenizer) == 361

@@ -102,6 +102,7 @@ def test_a_grid_is_one_array_and_only_unfinished_jobs_are_resubmitted(cli):
     subprocess.run(["scancel", lost_id], check=True)
     subprocess.run(["scontrol", "update", f"JobId={done_id}", "Partition=main"], check=True)
     drained()
+    assert "not been collected" in cli(f"{line} --overwrite").stderr
     partial = cli(f"{line} --partition main")
     assert f"{lost} ended unfinished" in partial.stderr
     assert "1 Slurm jobs had not finished" in partial.stdout
@@ -124,7 +125,16 @@ def test_a_job_shares_its_array_task_with_the_one_that_it_continues(cli):
     assert (len(submitted()), len(set(submitted().values()))) == (4, 3)
     script = next(Path("run/slurm").glob("*submission.sh")).read_text()
     assert "--time=4:00:00" in script
-    assert "gpu" not in script.replace(str(Path.cwd()), "")
+    assert "--gres" not in script
+    subprocess.run(["scancel", "--me"], check=True)
+    drained()
+    first = Path("run/jobs", next(iter(submitted())))
+    first.mkdir(parents=True)
+    info = {"format": 1, "command": "finetune", "settings": {}, "status": "diverged"}
+    (first / "run.json").write_text(json.dumps(info))
+    before = submitted()
+    cli(f"{line} --partition paused")
+    assert [name for name, id_ in submitted().items() if id_ == before[name]] == [first.name]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_the_last_layers_lens_is_the_models_logits(folder_of, family):
     model = arithlens.load_model(folder_of(family))
     acts = capture(model, PROMPTS)
     assert relative_error(unembed(model, acts.layer(-1)), last_logits(model, PROMPTS)) < 1e-4
-    assert relative_error(unembed(model, acts.values)[:, 1], last_logits(model, PROMPTS)) > 0.1
+    assert relative_error(unembed(model, acts)[:, 1], last_logits(model, PROMPTS)) > 0.1
 
 
 def test_the_lens_equals_that_of_the_bridge_under_a_soft_cap(folder_of):
@@ -46,7 +46,7 @@ def test_steering_by_zero_changes_nothing(folder_of, family):
 @pytest.mark.parametrize("family", FIVE)
 def test_patching_the_last_layers_last_token_gives_the_donors_logits(folder_of, family):
     model, donors = arithlens.load_model(folder_of(family)), ["8 - 3 =", "What is 9 - 1?"]
-    patch = Patch(-1, capture(model, donors).layer(-1))
+    patch = Patch(-1, capture(model, donors[::-1]).layer(-1)[::-1])
     patched = capture(model, ["3 - 8 =", "3 - 8 ="], interventions=[patch]).layer(-1)
     assert relative_error(unembed(model, patched), last_logits(model, donors)) < 1e-4
 

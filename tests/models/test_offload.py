@@ -1,5 +1,6 @@
 import shutil
 import weakref
+from dataclasses import replace
 
 import families
 import numpy as np
@@ -87,6 +88,7 @@ def test_the_random_control_has_the_same_weights_offloaded(tmp_path, family, dev
 
 def test_an_adapter_on_an_offloaded_model_leaves_the_checkpoint_alone(tmp_path):
     base = deep(tmp_path / "base")
+    AutoModelForCausalLM.from_pretrained(base).bfloat16().save_pretrained(base)
     stored = (tmp_path / "base/model.safetensors").read_bytes()
     config = LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
     get_peft_model(AutoModelForCausalLM.from_pretrained(base), config).save_pretrained("adapter")
@@ -263,3 +265,24 @@ def test_probes_hold_only_a_few_layers_at_once(tmp_path, monkeypatch):
     )
     assert len(alive) > 4 * 43
     assert most[0] <= 12
+
+
+def test_a_model_that_rewrites_its_weights_is_not_offloaded(tmp_path):
+    folder = families.save(tmp_path / "rwkv", "rwkv", num_hidden_layers=12)
+    with pytest.raises(ArithlensError, match="cannot be offloaded"):
+        arithlens.load_model(folder, device="cpu", max_memory="400kB")
+
+
+def test_random_weights_go_to_scratch_when_only_the_gpus_have_room(gemma_9b, monkeypatch):
+    monkeypatch.setattr(placement, "free_memory", lambda at: 10**9 if at == "cpu" else 10**11)
+    monkeypatch.setattr(placement, "free_disk", lambda path: 10**12)
+    source = find_model(gemma_9b)
+    assert placement.place(source.with_random_weights(0), torch.bfloat16, [0], None).uses_scratch
+    assert not placement.place(source, torch.bfloat16, [0], None).uses_scratch
+
+
+def test_a_models_own_code_comes_from_the_pinned_commit(folder_of, monkeypatch):
+    source = replace(find_model(folder_of("llama")), commit="abc", trust_remote_code=True)
+    source.config.auto_map = {"AutoModelForCausalLM": "own.Model"}
+    monkeypatch.setattr(AutoModelForCausalLM, "from_config", lambda config, **options: options)
+    assert placement.from_config(source, torch.float32)["code_revision"] == "abc"

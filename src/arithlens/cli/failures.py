@@ -1,6 +1,7 @@
 """Failures that a user can act on, as one message and no traceback."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,26 +15,33 @@ _INTERRUPTED = 130
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explained(overwrites: bool = False) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        click.echo("\nInterrupted. The same command goes on from here.", err=True)
+        click.echo(
+            with_caution("\nInterrupted. The same command goes on from here.", overwrites), err=True
+        )
         raise SystemExit(_INTERRUPTED) from None
     except BrokenPipeError:
         raise
     except ArithlensError as error:
-        raise click.ClickException(str(error)) from error
+        raise click.ClickException(with_caution(str(error), overwrites)) from error
     except OSError as error:
-        raise click.ClickException(_about_disk(error)) from error
+        raise click.ClickException(with_caution(_about_disk(error), overwrites)) from error
     except (MemoryError, RuntimeError) as error:
-        # By name, since torch's own is not imported here.
-        if not type(error).__name__.endswith("MemoryError"):
+        # By their words: torch is not imported here, and off CUDA it raises a plain RuntimeError.
+        if not re.search("MemoryError|allocate memory|out of memory", repr(error)):
             raise
         raise click.ClickException(
             "Out of memory. Use --dtype bfloat16 or a smaller model, or lower --max-memory or "
             "--batch-size where the command has them."
         ) from error
+
+
+def with_caution(message: str, overwrites: bool) -> str:
+    advises_rerun = overwrites and "same command" in message
+    return message + " Leave out --overwrite then, or it starts again from nothing." * advises_rerun
 
 
 def _about_disk(error: OSError) -> str:

@@ -44,7 +44,7 @@ def _study(settings_class: type[Settings]) -> click.Command:
     """A command that runs the module of `arithlens.experiments` with the same name."""
 
     def invoke(dry_run: bool, as_json: bool, latex: bool = False, **options: Any) -> None:
-        with explained():
+        with explained(options["overwrite"]):
             settings = settings_class(**options)
             # torchrun starts this command several times, and only the first copy speaks.
             copies = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
@@ -60,7 +60,7 @@ def _study(settings_class: type[Settings]) -> click.Command:
                 return
             run = study.run(settings)
             if speaks:
-                print_run(run, as_json, latex, settings.out)
+                print_run(run, as_json, latex, settings)
             if run.info["status"] == "incomplete" and settings_class is not ReportSettings:
                 raise ArithlensError("Some jobs failed. The same command runs only those again.")
 

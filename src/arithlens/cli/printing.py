@@ -10,22 +10,25 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from arithlens.cli.failures import with_caution
 from arithlens.progress import note
 from arithlens.report.latex import as_latex
 from arithlens.report.page import summarise
 from arithlens.report.summary import Table
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
+from arithlens.settings.base import Settings
 
 
-def print_run(run: Run, as_json: bool, latex: bool, out: Path | str | None) -> None:
+def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
     has_results = (run.path / "metrics.csv").exists()
     if queued := run.info.get("queued"):
         arrays = ", ".join(dict.fromkeys(id_.partition("_")[0] for id_ in queued.values()))
-        note(
-            f"Slurm has {len(queued)} of this run's jobs (array {arrays}). Run the same command "
-            f"again to collect them. Logs are in {run.path / 'slurm'}."
+        message = (
+            f"Slurm has {len(queued)} of this run's jobs (array {arrays}), with logs in "
+            f"{run.path / 'slurm'}. Run the same command again to collect them."
         )
+        note(with_caution(message, settings.overwrite))
     if as_json:
         print(json.dumps(records(run.metrics) if has_results else []))
     if as_json or not has_results:
@@ -43,7 +46,7 @@ def print_run(run: Run, as_json: bool, latex: bool, out: Path | str | None) -> N
         console.print(finding)
     for caveat in summary.caveats:
         console.print(f"Note: {caveat}", style="yellow")
-    console.print(f"\nReport: {Path(out or run.path) / 'report.html'}", soft_wrap=True)
+    console.print(f"\nReport: {Path(settings.out or run.path) / 'report.html'}", soft_wrap=True)
 
 
 def print_plan(jobs: list[dict[str, Any]], as_json: bool) -> None:

@@ -14,8 +14,8 @@ class Shots:
         pairs = random.Random(f"shots {seed}").sample(list(pool), len(pool))
         if len(pairs) < 2 * count:
             raise ArithlensError(
-                f"--shots {count} needs {2 * count} operand pairs to draw on, and this subset has "
-                f"{len(pairs)}. Use a wider --subset, or fewer shots."
+                f"Asking with {count} shots needs {2 * count} operand pairs, and this subset has "
+                f"{len(pairs)}. Use a wider --subset, or lower --shots."
             )
         # With an even number of sets, the spare sign of an odd count cancels out.
         sets = min(sets, len(pairs) // max(1, count)) // 2 * 2

@@ -82,16 +82,15 @@ def _grade_call(problem: Sum, output: str) -> tuple[str | None, dict[str, Any]]:
 
 def _grade_trace(problem: Sum, output: str, verbose: bool) -> tuple[str | None, dict[str, Any]]:
     a, b = int(problem.a), int(problem.b)
-    truth, trace = traces.Trace.of(a, b), traces.parse_trace(output, verbose)
-    steps = traces.grade(trace, a, b) if trace else dict.fromkeys(traces.STEPS, False)
-    written = trace.columns if trace else ()
+    truth, (trace, is_whole) = traces.Trace.of(a, b), traces.read_trace(output, verbose)
+    steps, written = traces.grade(trace, a, b), trace.columns
     details = {
         **{f"{step}_right": right for step, right in steps.items()},
-        "trace_right": trace == truth,
+        "trace_right": is_whole and trace == truth,
         "columns_right": [written[i : i + 1] == (c,) for i, c in enumerate(truth.columns)],
     }
     faults = (f"{step}_error" for step, right in steps.items() if not right)
-    return next(faults, None) if trace else "malformed_trace", details
+    return next(faults, None) if is_whole else "malformed_trace", details
 
 
 def _stored(number: Number | None) -> int | str | None:

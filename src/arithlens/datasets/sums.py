@@ -97,8 +97,10 @@ class Sums:
     def with_trailing_runs(self, lengths: range, size: int) -> list[Sum]:
         """`size` sums for each length of run, since uniform draws hold few long ones."""
         sums = []
-        for run in range(1, min(LONGEST_RUN, lengths[-1] - 1) + 1):
-            long_enough = [length for length in lengths if length > run]
+        longest = min(LONGEST_RUN, lengths[-1] - 1)
+        # The same lengths for every run, or an effect of length would pass for one of repeats.
+        long_enough = [length for length in lengths if length > longest]
+        for run in range(1, longest + 1):
             found: dict[Sum, None] = {}
             pairs = _in_turn([self._pairs(c, None, run) for c in product(long_enough, repeat=2)])
             for index, pair in enumerate(islice(pairs, 20 * size)):

@@ -29,6 +29,9 @@ class Continuations:
         logits = logits.float()
         is_first = not self.tokens[rows[0]]
         margins = self._start(rows, logits) if is_first else logits.new_zeros(len(rows))
+        for banned in {self._rows[row].banned for row in rows} - {frozenset()}:
+            some = [[index] for index, row in enumerate(rows) if self._rows[row].banned == banned]
+            logits[some, list(banned)] = -math.inf
         best, chosen = logits.max(dim=-1)
         if sampling := self._decoding.sampling:
             self._penalise_repeats(rows, logits, sampling.repetition_penalty)

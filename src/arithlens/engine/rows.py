@@ -44,6 +44,8 @@ class Row:
     """Fixes this row's samples, whichever rows it is run with."""
     bias: tuple[frozenset[int], float] | None = None
     """Tokens, and what is added to their logits when the first token is chosen."""
+    banned: frozenset[int] = frozenset()
+    """Tokens that it may never write."""
     branches: Branches | None = None
     """Asks for their margin after the prompt."""
     is_complete: Callable[[Sequence[int]], bool] | None = None

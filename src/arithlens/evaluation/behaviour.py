@@ -26,6 +26,8 @@ def behaviour_metrics(answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
             *answer_metrics(rows),
             {"metric": "cut_off_share", **proportion(rows.cut_off, rows.pair)},
         ]
+        if "boxed" in rows and rows.boxed.notna().all():
+            found.append({"metric": "boxed_share", **proportion(rows.boxed, rows.pair)})
         for template, some in rows.groupby("template", sort=False):
             found += [row | {"template": template} for row in answer_metrics(some, outcomes=False)]
         for column, value in _REFERENCES.items():

@@ -19,8 +19,15 @@ class Estimate(TypedDict):
 
 def proportion(hits: ArrayLike, groups: ArrayLike) -> Estimate:
     """The share of true `hits`; NaN if there are no rows."""
-    estimate = mean(hits, groups)
-    return _widen_at_bounds(estimate, len(np.unique(np.asarray(groups))))
+    estimate, count = mean(hits, groups), len(np.unique(np.asarray(groups)))
+    if count:
+        # Resamples also agree when every pair is half right, and yet an unseen kind of pair could
+        # be as common as the exact bound allows.
+        value = estimate["value"]
+        margin = min(value, 1 - value) * (1 - TAIL ** (1 / count))
+        estimate["low"] = min(estimate["low"], value - margin)
+        estimate["high"] = max(estimate["high"], value + margin)
+    return _widen_at_bounds(estimate, count)
 
 
 def mean(values: ArrayLike, groups: ArrayLike) -> Estimate:

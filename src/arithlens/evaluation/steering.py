@@ -1,6 +1,6 @@
 """Scoring steered answers, and choosing doses on validation prompts.
 
-A table has one row per prompt and intervention. `says` is the sign that its first token begins:
+A table has one row per prompt and intervention. `says` is the sign that its output starts with:
 -1, 1, or 0 for neither. `said` is the same without any intervention.
 """
 
@@ -36,10 +36,13 @@ def best_dose(validation: pd.DataFrame) -> float:
 
 def flipping_dose(validation: pd.DataFrame) -> float:
     """The smallest dose that flips nearly as many signs as any."""
-    scores = _flipped(validation).groupby(validation.dose).mean().drop(0.0)
-    if not scores.max():
-        return float(max(scores.index, key=abs))
-    return float(min(scores.index[scores >= 0.9 * scores.max()], key=lambda d: (abs(d), -d)))
+    opposed = _opposed(validation)
+    # Counts, not rates: a dose may oppose only a handful of answers.
+    flips = _flipped(opposed).groupby(opposed.dose).sum()
+    if not flips.any():
+        candidates = opposed if len(opposed) else validation
+        return float(max(candidates.dose, key=abs))
+    return float(min(flips.index[flips >= 0.9 * flips.max()], key=lambda d: (abs(d), -d)))
 
 
 def response_metrics(rows: pd.DataFrame) -> Rows:

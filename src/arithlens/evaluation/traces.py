@@ -53,30 +53,41 @@ class Trace:
         return "; ".join([" + ".join(self.operands), *steps, *last, f"answer={self.answer}"])
 
 
-_COMPACT_STEP = r", (\d)\+(\d)(?:\+(\d))?=(\d\d?)→(\d)c(\d)"
-_VERBOSE_STEP = r"; col\d+: (\d)\+(\d)\+(\d)=(\d\d?), write (\d) carry (\d)"
-_GRAMMARS = {
-    False: (_COMPACT_STEP, rf"(\d+)\+(\d+)(?:{_COMPACT_STEP})+, →(?P<answer>\d+)"),
-    True: (
-        _VERBOSE_STEP,
-        rf"(\d+) \+ (\d+)(?:{_VERBOSE_STEP})+(?:; final carry (?P<last>\d))?"
-        r"; answer=(?P<answer>\d+)",
-    ),
-}
+_ANSWER = re.compile(r"(?:, →|answer=)([0-9]{1,4000})$")
+# The copy, one column, and the end.
+_COMPACT = (
+    r"([0-9]+)\+([0-9]+)",
+    r", ([0-9])\+([0-9])(?:\+([0-9]))?=([0-9]{1,2})→([0-9])c([0-9])",
+    r", →[0-9]+",
+)
+_VERBOSE = (
+    r"([0-9]+) \+ ([0-9]+)",
+    r"; col[0-9]+: ([0-9])\+([0-9])\+([0-9])=([0-9]{1,2}), write ([0-9]) carry ([0-9])",
+    r"(?:; final carry [0-9])?; answer=[0-9]+",
+)
 
 
-def parse_trace(text: str, verbose: bool) -> Trace | None:
-    step, whole = _GRAMMARS[verbose]
-    if not (found := re.fullmatch(whole, text.strip(), re.ASCII)):
-        return None
-    columns = tuple(Column(*(int(n or 0) for n in each)) for each in re.findall(step, text))
-    final_carry = int(found["last"] or 0) if verbose else columns[-1].carry_out
-    return Trace((found[1], found[2]), columns, final_carry, found["answer"])
+def read_trace(text: str, verbose: bool) -> tuple[Trace, bool]:
+    """The parts of a trace that can be read, and whether that is all of it."""
+    (copy, column, end), text = _VERBOSE if verbose else _COMPACT, text.strip()
+    operands = re.match(copy, text)
+    columns = tuple(Column(*(int(n or 0) for n in each)) for each in re.findall(column, text))
+    final_carry = columns[-1].carry_out if columns else 0
+    if verbose and "answer=" in text:
+        final_carry = int(stated[1]) if (stated := re.search("final carry ([0-9])", text)) else 0
+    answer = _ANSWER.search(text)
+    trace = Trace(
+        (operands[1], operands[2]) if operands else ("", ""),
+        columns,
+        final_carry,
+        answer[1] if answer else "",
+    )
+    return trace, bool(re.fullmatch(f"{copy}(?:{column})+{end}", text))
 
 
 def final_answer(text: str) -> int | None:
     """The answer that ends a trace, even one whose steps cannot be read."""
-    found = re.search(r"(?:, →|answer=)([0-9]{1,4000})$", text.strip())
+    found = _ANSWER.search(text.strip())
     return int(found[1]) if found else None
 
 
@@ -89,8 +100,7 @@ def grade(trace: Trace, a: int, b: int) -> dict[str, bool]:
     top, bottom = (map(int, operand.zfill(width)[::-1]) for operand in trace.operands)
     carried = [0, *(column.carry_out for column in columns)]
     digits = "".join(str(column.digit) for column in reversed(columns))
-    return {
-        "copy": trace.operands == Trace.of(a, b).operands,
+    right = {
         "column": [(c.top, c.bottom) for c in columns] == list(zip(top, bottom, strict=True))
         and all(c.total == c.top + c.bottom + c.carry_in for c in columns)
         and all(c.digit == c.total % 10 for c in columns),
@@ -98,3 +108,5 @@ def grade(trace: Trace, a: int, b: int) -> dict[str, bool]:
         and all(c.carry_out == c.total // 10 for c in columns),
         "answer": trace.answer == f"{trace.final_carry or ''}{digits}",
     }
+    copied = trace.operands == Trace.of(a, b).operands
+    return {"copy": copied} | {step: bool(columns) and holds for step, holds in right.items()}

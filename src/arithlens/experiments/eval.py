@@ -70,6 +70,7 @@ class _Candidate:
             * self.samples,
             "Lower --pairs or --samples, or give fewer subsets and shots.",
         )
+        main_form = next(form for form in ("a-b", "-b+a", "a+b") if form in settings.forms)
         self.asked: dict[_Condition, list[Prompt]] = {}
         self.warnings: list[str] = []
         for questions, count, form in product(by_subset, shots, settings.forms):
@@ -80,9 +81,9 @@ class _Candidate:
                 condition = _Condition(questions.subset, form, count, boundary)
                 self.asked[condition] = questions.at_boundary(prompts, boundary)
             self.warnings += questions.model_warnings()
-            first = questions is by_subset[0] and count == shots[0] and form == max(settings.forms)
-            if first and settings.boundary != "healed":
-                self.warnings += questions.boundary_warnings(prompts)
+            is_first = questions is by_subset[0] and count == shots[0]
+            if is_first and form == main_form and settings.boundary != "healed":
+                self.warnings += questions.boundary_warnings(prompts, settings.boundary)
 
     def answers(self) -> Iterator[dict[str, Any]]:
         for condition, prompts in self.asked.items():
@@ -118,7 +119,8 @@ class _Candidate:
         # A reply that was cut off before any box has not answered yet.
         unanswered = row["cut_off"] and BOX not in row["output"]
         parsed = None if unanswered else parse_answer(row["output"])
-        return row | {"parsed": parsed, "outcome": classify(row["expected"], parsed)}
+        outcome = classify(row["expected"], parsed)
+        return row | {"parsed": parsed, "outcome": outcome, "boxed": BOX in row["output"]}
 
     def details(self) -> dict[str, Any]:
         return {

@@ -19,8 +19,8 @@ from arithlens.models.source import find_model
 from arithlens.models.tiny import is_tiny
 from arithlens.progress import note, stage
 from arithlens.runs.jobs import run_jobs
-from arithlens.runs.run import Run
-from arithlens.runs.slurm import Queue, require_slurm
+from arithlens.runs.run import MANIFEST, Run
+from arithlens.runs.slurm import Queue, refuse_to_overwrite_submitted, require_slurm
 from arithlens.runs.tables import Record, records
 from arithlens.runs.writer import RunWriter, is_complete
 from arithlens.settings.grids import JobSettings
@@ -90,11 +90,8 @@ class Grid:
         """`compare` adds rows for one seed; `constants` adds rows that no seed affects."""
         if self._asked.slurm:
             require_slurm()
-        if self._asked.overwrite and (queued := Queue(self._asked.folder()).waiting()):
-            raise ArithlensError(
-                "Slurm jobs would still write to this run. Before --overwrite, cancel them: "
-                f"scancel {' '.join(dict.fromkeys(queued.values()))}"
-            )
+        if self._asked.overwrite:
+            refuse_to_overwrite_submitted(self._asked)
         return conduct(self._asked, partial(self._work, compare, constants), self)
 
     def identity(self) -> dict[str, Any]:
@@ -117,8 +114,8 @@ class Grid:
         unfinished = self._unfinished(folder)
         queued = {name: id_ for name, id_ in queued.items() if name in unfinished}
         todo = {name: job for name, job in unfinished.items() if name not in queued}
-        failed = {} if self._asked.slurm else self._train(todo, queued)
-        if self._asked.slurm and (chains := self._chains(todo, queued)):
+        failed = _diverged(todo) if self._asked.slurm else self._train(todo, queued)
+        if self._asked.slurm and (chains := self._chains(todo, queued | failed)):
             queued |= queue.submit(partial(processes.launch, self._run_job), chains, self._asked)
         if not unfinished:
             queue.tidy()
@@ -173,12 +170,12 @@ class Grid:
         }
 
     def _chains(
-        self, todo: dict[str, RecipeSettings], queued: dict[str, str]
+        self, todo: dict[str, RecipeSettings], held: dict[str, str]
     ) -> list[dict[str, RecipeSettings]]:
         """Jobs to run one after another, so that one array can hold those that depend on others."""
         chains: dict[str, dict[str, RecipeSettings]] = {}
         for name, job in todo.items():
-            if (first := self._parents.get(name, name)) not in queued:
+            if (first := self._parents.get(name, name)) not in held and name not in held:
                 chains.setdefault(first, {})[name] = job
         return list(chains.values())
 
@@ -204,6 +201,16 @@ class Grid:
                         failed[name] = failure
                     advance(1)
         return failed
+
+
+def _diverged(jobs: dict[str, RecipeSettings]) -> dict[str, str]:
+    """These would diverge again, so they are not worth a cluster's time."""
+    begun = {name: job.folder() for name, job in jobs.items() if (job.folder() / MANIFEST).exists()}
+    return {
+        name: "Training diverged. Lower --learning-rate."
+        for name, folder in begun.items()
+        if Run.open(folder).info["status"] == "diverged"
+    }
 
 
 def _job_name(cell: Cell, seed: int) -> str:

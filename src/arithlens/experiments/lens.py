@@ -74,6 +74,11 @@ class _LensStudy:
 
     def lens_metrics(self, margins: NDArray, wins: NDArray) -> Iterator[dict[str, Any]]:
         negative, pair = np.array([p.case == "a<b" for p in self.prompts]), self.probes.pair
+        templates = np.array([prompt.format.name for prompt in self.prompts])
+        for name in dict.fromkeys(templates.tolist()):
+            rows = templates == name
+            found = auroc(negative[rows], margins[-1, rows], pair[rows])
+            yield {"metric": "template_auroc", **found, "layer": len(margins) - 1, "template": name}
         for layer, margin in enumerate(margins):
             yield {"metric": "lens_auroc", **auroc(negative, margin, pair), "layer": layer}
             for case, rows in (("a<b", negative), ("a>b", ~negative)):

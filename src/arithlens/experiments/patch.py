@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from arithlens.datasets.formats import Format
 from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.subtraction import MOST_PAIRS, difference
 from arithlens.engine.engine import Engine
@@ -35,26 +34,38 @@ class _PatchStudy:
             questions.formats = questions.formats[1:2]
         prompts = questions.at_fork(questions.write(difference))
         require_fit(self.model.source.config, [prompt.tokens for prompt in prompts], 20)
-        self.prompts = {
-            form.name: self.aligned(form, [p for p in prompts if p.format is form])
-            for form in questions.formats
-        }
+        self.prompts: dict[str, list[Prompt]] = {}
+        self.labels: dict[str, list[str]] = {}
+        ties = questions.at_fork(questions.write(lambda a, b: difference(a, a)))
+        for form in questions.formats:
+            own, tied = ([p for p in some if p.format is form] for some in (prompts, ties))
+            self._align(form.name, own, tied)
 
-    def aligned(self, form: Format, prompts: list[Prompt]) -> list[Prompt]:
-        """Pairs of the commonest shape, so that a token index means one thing in all of them."""
+    def _align(self, name: str, prompts: list[Prompt], ties: list[Prompt]) -> None:
+        """Keep pairs of the commonest shape, so that a token index means one thing in all.
+
+        (a, a) is as long as (a, b) and (b, a) only if a and b take as many tokens where they stand.
+        """
         shapes = defaultdict(list)
-        for one, other in zip(prompts[::2], prompts[1::2], strict=True):
-            a, b = (len(self.model.tokenizer.encode(str(term))) for term in one.problem.terms)
-            if a == b and len(one.tokens) == len(other.tokens):
-                shapes[a, len(one.tokens)].append((one, other))
-        pairs = max(shapes.values(), key=len, default=[])
-        if len(pairs) < 2:
+        for trio in zip(prompts[::2], prompts[1::2], ties[::2], strict=True):
+            if len({len(prompt.tokens) for prompt in trio}) == 1:
+                shapes[len(trio[0].tokens)].append(trio)
+        trios = max(shapes.values(), key=len, default=[])
+        if len(trios) < 2:
             raise ArithlensError(
-                f"In template {form.name}, fewer than two pairs have operands of one length in "
+                f"In template {name}, fewer than two pairs have operands of one length in "
                 "tokens, and patching needs prompts that line up. Use a --subset such as 10-99."
             )
-        count = min(self.settings.pairs, len(pairs))
-        return [p for pair in random.Random(self.settings.seed).sample(pairs, count) for p in pair]
+        drawn = random.Random(self.settings.seed).sample(
+            trios, min(self.settings.pairs, len(trios))
+        )
+        self.prompts[name] = [prompt for trio in drawn for prompt in trio[:2]]
+        own, swapped, tied = np.array([[p.tokens for p in trio] for trio in trios]).swapaxes(0, 1)
+        in_a, in_b = (swapped != tied).any(axis=0), (own != tied).any(axis=0)
+        self.labels[name] = [
+            "{a}" if a else "{b}" if b else decode(self.model.tokenizer, [token])
+            for token, a, b in zip(own[0], in_a, in_b, strict=True)
+        ]
 
     def work(self, writer: RunWriter) -> Findings:
         settings = self.settings
@@ -76,7 +87,7 @@ class _PatchStudy:
             "chat": self.questions.chat,
             "pairs": min(map(len, self.prompts.values())) // 2,
             "layers": self.model.layers,
-            "tokens": {name: self.labels(prompts) for name, prompts in self.prompts.items()},
+            "tokens": self.labels,
             "warnings": warnings,
         }
         return Findings([row | shared for row in metrics], predictions, details)
@@ -99,15 +110,6 @@ class _PatchStudy:
                 values, cell = table[:, index, token], {"layer": layer, "token": token}
                 yield {"metric": "margin_change", **mean(values, pair), **cell}
                 yield {"metric": "absolute_change", **mean(abs(values), pair), **cell}
-
-    def labels(self, prompts: list[Prompt]) -> list[str]:
-        """Each token's text, or the operand that it belongs to where prompts differ."""
-        columns = [set(column) for column in zip(*(p.tokens for p in prompts), strict=True)]
-        varying = [index for index, column in enumerate(columns) if len(column) > 1]
-        labels = [decode(self.model.tokenizer, [min(column)]) for column in columns]
-        for rank, index in enumerate(varying):
-            labels[index] = "{a}" if rank < len(varying) / 2 else "{b}"
-        return labels
 
 
 def _donors(prompts: list[Prompt], series: str) -> list[Prompt]:

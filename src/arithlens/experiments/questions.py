@@ -8,7 +8,7 @@ from typing import Any
 from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates, prediction
 from arithlens.datasets.problems import Pair, Problem, unordered
 from arithlens.datasets.shots import Shots, with_examples
-from arithlens.datasets.subtraction import subset_pairs
+from arithlens.datasets.subtraction import difference, subset_pairs, total
 from arithlens.engine.rows import Branches, Row
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
@@ -136,7 +136,7 @@ class Questions:
             prompt.format.answer(v).lstrip() if starts_turn else prompt.format.answer(v)
         )
 
-    def boundary_warnings(self, prompts: list[Prompt]) -> list[str]:
+    def boundary_warnings(self, prompts: list[Prompt], boundary: str) -> list[str]:
         """For literal prompts whose tokens are not the start of those of prompt and answer."""
         texts, answers = (
             [p.text for p in prompts],
@@ -149,7 +149,8 @@ class Questions:
         return [
             f"This tokenizer merges the end of the prompt with the start of a {sign} answer "
             f"({count:,} prompts), so the prompt's tokens already lean the other way. The "
-            "model's sign errors may partly come from tokenisation: compare with --boundary both."
+            "model's sign errors may partly come from tokenisation"
+            + (": compare with --boundary both." if boundary == "literal" else ".")
             for sign, count in (("negative", merged.count(True)), ("positive", merged.count(False)))
             if count
         ]
@@ -166,6 +167,8 @@ class Questions:
             return
         if source.task.rule.text != "a-b":
             yield f"This model was fine-tuned on {source.task.rule.text}, not on a-b."
+        if any(f.prompt(total(1, 2)) == f.prompt(difference(1, 2)) for f in self.formats):
+            yield "This format shows no operator, so the model cannot tell a + b from a - b."
         asked = {order for pair in self.pairs for order in (pair, pair[::-1])}
         if trained := len(asked.intersection(source.task.train)):
             yield f"The model was fine-tuned on {trained:,} of these {len(asked):,} ordered pairs."

@@ -18,17 +18,8 @@ from arithlens.settings.report import ReportSettings
 _DRAWN = {"report.html", "tables.tex", "figures", ".DS_Store"}
 # Settings that choose the prompts or how they are scored.
 _COMPARED = (
-    "subset",
-    "subsets",
-    "pairs",
-    "templates",
-    "split",
-    "boundary",
-    "probe",
-    "digits",
-    "rule",
-    "shots",
-    "file",
+    *("subset", "subsets", "pairs", "templates", "split", "boundary", "probe", "digits", "rule"),
+    *("shots", "file", "format", "spacing", "answer_order", "max_new_tokens"),
 )
 
 

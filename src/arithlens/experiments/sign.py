@@ -48,7 +48,11 @@ class _SignStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes
-        merges = questions.boundary_warnings(self.literal) if "literal" in self.asked else []
+        merges = (
+            questions.boundary_warnings(self.literal, settings.boundary)
+            if "literal" in self.asked
+            else []
+        )
         warnings = announced([*merges, *questions.model_warnings()])
         if "random_weights" not in settings.skip_controls:
             self.model.require_room_for_twin()

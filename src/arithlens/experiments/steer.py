@@ -51,8 +51,8 @@ def _bias(amount: float) -> Change:
     return lambda prompt: {"bias": (_minus(prompt), amount)}
 
 
-def _gate(negative: dict[Prompt, bool]) -> Change:
-    return lambda p: {"first_tokens": _minus(p)} if negative[p] else _bias(-math.inf)(p)
+def _gate(negative: dict[Prompt, bool], minuses: frozenset[int]) -> Change:
+    return lambda p: {"first_tokens": _minus(p)} if negative[p] else {"banned": _minus(p) | minuses}
 
 
 def _minus(prompt: Prompt) -> frozenset[int]:
@@ -86,6 +86,12 @@ class _SteerStudy:
             )
         )
         answers = [p.format.answer(p.problem.answer) for p in (*self.test, *self.sums)]
+        # Where an answer can start with a bare space or brace, its sign shows a token later.
+        starts = {token for p in self.test if p.branches for token in p.branches.other}
+        has_digit = (
+            any(map(str.isdigit, self.model.tokenizer.decode([token]))) for token in starts
+        )
+        self.sign_tokens = 1 if all(has_digit) else 2
         self.new_tokens = 3 + max(len(self.model.tokenizer.encode(text)) for text in set(answers))
         require_fit(
             self.model.source.config, [p.tokens for p in (*self.train, *self.test)], self.new_tokens
@@ -175,20 +181,25 @@ class _SteerStudy:
             *zip(*((p.problem.a, p.problem.b) for p in (*self.train, *prompts)), strict=True)
         )
         fitted, new = operands[: len(negative)], operands[len(negative) :]
+        # A minus could also follow a space or a brace, as the second token.
+        vocabulary = self.model.tokenizer.get_vocab()
+        minuses = frozenset(
+            token for piece, token in vocabulary.items() if piece.lstrip("Ġ▁ ").startswith("-")
+        )
         verdicts = {
             "probe_gate": fit_probe("logistic", features, negative).score(seen) > 0,
             "operands_gate": fit_probe("logistic", fitted, negative).score(new) > 0,
             "oracle_gate": np.array([prompt.problem.answer < 0 for prompt in prompts]),
         }
         return [
-            ({"series": series}, _gate(dict(zip(prompts, verdict, strict=True))))
+            ({"series": series}, _gate(dict(zip(prompts, verdict, strict=True)), minuses))
             for series, verdict in verdicts.items()
         ]
 
     def random_control(
         self, layer: int, direction: NDArray, chosen: float, prompts: list[Prompt]
     ) -> pd.DataFrame:
-        """Whole answers at the chosen dose; elsewhere the first token, which settles the sign."""
+        """Whole answers at the chosen dose; elsewhere only as far as the sign."""
         vectors = random_like(direction, self.settings.random_directions, self.settings.seed)
 
         def trials(doses: Sequence[float]) -> list[Trial]:
@@ -218,7 +229,10 @@ class _SteerStudy:
             (item, p, *trial) for trial in (unchanged, *trials) for item, p in enumerate(prompts)
         ]
         rows: list[Row] = [p.row(branches=p.branches, **change(p)) for _, p, _, change in asked]
-        new_tokens, stops = self.new_tokens if decode else 1, [p.stop for _, p, _, _ in asked]
+        new_tokens, stops = (
+            self.new_tokens if decode else self.sign_tokens,
+            [p.stop for _, p, _, _ in asked],
+        )
         seen = read(what, self.model, rows, capture=False, max_new_tokens=new_tokens, stop=stops)
         table = []
         for index, (item, prompt, conditions, _) in enumerate(asked[len(prompts) :], len(prompts)):
@@ -229,8 +243,8 @@ class _SteerStudy:
                 | {
                     "case": "a+b" if prompt.problem.operator == "+" else prompt.case,
                     "margin": margin if "gate" not in conditions.get("series", "") else math.nan,
-                    "says": _sign_begun(prompt, seen.continuations[index][0]),
-                    "said": _sign_begun(prompt, seen.continuations[item][0]),
+                    "says": _sign_begun(prompt, seen.outputs[index]),
+                    "said": _sign_begun(prompt, seen.outputs[item]),
                     "item": item,
                     "pair": str(sorted((prompt.problem.a, prompt.problem.b))),
                 }
@@ -249,12 +263,9 @@ def _slope(rows: pd.DataFrame) -> dict[str, Any]:
     return dict(mean((up.margin.to_numpy() - down.margin.to_numpy()) / (2 * _SEARCH_DOSE), up.pair))
 
 
-def _sign_begun(prompt: Prompt, token: int) -> int:
-    return (
-        -1
-        if token in _minus(prompt)
-        else int(bool(prompt.branches and token in prompt.branches.other))
-    )
+def _sign_begun(prompt: Prompt, continuation: str) -> int:
+    first = prompt.start.output(continuation).removeprefix(" ")[:1]
+    return -1 if first in ("-", "−") else int(first.isdigit())
 
 
 def run(settings: SteerSettings) -> Run:

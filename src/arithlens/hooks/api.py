@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 
 from arithlens.engine.engine import Engine
@@ -14,7 +13,7 @@ from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import Observation, observe
-from arithlens.hooks.interventions import Patch, Steer, intervened
+from arithlens.hooks.interventions import Patch, Steer, as_tensor, intervened
 from arithlens.hooks.model import HookedModel
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
@@ -77,7 +76,7 @@ def generate(
 
 def unembed(model: HookedModel, residuals: ArrayLike) -> NDArray[np.float32]:
     """The logit lens: [..., d_model] to [..., vocabulary], by the model's own norm and head."""
-    given = torch.as_tensor(residuals)
+    given = as_tensor(residuals)
     if given.shape[-1:] != (width := model.hf_model.config.get_text_config().hidden_size,):
         raise ArithlensError(f"The last axis must have size {width}, not {tuple(given.shape)}.")
     logits = Engine(model.hf_model).unembed(given.reshape(-1, width))

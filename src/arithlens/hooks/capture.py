@@ -63,7 +63,9 @@ def observe(
     stop_of = dict(zip(rows, stops, strict=True))
     distinct = sorted(stop_of, key=lambda row: (row.tokens, row.positions))
     # The cache holds only what the model does when left alone, and no margins.
-    use_cache = use_cache and not any(row.edits or row.bias or row.branches for row in distinct)
+    use_cache = use_cache and not any(
+        row.edits or row.bias or row.banned or row.branches for row in distinct
+    )
     config = model.source.config.get_text_config()
     layers, width = config.num_hidden_layers + 1, config.hidden_size
     row_bytes = layers * max(1, len(sites[0])) * width * model.dtype.itemsize

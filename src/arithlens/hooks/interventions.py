@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -68,8 +69,17 @@ def intervened(
     return [Row(tokens, edits=tuple(own)) for tokens, own in zip(prompts, edits, strict=True)]
 
 
+def as_tensor(given: ArrayLike | Tensor) -> Tensor:
+    # NumPy's copy also takes reversed views and Activations, which torch refuses.
+    return (
+        given.detach().float()
+        if isinstance(given, Tensor)
+        else torch.from_numpy(np.array(given, np.float32))
+    )
+
+
 def _vectors(given: ArrayLike | Tensor, prompts: int, width: int) -> Tensor:
-    vectors = torch.atleast_2d(torch.as_tensor(given).detach().float())
+    vectors = torch.atleast_2d(as_tensor(given))
     if vectors.shape not in ((1, width), (prompts, width)):
         raise ArithlensError(
             f"An intervention's vector has shape {tuple(vectors.squeeze(0).shape)}. Give it "

@@ -73,8 +73,8 @@ class LanguageModel:
     @cached_property
     def module(self) -> PreTrainedModel:
         source, placement = self.source, self.placement
-        if placement.device_map and (source.adapter or source.random_seed is not None):
-            return make_then_spread(source, self.dtype, placement).eval()
+        if source.random_seed is not None or (source.adapter and placement.device_map):
+            return make_then_spread(source, self.dtype, placement, self.device).eval()
         module = load_weights(source, placement.device_map or self.device, self.dtype)
         if source.adapter:
             module = attach_adapter(module, source).merge_and_unload()

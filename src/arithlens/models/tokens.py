@@ -63,12 +63,14 @@ def answer_tokens(
 
 
 def largest_single_token_number(tokenizer: PreTrainedTokenizerBase) -> int:
-    """The largest M such that each of 0..M is one token; -1 if 0 is not."""
+    """The largest M such that each of 0..M is one token, after a space too; -1 if 0 is not."""
     number = 0
     while True:
-        ids = tokenizer.encode(str(number), add_special_tokens=False)
-        # SentencePiece may put a bare word-start marker first.
-        pieces = [text for token in ids if (text := decode(tokenizer, [token]).strip())]
-        if pieces != [str(number)]:
-            return number - 1
+        for text in (f"{number}", f" {number}"):
+            ids = tokenizer.encode(text, add_special_tokens=False)
+            # The space, or SentencePiece's word-start marker, may be a token of its own.
+            if [piece for token in ids if (piece := decode(tokenizer, [token]).strip())] != [
+                str(number)
+            ]:
+                return number - 1
         number += 1

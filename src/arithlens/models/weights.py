@@ -1,7 +1,7 @@
 """Loading weights, and refusing any that would silently leave part of a model random."""
 
-import copy
 import logging
+import os
 import shutil
 import tempfile
 import weakref
@@ -20,31 +20,46 @@ from transformers.utils import logging as transformers_logging
 from arithlens.errors import ArithlensError
 from arithlens.files import cache_folder
 from arithlens.models import hub
-from arithlens.models.placement import Place, Placement
+from arithlens.models.placement import Place, Placement, from_config, skeleton
 from arithlens.models.scratch import new_weights_on_disk, on_disk
 from arithlens.models.source import ModelSource, needs_remote_code
 
 
 def make_then_spread(
-    source: ModelSource, dtype: torch.dtype, placement: Placement
+    source: ModelSource, dtype: torch.dtype, placement: Placement, device: torch.device
 ) -> PreTrainedModel:
-    """Random or merged weights are in no checkpoint, so offloading puts them in scratch files."""
+    """For random or merged weights, which are in no checkpoint that accelerate could read."""
     cpu = torch.device("cpu")
     if source.random_seed is not None:
-        with new_weights_on_disk() if placement.offloads else nullcontext():
+        with new_weights_on_disk() if placement.uses_scratch else nullcontext():
             module = load_weights(source, cpu, dtype)
     else:
-        # In its stored precision, a checkpoint is mapped and not copied.
-        module = load_weights(source, cpu, "auto" if placement.offloads else dtype)
-        for weight in module.parameters() if placement.offloads else ():
-            weight.data = on_disk(weight.to(dtype))
+        module = (
+            _copied_to_scratch(source, dtype)
+            if placement.uses_scratch
+            else load_weights(source, cpu, dtype)
+        )
         module = attach_adapter(module, source).merge_and_unload()
-    places = {
-        name: "cpu" if at == "disk" else at for name, at in (placement.device_map or {}).items()
-    }
+    if placement.device_map is None:
+        return module.to(device)
+    places = {name: "cpu" if at == "disk" else at for name, at in placement.device_map.items()}
     if set(places.values()) == {"cpu"}:
         return module
     return dispatch_model(module, places, skip_keys=module._skip_keys_device_placement)
+
+
+def _copied_to_scratch(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
+    # In its stored precision, a checkpoint is mapped and not copied.
+    module = load_weights(source, torch.device("cpu"), "auto")
+    for weight in module.parameters():
+        weight.data = on_disk(weight.to(dtype))
+    # Constants that are not stored, such as Gemma's embedding scale, were rounded with it.
+    stored = module.state_dict()
+    for name, exact in skeleton(source, dtype).named_buffers():
+        if name not in stored:
+            module.get_buffer(name).data = exact
+    module.config.dtype = dtype
+    return module
 
 
 def load_weights(
@@ -56,13 +71,15 @@ def load_weights(
         # Drawn on the CPU, so that a seed means the same weights on every device.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(source.random_seed)
-            module = AutoModelForCausalLM.from_config(copy.deepcopy(source.config), **options)
+            module = from_config(source, dtype)
         return module.to(device)
     # Safetensors are read where they lie. Only other formats are copied here.
     copies = None
     if isinstance(device, dict):
         (cache_folder() / "offload").mkdir(parents=True, exist_ok=True)
-        copies = tempfile.mkdtemp(prefix="arithlens-", dir=cache_folder() / "offload")
+        copies = tempfile.mkdtemp(
+            prefix=f"arithlens-{os.getpid()}-", dir=cache_folder() / "offload"
+        )
     try:
         with quiet_transformers():
             loaded: Any = AutoModelForCausalLM.from_pretrained(

@@ -49,6 +49,11 @@ def summarise(run: Run) -> Summary:
         caveats.append(
             "The styles differ in data and steps. To compare them, use --preset matched."
         )
+    if _is_published(run):
+        caveats.append(
+            "The published tool figures are for training on 1–7 digits, perhaps with 18,340 sums, "
+            "and testing on 8–11."
+        )
     findings = [_finding(metrics, style, arms[style]) for style in styles]
     return Summary(
         f"Addition in {run.info['settings']['model']}",
@@ -71,6 +76,12 @@ def _headline(metrics: pd.DataFrame, styles: list[str]) -> str:
     return ". ".join(sentences) + "."
 
 
+def _is_published(run: Run) -> bool:
+    return (
+        "tool" in styles_of(run) and run.info["model"]["location"] == "HuggingFaceTB/SmolLM2-135M"
+    )
+
+
 def span(lengths: list[int]) -> str:
     return "–".join(map(str, dict.fromkeys(lengths)))
 
@@ -80,9 +91,12 @@ def _finding(metrics: pd.DataFrame, style: str, arm: dict) -> str:
         one(metrics, "accuracy", style=style, subset=s) for s in ("in_range", "beyond")
     )
     text = f"{STYLES[style]}: {percent(within)} on operands of {span(arm['train_digits'])} digits"
+    if (shorter := one(metrics, "accuracy", style=style, subset="shorter")) is not None:
+        text += f", {percent(shorter)} with a shorter one"
     if beyond is None:
         return text + "."
-    text += f", and {percent(beyond)} with an operand of {span(arm['test_digits'])}."
+    longer = [max(arm["train_digits"][1] + 1, arm["test_digits"][0]), arm["test_digits"][1]]
+    text += f", and {percent(beyond)} with an operand of {span(longer)}."
     failures = select(metrics, "outcome_share", style=style, subset="beyond")
     if failures.value.max():
         worst = failures.loc[failures.value.idxmax()]
@@ -93,9 +107,7 @@ def _finding(metrics: pd.DataFrame, style: str, arm: dict) -> str:
 def _accuracy(run: Run, metrics: pd.DataFrame, styles: list[str]) -> Table:
     columns = [(STYLES[style], "accuracy", style) for style in styles]
     columns += [("Tool, call right", "call_accuracy", "tool")] * ("tool" in styles)
-    is_published = (
-        "tool" in styles and run.info["model"]["location"] == "HuggingFaceTB/SmolLM2-135M"
-    )
+    is_published = _is_published(run)
     rows = []
     for subset, name in SUBSETS.items():
         found = [one(metrics, metric, style=style, subset=subset) for _, metric, style in columns]

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from arithlens.report import style
+from arithlens.report.layers import SERIES
 from arithlens.report.style import Picture
 from arithlens.report.summary import Summary, Table, decimal, one, percent, select
 from arithlens.runs.run import Run
 
 _COLUMNS = 3
+_CONTROLS = (*(name for series, name in SERIES.items() if series != "probe"), "Flipped by random")
 
 
 def summarise(run: Run) -> Summary:
@@ -27,7 +29,8 @@ def summarise(run: Run) -> Summary:
         for measure, some in rows.groupby("measure", sort=False) if len(rows) else ():
             show = percent if title == "Scores" or measure.endswith("accuracy") else decimal
             cells.append([measure, *(show(one(some, some.metric.iloc[0], run=n)) for n in names)])
-            if show is percent and len(some := some.dropna(subset="value")) > 1:
+            is_control = measure.startswith(_CONTROLS)
+            if show is percent and not is_control and len(some := some.dropna(subset="value")) > 1:
                 top, bottom = some.loc[some.value.idxmax()], some.loc[some.value.idxmin()]
                 gaps.append((top.low - bottom.high, measure, top, bottom))
         tables += [Table(f"{title} (95% intervals)", ["", *names], cells)] * bool(cells)
@@ -37,8 +40,10 @@ def summarise(run: Run) -> Summary:
         headline = (
             f"The runs differ most clearly in “{measure}”: {percent(top)} in {top.run}, against "
             f"{percent(bottom)} in {bottom.run}."
+            + " Read that beside the controls below."
+            * measure.startswith("Probe")
             if gap > 0
-            else "On every score in percent that these runs share, their intervals overlap."
+            else "On every main score that these runs share, their intervals overlap."
         )
     tables += [
         Table(f"{each['name']}: {table['title']}", table["header"], table["rows"], brief=False)

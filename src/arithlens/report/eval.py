@@ -96,8 +96,10 @@ def _findings(results: Results, model: str) -> Iterator[str]:
             f" When a < b it scores {percent(right)}, or {percent(magnitude)} ignoring the sign."
         )
     healed = results.get("difference", model, case="a<b", boundary="healed", compared="boundary")
-    if healed is not None:
-        text += f" Healing the token boundary changes that by {points(healed)} points."
+    if healed is not None and results.signed:
+        text += (
+            f" Healing the token boundary changes the first of those by {points(healed)} points."
+        )
     yield text
 
 
@@ -201,7 +203,11 @@ def _published(run: Run, results: Results) -> Iterator[Table]:
             rows.append([model, str(shots), percent(ours[0]), paper[0], percent(ours[1]), paper[1]])
     if rows:
         header = ["Model", "Shots", "Ours", "Paper", "Ours, sign ignored", "Paper, sign ignored"]
-        yield Table("Beside Jobanputra et al.: a < b, single-token operands", header, rows)
+        settings = run.info["settings"]
+        unlike = ["other templates"] * bool(settings["templates"])
+        unlike += ["a healed boundary"] * (settings["boundary"] == "healed")
+        title = "Beside Jobanputra et al.: a < b, single-token operands"
+        yield Table(title + f" (ours with {' and '.join(unlike)})" * bool(unlike), header, rows)
 
 
 def _caveats(run: Run, results: Results) -> Iterator[str]:
@@ -211,6 +217,12 @@ def _caveats(run: Run, results: Results) -> Iterator[str]:
             yield (
                 f"{model}: {share:.0%} of answers reached the limit of "
                 f"{decoding['max_new_tokens']} tokens (--max-new-tokens)."
+            )
+        boxed = select(results.rows, "boxed_share", model=model)
+        if len(boxed) and (share := 1 - (boxed.value * boxed.n).sum() / boxed.n.sum()) >= 0.01:
+            yield (
+                f"{model}: {share:.0%} of replies have no box. Those that end are read from their "
+                "first line, which may give an operand and not the answer."
             )
         if decoding["sampling"]:
             stated = ", ".join(f"{k} {v}" for k, v in decoding["sampling"].items() if v)

@@ -48,6 +48,9 @@ def summarise(run: Run) -> Summary:
         ),
         series_table(last, {"accuracy": ("Accuracy", percent), "auroc": ("AUROC", decimal)}),
     ]
+    if len(by_template := select(last, "template_auroc", series="model")) > 1:
+        rows = [[row.template, decimal(row)] for row in by_template.itertuples()]
+        tables.append(Table("The same AUROC within each template", ["Template", "AUROC"], rows))
     caveats = [*run.info["warnings"], *skipped_controls(run)]
     caveats.append("The head was trained on the last layer only, so it may misread earlier ones.")
     title = f"The minus through the output head of {run.info['settings']['model']}"

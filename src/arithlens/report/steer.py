@@ -68,6 +68,8 @@ def summarise(run: Run) -> Summary:
         *info["warnings"],
         "The oracle is given the true sign: it is a ceiling, not a method.",
     ]
+    if info["settings"]["random_directions"] < 19:
+        caveats.append("With fewer than 19 random directions, none can stand out at the 5% level.")
     title = f"Steering the sign in {info['settings']['model']} at layer {info['layer']}"
     return Summary(title, [_flips(run), _repairs(run), _gate(run)], tables, caveats)
 
@@ -79,10 +81,10 @@ def _flips(run: Run) -> str:
     )
     lead, rivals = (one(run.metrics, m, **at) for m in ("flips_over_random", "random_as_strong"))
     if lead is None:
-        return "No unsteered answer starts with a sign that steering could flip."
+        return "No dose pushes against a sign that the model writes, so there is nothing to flip."
     pushed = "without" if at["dose"] > 0 else "with"
     # A direction that some random ones match is not special, whatever their mean.
-    specific = lead.low > 0 and rivals.value <= 0.05 * rivals.n
+    specific = lead.low > 0 and (rivals.value + 1) / (rivals.n + 1) <= 0.05
     return (
         f"The sign direction {'controls' if specific else 'does not clearly control'} the written "
         f"sign. At {at['dose']:+g} standard deviations it flips {percent(own)} of the answers "
@@ -111,11 +113,12 @@ def _gate(run: Run) -> str:
         percent(one(run.metrics, "answer_accuracy", case="a-b", **arm))
         for arm in (*arms, *({"series": series} for series in _GATES))
     ]
+    usual = one(run.metrics, "minus_rate", case="a+b", **arms[0])
     spurious = one(run.metrics, "minus_rate", case="a+b", series="probe_gate")
     return (
         f"Letting the probe decide the minus takes accuracy from {correct[0]} to {correct[1]} "
         f"(operands alone: {correct[2]}; oracle: {correct[3]}), and puts a minus on "
-        f"{percent(spurious)} of sums."
+        f"{percent(spurious)} of sums (unsteered: {usual.value:.1%})."
     )
 
 

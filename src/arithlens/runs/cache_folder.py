@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import psutil
+
 from arithlens.files import cache_folder
 
 KINDS = ("activations", "generations", "hashes", "offload")
@@ -12,6 +14,10 @@ _OURS = re.compile(r"\.?[0-9a-f]{32}(\.safetensors|\.lock)?(\.[0-9a-f]{8}\.parti
 
 def cached_files(kind: str) -> list[Path]:
     if kind == "offload":
-        return list(cache_folder().glob("offload/arithlens-*/*.safetensors"))
+        # Those of a running command are its model's weights.
+        found = cache_folder().glob("offload/arithlens-[0-9]*-*/*.safetensors")
+        return [
+            path for path in found if not psutil.pid_exists(int(path.parent.name.split("-")[1]))
+        ]
     found = cache_folder().glob(f"{kind}/*")
     return [path for path in found if _OURS.fullmatch(path.name) and path.is_file()]

@@ -10,6 +10,7 @@ from typing import Any
 from arithlens.errors import ArithlensError
 from arithlens.files import write_json
 from arithlens.progress import note
+from arithlens.runs.run import MANIFEST, Run
 from arithlens.settings.grids import JobSettings
 
 _CORES_PER_GPU = 4
@@ -72,6 +73,21 @@ class Queue:
         """Remove submitit's pickles, once every job is done. The logs stay."""
         for pickle in self._folder.glob("*.pkl"):
             pickle.unlink()
+
+
+def refuse_to_overwrite_submitted(settings: JobSettings) -> None:
+    folder = settings.folder()
+    if queued := Queue(folder).waiting():
+        raise ArithlensError(
+            "Slurm jobs would still write to this run. Before --overwrite, cancel them: "
+            f"scancel {' '.join(dict.fromkeys(queued.values()))}"
+        )
+    info = Run.open(folder).info if (folder / MANIFEST).exists() else {}
+    if (info.get("status"), info.get("command_line")) == ("submitted", settings.command_line()):
+        raise ArithlensError(
+            f"The Slurm jobs of {folder} have not been collected. Leave out --overwrite to collect "
+            "them, or delete the folder."
+        )
 
 
 def require_slurm() -> None:

@@ -51,7 +51,12 @@ def read_predictions(path: Path) -> pd.DataFrame:
     rows = [json.loads(line) for line in path.read_bytes().splitlines()]
     table = pd.DataFrame(rows, dtype=object)
     # An integer column with gaps stays as Python objects: floats would round long answers.
-    return table.infer_objects().assign(**({"parsed": table.parsed} if "parsed" in table else {}))
+    exact = [name for name in table if name == "parsed" or _is_integers_with_gaps(table[name])]
+    return table.infer_objects().assign(**{name: table[name] for name in exact})
+
+
+def _is_integers_with_gaps(column: pd.Series) -> bool:
+    return column.hasnans and pd.api.types.infer_dtype(column) == "integer"
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

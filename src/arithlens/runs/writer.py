@@ -101,6 +101,7 @@ def _has_foreign_files(path: Path) -> bool:
 
 def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunWriter:
     parts = [path / name for name in _PARTS if (path / name).exists()]
+    kept = {}
     if (path / MANIFEST).exists():
         earlier = RunWriter(path, Run.open(path).info)
         if settings.overwrite:
@@ -115,9 +116,11 @@ def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunW
             same = all(earlier.info["settings"].get(n) == getattr(settings, n) for n in extents)
             if same and is_complete(path):
                 return earlier
+            # Its tables stay until new ones replace them, and are read with these details.
+            kept = {name: value for name, value in earlier.info.items() if name != "status"}
     for abandoned in path.glob(f".*{PARTIAL_SUFFIX}"):
         abandoned.unlink()
-    writer = RunWriter(path, {})
+    writer = RunWriter(path, kept)
     writer.record(
         format=FORMAT,
         command=settings.command,

@@ -57,6 +57,8 @@ class ArmSettings(_SumSettings):
 
     command = "addition arm"
 
+    # No defaults, so that the command line names them.
+    model: str = option("", "")
     style: str = option("", "", choices=STYLES)
     preset: str = option("quick", "")
 

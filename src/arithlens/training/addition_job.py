@@ -1,5 +1,6 @@
 """A fine-tune on sums, in one style."""
 
+import random
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
@@ -104,6 +105,8 @@ class AdditionJob(Job):
                     _PAPER_SIZES.get(length, _PAPER_SIZES_FROM_THREE)[part != "train"],
                 )
             ]
+            # So that the first few, which are reworded, hold every length.
+            random.Random(self.settings.seed).shuffle(sums)
         if not sums:
             raise ArithlensError(f"No sums are left for the {part} set. Widen --train-digits.")
         return sums

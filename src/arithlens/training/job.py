@@ -42,9 +42,9 @@ class Job(ABC):
         self.recipe = choose_recipe(settings, source)
         # Small updates to all the weights would be rounded away in bfloat16.
         full_precision = settings.dtype == "auto" and self.recipe.method == "full"
-        self.model = LanguageModel(
-            source, settings.device, "float32" if full_precision else settings.dtype
-        )
+        # A model that is sharded for training must be spread for its tests.
+        device = "auto" if settings.fsdp and settings.device == "cuda" else settings.device
+        self.model = LanguageModel(source, device, "float32" if full_precision else settings.dtype)
         _require_loggers(settings.report_to)
 
     @property
@@ -62,6 +62,8 @@ class Job(ABC):
         model, full = self.model, self.recipe.method == "full"
         shards = processes.count() if self.settings.fsdp else 1
         require_training_room(model.source, model.dtype, place_of(self.device), full, shards)
+        if self.settings.fsdp and not processes.rank():
+            model.placement  # noqa: B018
 
     @property
     def steps(self) -> int:

@@ -40,6 +40,11 @@ def train(job: Job, folder: Path) -> History:
         if last:
             saved(last[1].global_step)
         if last is None or last[1].global_step < job.steps:
+            if last and any(last[0].glob("pytorch_model_fsdp*")) != job.settings.fsdp:
+                raise ArithlensError(
+                    f"{folder} began {'without' if job.settings.fsdp else 'with'} --fsdp, and its "
+                    "checkpoints can only resume that way. To start again, pass --overwrite."
+                )
             start = processes.from_leader(str(last[0]) if last else "")
             if last:
                 note(f"Resuming from step {last[1].global_step:,}.")
