@@ -1,6 +1,5 @@
 """The `probe` command. Studies are imported only when run, which keeps --help quick."""
 
-import os
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +10,7 @@ from arithlens.cli.cache import cache
 from arithlens.cli.failures import explained
 from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError
+from arithlens.runs import ranks
 from arithlens.settings.addition import AdditionSettings
 from arithlens.settings.base import Settings
 from arithlens.settings.custom import CustomSettings
@@ -47,9 +47,8 @@ def _study(settings_class: type[Settings]) -> click.Command:
         with explained(options["overwrite"]):
             settings = settings_class(**options)
             # torchrun starts this command several times, and only the first copy speaks.
-            copies = int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
-            speaks = copies == 1 or os.environ["RANK"] == "0"
-            if copies > 1 and settings_class is not FinetuneSettings:
+            speaks = ranks.rank() == 0
+            if ranks.count() > 1 and settings_class is not FinetuneSettings:
                 raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
             study = import_module(f"arithlens.experiments.{settings.command.replace(' ', '_')}")
             from arithlens.cli.printing import print_plan, print_run

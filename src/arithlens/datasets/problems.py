@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 Pair = tuple[int, int]
 
@@ -25,8 +26,8 @@ def unordered(a: int, b: int) -> Pair:
     return (a, b) if a <= b else (b, a)
 
 
-def pair_numbers(problems: Iterable[Problem], ordered: bool = False) -> list[int]:
-    """A number per problem, equal for those on the same operands."""
+def pair_numbers(problems: Iterable[Any], ordered: bool = False) -> list[int]:
+    """A number for each thing with an `a` and a `b`, equal for those on the same operands."""
     pairs = [(p.a, p.b) if ordered else unordered(p.a, p.b) for p in problems]
     number = {pair: index for index, pair in enumerate(sorted(set(pairs)))}
     return [number[pair] for pair in pairs]

@@ -14,11 +14,8 @@ _REFERENCES = {"form": "a+b", "shots": 0, "boundary": "literal"}
 
 
 def behaviour_metrics(answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """Rows with no `template` pool all templates."""
-    pairs = [f"{min(pair)} {max(pair)}" for pair in zip(answers.a, answers.b, strict=True)]
-    answers = answers.assign(
-        pair=pd.factorize(pd.Series(pairs))[0], right=answers.outcome == "correct"
-    )
+    """`answers` also has a `pair` column. Rows with no `template` pool all templates."""
+    answers = answers.assign(right=answers.outcome == "correct")
     groups = dict(iter(answers.groupby(_CONDITIONS, sort=False)))
     for key, rows in groups.items():
         condition = dict(zip(_CONDITIONS, key, strict=True))

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.subtraction import FORMS
 from arithlens.engine.text import own_sampling, require_fit
 from arithlens.evaluation.behaviour import behaviour_metrics
@@ -138,7 +139,9 @@ def _candidates(settings: EvalSettings) -> list[_Candidate]:
 def _work(candidates: list[_Candidate], seed: int, writer: RunWriter) -> Findings:
     warnings = announced(f"{c.name}: {warning}" for c in candidates for warning in c.warnings)
     predictions = [row for candidate in candidates for row in candidate.answers()]
-    metrics = [row | {"seed": seed} for row in behaviour_metrics(pd.DataFrame(predictions))]
+    answers = pd.DataFrame(predictions)
+    answers["pair"] = pair_numbers(answers.itertuples())
+    metrics = [row | {"seed": seed} for row in behaviour_metrics(answers)]
     decoding = {candidate.name: candidate.details() for candidate in candidates}
     return Findings(metrics, predictions, {"decoding": decoding, "warnings": warnings})
 

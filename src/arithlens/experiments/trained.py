@@ -7,6 +7,7 @@ from arithlens.experiments.study import Findings, conduct
 from arithlens.models.devices import threads_for
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
+from arithlens.runs import ranks
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter, is_complete
 from arithlens.training import processes
@@ -22,7 +23,7 @@ def conduct_job(job: Job, work: Callable[[RunWriter], Findings]) -> Run:
     if job.settings.overwrite or not is_complete(folder):
         job.require_room()
     with threads_for(job.model.source.config), processes.joined(job.device):
-        if processes.rank():
+        if ranks.rank():
             assist(job, folder)
             return Run.open(folder)
         run = conduct(job.settings, work, job.model)

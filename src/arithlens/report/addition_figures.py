@@ -25,10 +25,13 @@ def draw(run: Run) -> Iterator[Picture]:
     for axes, name in zip(figure.subplots(1, len(styles), squeeze=False)[0], styles, strict=True):
         _length_map(axes, select(metrics, "cell_accuracy", style=name), run.info["arms"][name])
         axes.set_title(STYLES[name])
+    counts = select(metrics, "cell_accuracy").n
+    sizes = " to ".join(dict.fromkeys(f"{n:,}" for n in (counts.min(), counts.max())))
     figure.colorbar(axes.images[0], label="Final answer right", format=style.PERCENT)
     yield Picture(
         "lengths",
-        "Accuracy (%) by the two operands' lengths. The frame marks the training range.",
+        "Accuracy (%) by the two operands' lengths. The frame marks the training range. "
+        f"Cells hold {sizes} sums.",
         figure,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.report import grids, published, style
+from arithlens.report import grids, published_learning, style
 from arithlens.report.style import Picture, dots
 from arithlens.report.summary import GAP, Summary, Table, one, percent, points, select
 from arithlens.runs.run import Run
@@ -50,13 +50,13 @@ def _from_task(metrics: pd.DataFrame, methods: list[str]) -> Table:
                 one(metrics, "accuracy", stage=s, **where) for s in ("before", "after")
             )
             if after is not None:
-                theirs = published.cells(
-                    published.TASK_TO_PARTIAL[method] if item == "all" else None
+                theirs = published_learning.cells(
+                    published_learning.TASK_TO_PARTIAL[method] if item == "all" else None
                 )
                 change = points(one(metrics, "difference", **where))
                 scores = f"{before.value:.1%}", f"{after.value:.1%}"
                 rows.append([method, item, f"{after.n:,}", *scores, change, *theirs])
-    header = ["Method", "Items", "n", "Before", "After", "Change", *published.HEADER]
+    header = ["Method", "Items", "n", "Before", "After", "Change", *published_learning.HEADER]
     return Table("Trained on the task, tested on partial products", header, rows)
 
 
@@ -67,9 +67,9 @@ def _from_partial(metrics: pd.DataFrame, methods: list[str]) -> Table:
         learnt = select(arm, "accuracy", subset="validation").tail(1)
         scores = [select(arm, "accuracy", subset="test", stage=s) for s in ("before", "after")]
         shown = [f"{rows.value.item():.1%}" if len(rows) else GAP for rows in (learnt, *scores)]
-        theirs = published.cells(published.PARTIAL_TO_TASK[method])
+        theirs = published_learning.cells(published_learning.PARTIAL_TO_TASK[method])
         rows.append([method, *shown, points(one(arm, "difference")), *theirs])
-    header = ["Method", "Own items", "Before", "After", "Change", *published.HEADER]
+    header = ["Method", "Own items", "Before", "After", "Change", *published_learning.HEADER]
     return Table("Trained on partial products, tested on the task", header, rows)
 
 
@@ -94,8 +94,13 @@ def draw(run: Run) -> Iterator[Picture]:
     figure = Figure(figsize=(8.4, 3.2))
     figure.suptitle(grids.title(run, "Diagnostics"))
     arms = [
-        ("Task → partial products", {"item": "all"}, "subset", published.TASK_TO_PARTIAL),
-        ("Partial products → task", {"series": "partial"}, "diagnostic", published.PARTIAL_TO_TASK),
+        ("Task → partial products", {"item": "all"}, "subset", published_learning.TASK_TO_PARTIAL),
+        (
+            "Partial products → task",
+            {"series": "partial"},
+            "diagnostic",
+            published_learning.PARTIAL_TO_TASK,
+        ),
         ("Both, over the task alone", {"series": "partial_then_task"}, "diagnostic", {}),
     ]
     panels = figure.subplots(1, 3, sharey=True)
@@ -103,7 +108,7 @@ def draw(run: Run) -> Iterator[Picture]:
         axes.axvline(0, color=style.GREY, linewidth=0.8)
         if len(rows := select(metrics, "difference", **conditions)):
             dots(axes, rows[column].map(methods.index), rows, style.BLUE, label="This run")
-        for index, name in enumerate(published.HEADER if theirs else ()):
+        for index, name in enumerate(published_learning.HEADER if theirs else ()):
             changes = [theirs[method][index] / 100 for method in methods]
             places = [place + 0.16 * (index + 1) for place in range(len(methods))]
             look = {"color": style.COLOURS[index + 1], "marker": style.MARKERS[index + 1]}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.report import published
+from arithlens.report import published_learning
 from arithlens.report.style import Picture, position_axis, shorten
 from arithlens.report.summary import GAP, Summary, Table, one, select
 from arithlens.runs.run import Run
@@ -29,8 +29,8 @@ def summarise(run: Run) -> Summary:
         least = "≥ " * (whole.method == "lower_bound")
         by_digit = [GAP if pd.isna(value) else f"{value:.4f}" for value in bits]
         ours.append([rule, *by_digit, f"{least}{labels.value:,.0f}", f"{least}{whole.value:.4f}"])
-        if digits == 2 and rule in published.LABEL_SPACE:
-            *each, count, joint = published.LABEL_SPACE[rule]
+        if digits == 2 and rule in published_learning.LABEL_SPACE:
+            *each, count, joint = published_learning.LABEL_SPACE[rule]
             shown = {f"C{place}": f"{value:.4f}" for place, value in enumerate(each, start=1)}
             theirs.append([rule, *(shown.get(p, GAP) for p in grid), f"{count:,}", f"{joint:.4f}"])
     tables = [Table("Entropy in bits (C1 is the most significant digit)", header, ours)]

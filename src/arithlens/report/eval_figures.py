@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report import style
-from arithlens.report.eval import FORMS, Results, published_figures
+from arithlens.report.eval import FORMS, Results
+from arithlens.report.published_subtraction import published_figures
 from arithlens.report.style import Picture
 from arithlens.report.summary import select
 from arithlens.runs.run import Run

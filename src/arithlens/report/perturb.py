@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithlens.datasets.rules import Rule
-from arithlens.report import grids, published, style
+from arithlens.report import grids, published_learning, style
 from arithlens.report.style import Picture, count_axis, dots, share_axis, shorten
 from arithlens.report.summary import Summary, Table, one, percent, points, select
 from arithlens.runs.run import Run
@@ -30,12 +30,14 @@ def summarise_rules(run: Run) -> Summary:
             ]
         )
         if (change := one(metrics, "difference", rule=rule)) is not None:
-            theirs = published.cells(published.RULES.get(rule) if two_digit else None)
+            theirs = published_learning.cells(
+                published_learning.RULES.get(rule) if two_digit else None
+            )
             differences.append([rule, points(change), *theirs])
     header = ["Rule", "Entropy (bits)", "Test accuracy", "Majority", grids.steps_header(run)]
     tables = [Table("Accuracy by rule (95% intervals)", header, scores)]
     if differences:
-        header = ["Rule", "Here", *published.HEADER]
+        header = ["Rule", "Here", *published_learning.HEADER]
         tables.append(Table("Points of accuracy over the plain rule", header, differences))
     findings = _clear_differences(select(metrics, "difference"), ["rule"], "its plain rule")
     return Summary(grids.title(run, "Rule perturbation"), findings, tables, grids.caveats(run))
@@ -48,13 +50,19 @@ def summarise_formats(run: Run) -> Summary:
     for cell in grids.final(metrics).itertuples():
         where = {"rule": cell.rule, "format": cell.format}
         change = one(metrics, "difference", **where)
-        theirs = published.FORMATS.get((cell.rule, cell.format)) if two_digit else None
+        theirs = published_learning.FORMATS.get((cell.rule, cell.format)) if two_digit else None
         steps = grids.steps_to_target(run, **where)
         rows.append(
-            [*where.values(), percent(cell), steps, points(change), *published.cells(theirs)]
+            [
+                *where.values(),
+                percent(cell),
+                steps,
+                points(change),
+                *published_learning.cells(theirs),
+            ]
         )
     header = ["Rule", "Format", "Test accuracy", grids.steps_header(run), "Over natural"]
-    table = Table("Accuracy by format (95% intervals)", header + published.HEADER, rows)
+    table = Table("Accuracy by format (95% intervals)", header + published_learning.HEADER, rows)
     changes = select(metrics, "difference")
     findings = _clear_differences(changes, ["rule", "format"], "the natural format")
     return Summary(grids.title(run, "Format perturbation"), findings, [table], grids.caveats(run))

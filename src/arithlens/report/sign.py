@@ -4,6 +4,7 @@ import pandas as pd
 
 from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report.layers import series_table, skipped_controls
+from arithlens.report.published_subtraction import PROBE_ACCURACY
 from arithlens.report.summary import Summary, Table, decimal, one, percent, points
 from arithlens.runs.run import Run
 
@@ -18,12 +19,6 @@ _CONTROLS = {
     "random_weights": "random weights",
     "shuffled": "shuffled labels",
     "transfer": "tested on −b + a",
-}
-# Jobanputra et al., Table 5: final layer, mean of five runs.
-_PUBLISHED = {
-    "google/gemma-2-9b": {"single": 100.0, "multi": 99.60, "combined": 99.77},
-    "meta-llama/Llama-3.1-8B": {"single": 99.66, "multi": 99.10, "combined": 99.37},
-    "Qwen/Qwen3-8B-Base": {"single": 100.0, "multi": 99.94, "combined": 99.95},
 }
 
 
@@ -40,7 +35,7 @@ def summarise(run: Run) -> Summary:
     last = metrics[metrics.layer == layer]
     subset = metrics.subset.iloc[0]
     findings = [decodable(last), *_transfers(last), *_says(metrics), *_healed(run)]
-    if published := _PUBLISHED.get(run.info["model"]["location"], {}).get(subset):
+    if published := PROBE_ACCURACY.get(run.info["model"]["location"], {}).get(subset):
         findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
     caveats = [*run.info["warnings"], *skipped_controls(run)]
     if settings["split"] == "row":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
 
+from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.styles import Style
 from arithlens.datasets.sums import PLAIN, VARIED, Sum, Sums, group_of, parse_lengths
 from arithlens.engine.engine import Engine
@@ -43,7 +44,7 @@ class SumExam:
             for problem, tokens in zip(self.sums, continuations, strict=True)
         ]
         correct = [row["outcome"] == "correct" for row in predictions]
-        pairs = [str(sorted((each.a, each.b))) for each in self.sums]
+        pairs = pair_numbers(self.sums)
         return Scores(predictions, [{"metric": "accuracy", **proportion(correct, pairs)}])
 
 

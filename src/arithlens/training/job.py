@@ -16,6 +16,7 @@ from arithlens.models.loading import LanguageModel
 from arithlens.models.placement import require_training_room
 from arithlens.models.source import ModelSource, find_model
 from arithlens.models.tokens import decode
+from arithlens.runs import ranks
 from arithlens.settings.training import RecipeSettings
 from arithlens.training import processes
 from arithlens.training.recipe import choose_recipe
@@ -51,7 +52,7 @@ class Job(ABC):
     def device(self) -> torch.device:
         """Where this process trains."""
         device = processes.own_device(self.model.device)
-        if self.settings.fsdp and (device.type != "cuda" or processes.count() == 1):
+        if self.settings.fsdp and (device.type != "cuda" or ranks.count() == 1):
             # On a CPU, Trainer would quietly copy the model instead.
             raise ArithlensError(
                 "--fsdp needs several GPUs, and torchrun to start a process on each."
@@ -60,9 +61,9 @@ class Job(ABC):
 
     def require_room(self) -> None:
         model, full = self.model, self.recipe.method == "full"
-        shards = processes.count() if self.settings.fsdp else 1
+        shards = ranks.count() if self.settings.fsdp else 1
         require_training_room(model.source, model.dtype, place_of(self.device), full, shards)
-        if self.settings.fsdp and not processes.rank():
+        if self.settings.fsdp and not ranks.rank():
             model.placement  # noqa: B018
 
     @property

@@ -12,17 +12,10 @@ from torch import distributed
 from torch.distributed.launcher import LaunchConfig, elastic_launch
 
 from arithlens.errors import ArithlensError
+from arithlens.runs.ranks import count
 
 # The others wait while the leader tests a model that may be large.
 _PATIENCE = timedelta(hours=12)
-
-
-def count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
-
-
-def rank() -> int:
-    return int(os.environ["RANK"]) if count() > 1 else 0
 
 
 def own_device(device: torch.device) -> torch.device:

@@ -15,7 +15,7 @@ from arithlens.engine.kernels import fast_linear_layers
 from arithlens.engine.learning import Example, answer_loss
 from arithlens.errors import ArithlensError
 from arithlens.progress import Advance
-from arithlens.training import processes
+from arithlens.runs import ranks
 
 
 class DivergedError(ArithlensError):
@@ -55,7 +55,7 @@ class AnswerTrainer(Trainer):
 
     def get_train_dataloader(self) -> DataLoader:
         """Every process draws the whole batch, in the order that one process would."""
-        if processes.count() == 1:
+        if ranks.count() == 1:
             return super().get_train_dataloader()
         examples: Any = self.train_dataset
         size = self.args.per_device_train_batch_size
@@ -66,9 +66,9 @@ class AnswerTrainer(Trainer):
 
     def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
         batch: Sequence[Example] = inputs["batch"].examples
-        own = batch[processes.rank() :: processes.count()]
+        own = batch[ranks.rank() :: ranks.count()]
         # Gradients are averaged over processes, and the loss is a mean over the batch's tokens.
-        share = processes.count() * _answer_tokens(own) / _answer_tokens(batch)
+        share = ranks.count() * _answer_tokens(own) / _answer_tokens(batch)
         # Trainer's own bf16 would also apply to validation, which should see the saved model.
         with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._autocast):
             # A process with no example still takes part in the exchange of gradients.
