@@ -23,7 +23,9 @@ def summarise(run: Run) -> Summary:
             f"Template {name}: swapping the operands in the text moves the "
             f"minus margin by {decimal(gap)} nats towards the swapped sign."
         )
-        if gap.low <= 0:
+        if gap.high < 0:
+            text += " That is the wrong way round: the output leans against the true sign."
+        elif gap.low <= 0:
             text += " So the output does not clearly follow the sign, and there is little to trace."
         elif (arrival := _arrival(metrics, gap.value)) is not None:
             text += f" The last token carries half of that from layer {arrival}."

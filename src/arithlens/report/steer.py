@@ -68,6 +68,12 @@ def summarise(run: Run) -> Summary:
         *info["warnings"],
         "The oracle is given the true sign: it is a ceiling, not a method.",
     ]
+    slopes = select(metrics, "margin_slope")
+    if (lowest := slopes.loc[slopes.value.idxmin()]).value < -slopes.value.max():
+        caveats.append(
+            f"At layer {lowest.layer} the direction moves the output most, but away from the "
+            f"minus. To look at that, give --layer {lowest.layer} and negative doses."
+        )
     if info["settings"]["random_directions"] < 19:
         caveats.append("With fewer than 19 random directions, none can stand out at the 5% level.")
     title = f"Steering the sign in {info['settings']['model']} at layer {info['layer']}"
