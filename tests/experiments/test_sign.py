@@ -14,7 +14,7 @@ from arithlens import ArithlensError
 from arithlens.models import loading
 from arithlens.report.page import summarise
 from arithlens.report.summary import one, select
-from arithlens.settings.sign import CONTROLS
+from arithlens.settings.subtraction import CONTROLS
 
 BARE = {"subset": "0-4", "skip_controls": CONTROLS, "max_new_tokens": 2}
 

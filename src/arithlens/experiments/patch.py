@@ -18,7 +18,6 @@ from arithlens.experiments.questions import Prompt, Questions, planned
 from arithlens.experiments.reading import announced, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.patching import cells, patch_map
-from arithlens.models.tokens import decode
 from arithlens.progress import stage
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
@@ -63,7 +62,7 @@ class _PatchStudy:
         own, swapped, tied = np.array([[p.tokens for p in trio] for trio in trios]).swapaxes(0, 1)
         in_a, in_b = (swapped != tied).any(axis=0), (own != tied).any(axis=0)
         self.labels[name] = [
-            "{a}" if a else "{b}" if b else decode(self.model.tokenizer, [token])
+            "{a}" if a else "{b}" if b else str(self.model.tokenizer.decode([token]))
             for token, a, b in zip(own[0], in_a, in_b, strict=True)
         ]
 

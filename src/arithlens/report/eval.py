@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from arithlens.datasets.subtraction import SUBSETS
 from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report.published_subtraction import published_figures
 from arithlens.report.summary import GAP, Summary, Table, one, percent, points, select
@@ -198,5 +199,5 @@ def _caveats(run: Run, results: Results) -> Iterator[str]:
         if decoding["sampling"]:
             stated = ", ".join(f"{k} {v}" for k, v in decoding["sampling"].items() if v)
             yield f"{model} was sampled with its own settings ({stated}), {decoding['samples']}×."
-    if len(results.models) > 1:
+    if len(results.models) > 1 and set(results.values("subset")) & {*SUBSETS, "held-out"}:
         yield "Each model's subsets follow its own tokenizer, so their operands may differ."

@@ -41,12 +41,13 @@ def draw(run: Run) -> Iterator[Picture]:
     )
     if len(results.values("boundary")) > 1:
         sign = {"metric": "sign_accuracy", "case": "a<b"}
+        by_shots = {f"{count}-shot": {"shots": count} for count in results.values("shots")}
         both = {name.capitalize(): sign | {"boundary": name} for name in ("literal", "healed")}
         yield Picture(
             "boundary",
-            "How often the minus is written when a < b. A gain from healing is an artefact of "
-            "where the prompt's last token ended.",
-            _bars(results, signed, both, "Minus written"),
+            f"How often the minus is written for {FORMS[results.main_form]} when a < b. What "
+            "healing gains was lost to where the prompt's last token ended.",
+            _bars(results, by_shots, both, "Minus written"),
         )
     if len(results.values("shots")) > 1:
         yield _shots(run, results)
@@ -60,7 +61,9 @@ def _rows(results: Results) -> tuple[list[str], list[dict[str, str]]]:
 
 def _bars(results: Results, panels: _Series, series: _Series, label: str = "Accuracy") -> Figure:
     (names, rows), usual = _rows(results), {"metric": "answer_accuracy", "case": "all"}
-    figure = Figure(figsize=(7.2, 1.3 + len(rows) * 0.17 * (1 + len(series))))
+    figure = Figure(
+        figsize=(max(7.2, 2 + 2.2 * len(panels)), 1.3 + len(rows) * 0.17 * (1 + len(series)))
+    )
     row_of_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (title, panel) in zip(row_of_axes, panels.items(), strict=True):
         found = {
