@@ -28,7 +28,7 @@ import arithlens
 from arithlens.datasets.problems import Pair
 from arithlens.progress import silenced
 from arithlens.settings.training import FinetuneSettings
-from arithlens.training.job import Job
+from arithlens.training.rule_job import RuleJob
 
 
 @torch.inference_mode()
@@ -119,7 +119,7 @@ def main() -> None:
             metrics = arithlens.finetune(out=folder, **settings | changes).metrics
             return metrics[metrics.metric == "loss"].value.iloc[-1]
 
-    job = Job(FinetuneSettings(**settings))
+    job = RuleJob(FinetuneSettings(**settings))
     ours(train_size=8, test_size=2, epochs=1)
     seconds, losses = race(
         {

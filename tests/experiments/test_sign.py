@@ -1,5 +1,6 @@
 import gc
 import json
+import re
 import shutil
 import weakref
 from pathlib import Path
@@ -11,7 +12,7 @@ from safetensors.numpy import load_file
 
 import arithlens
 from arithlens import ArithlensError
-from arithlens.models import loading
+from arithlens.models import loading, weights
 from arithlens.report.page import summarise
 from arithlens.report.summary import one, select
 from arithlens.settings.subtraction import CONTROLS
@@ -77,7 +78,8 @@ def test_a_repeat_elsewhere_loads_no_weights_and_one_model_lives_at_a_time(folde
         loaded.append(weakref.ref(module))
         return module
 
-    monkeypatch.setattr(loading, "load_weights", watched)
+    for home in (loading, weights):
+        monkeypatch.setattr(home, "load_weights", watched)
     first, second = (arithlens.sign(model=folder_of("gpt2"), subset="0-4", out=out) for out in "ab")
     assert len(loaded) == 2
     assert first.metrics.equals(second.metrics)
@@ -113,7 +115,7 @@ def test_a_name_stays_text_and_new_weights_are_not_resumed(folder_of):
     page = Path("run/report.html").read_text()
     assert "<b>" not in page
     assert "&lt;b&gt;$x^{$[red]" in page
-    assert "http" not in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
     save(name, seed=1)
     with pytest.raises(ArithlensError, match="weights of --model differ"):
         arithlens.sign(model=name, out="run", **BARE)

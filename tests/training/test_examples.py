@@ -5,11 +5,12 @@ from families import tokenizer_with
 from arithlens import ArithlensError
 from arithlens.datasets.digit_format import FORMATS, DigitFormat
 from arithlens.datasets.rules import Rule
+from arithlens.engine.engine import Engine
 from arithlens.models.source import find_model
 from arithlens.models.tokens import encode
 from arithlens.settings.training import FinetuneSettings
 from arithlens.training.examples import make_examples
-from arithlens.training.job import Job
+from arithlens.training.rule_job import RuleJob
 
 PROBLEMS = [Rule.parse("a-b").problem(a, b) for a, b in [(8, 3), (3, 8), (1, 1235)]]
 
@@ -39,11 +40,11 @@ def test_an_answer_that_merges_with_the_prompt_is_refused():
     ("model", "spacing"), [("smollm2-135m", "operators"), ("gpt2", "digits"), ("tiny", "none")]
 )
 def test_digits_are_spaced_only_where_the_tokenizer_merges_them(model, spacing):
-    assert Job(FinetuneSettings(model=model)).task.format.spacing == spacing
+    assert RuleJob(FinetuneSettings(model=model)).task.format.spacing == spacing
 
 
 def test_pretrained_defaults_are_the_papers():
-    recipe = Job(FinetuneSettings()).recipe
+    recipe = RuleJob(FinetuneSettings()).recipe
     assert (recipe.method, recipe.lora_rank, recipe.lora_alpha, recipe.epochs) == (
         "lora",
         64,
@@ -55,7 +56,7 @@ def test_pretrained_defaults_are_the_papers():
 
 @pytest.mark.parametrize("order", ["forward", "reversed"])
 def test_teacher_forcing_equals_a_plain_forward_pass(subtractor, order):
-    job = Job(FinetuneSettings(model=str(subtractor.path), answer_order=order))
+    job = RuleJob(FinetuneSettings(model=str(subtractor.path), answer_order=order))
     exam, module = job.tests["test"], job.model.module
     minus = job.model.tokenizer.convert_tokens_to_ids("-")
     hits = []
@@ -68,7 +69,7 @@ def test_teacher_forcing_equals_a_plain_forward_pass(subtractor, order):
         hits.append([sign, *(digits[::-1] if order == "reversed" else digits)])
     ours = [
         row["value"]
-        for row in exam.score(module).metrics
+        for row in exam.score(Engine(module)).metrics
         if row.get("decoding") == "teacher_forced"
     ]
     assert ours == pytest.approx(torch.tensor(hits).double().mean(0).tolist())
