@@ -32,7 +32,7 @@ from arithlens.training.rule_job import RuleJob
 
 
 @torch.inference_mode()
-def accuracy(model: Any, tokenizer: Any, job: Job, pairs: list[Pair]) -> float:
+def accuracy(model: Any, tokenizer: Any, job: RuleJob, pairs: list[Pair]) -> float:
     problems, form = job.task.problems(pairs), job.task.format
     model.eval()
     right = 0
@@ -54,7 +54,7 @@ def accuracy(model: Any, tokenizer: Any, job: Job, pairs: list[Pair]) -> float:
     return right / len(problems)
 
 
-def plain_script(job: Job) -> float:
+def plain_script(job: RuleJob) -> float:
     """Returns the last epoch's training loss."""
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(job.model.source.location)
