@@ -8,8 +8,9 @@ import click
 from arithlens import __version__
 from arithlens.cli.cache import cache
 from arithlens.cli.failures import explained
+from arithlens.cli.help import SectionedCommand, SectionedGroup
 from arithlens.cli.options import options_for
-from arithlens.errors import ArithlensError
+from arithlens.errors import ArithlensError, UnfinishedError
 from arithlens.runs import ranks
 from arithlens.settings.addition import AdditionSettings
 from arithlens.settings.base import Settings
@@ -34,12 +35,6 @@ from arithlens.settings.subtraction import (
 from arithlens.settings.training import FinetuneSettings
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, prog_name="arithlens")
-def probe() -> None:
-    """What does a language model hold inside when it does arithmetic, and what does it say?"""
-
-
 def _study(settings_class: type[Settings]) -> click.Command:
     """A command that runs the module of `arithlens.experiments` with the same name."""
 
@@ -61,45 +56,52 @@ def _study(settings_class: type[Settings]) -> click.Command:
             if speaks:
                 print_run(run, as_json, latex, settings)
             if run.info["status"] == "incomplete" and settings_class is not ReportSettings:
-                raise ArithlensError("Some jobs failed. The same command runs only those again.")
+                raise UnfinishedError("Some jobs failed. The same command runs only those again.")
 
-    shared = [
+    sections = options_for(settings_class)
+    sections[Settings.section] += [
         click.Option(["--dry-run"], is_flag=True, help="List the work, and do none of it."),
         click.Option(["--json", "as_json"], is_flag=True, help="Print metrics.csv as a JSON list."),
     ]
     if settings_class is ReportSettings:
-        shared.append(click.Option(["--latex"], is_flag=True, help="Print the tables as LaTeX."))
-    return click.Command(
+        latex = click.Option(["--latex"], is_flag=True, help="Print the tables as LaTeX.")
+        sections[Settings.section].append(latex)
+    return SectionedCommand(
         settings_class.command.split()[-1],
         callback=invoke,
-        params=[*options_for(settings_class), *shared],
+        sections=sections,
         help=settings_class.__doc__,
     )
 
 
-@probe.group()
-def perturb() -> None:
-    """Fine-tune under changed rules or prompt formats."""
+def _studies(*classes: type[Settings]) -> list[click.Command]:
+    return list(map(_study, classes))
 
 
-perturb.add_command(_study(PerturbRulesSettings))
-perturb.add_command(_study(PerturbFormatsSettings))
-for _settings in (
-    SignSettings,
-    ProductsSettings,
-    CustomSettings,
-    FinetuneSettings,
-    EntropySettings,
-    SubgroupsSettings,
-    PositionsSettings,
-    DiagnosticsSettings,
-    AdditionSettings,
-    EvalSettings,
-    TokensSettings,
-    LensSettings,
-    PatchSettings,
-    SteerSettings,
-    ReportSettings,
-):
-    probe.add_command(_study(_settings))
-probe.add_command(cache)
+_PERTURB = SectionedGroup(
+    "perturb",
+    help="Fine-tune under changed rules or prompt formats.",
+    sections={"Commands": _studies(PerturbRulesSettings, PerturbFormatsSettings)},
+)
+
+
+@click.group(
+    cls=SectionedGroup,
+    sections={
+        "What a model holds": _studies(SignSettings, ProductsSettings, CustomSettings),
+        "What it says": _studies(EvalSettings, TokensSettings),
+        "From one to the other": _studies(LensSettings, PatchSettings, SteerSettings),
+        "What it can learn": [
+            _study(FinetuneSettings),
+            _PERTURB,
+            *_studies(PositionsSettings, DiagnosticsSettings, AdditionSettings),
+        ],
+        "The task alone": _studies(EntropySettings, SubgroupsSettings),
+        "Results": [_study(ReportSettings), cache],
+    },
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with `probe sign`. `probe COMMAND --help` lists a command's options.",
+)
+@click.version_option(__version__, prog_name="arithlens")
+def probe() -> None:
+    """What does a language model hold inside when it does arithmetic, and what does it say?"""

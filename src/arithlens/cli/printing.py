@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from arithlens.cli.failures import with_caution
+from arithlens.cli.failures import rerun_caution
 from arithlens.progress import note
 from arithlens.report.latex import as_latex
 from arithlens.report.page import summarise
@@ -28,7 +28,7 @@ def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
             f"Slurm has {len(queued)} of this run's jobs (array {arrays}), with logs in "
             f"{run.path / 'slurm'}. Run the same command again to collect them."
         )
-        note(with_caution(message, settings.overwrite))
+        note(message + rerun_caution(settings.overwrite))
     if as_json:
         print(json.dumps(records(run.metrics) if has_results else []))
     if as_json or not has_results:

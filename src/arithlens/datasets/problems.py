@@ -1,10 +1,12 @@
 """An arithmetic problem, apart from how it is written."""
 
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 Pair = tuple[int, int]
+MOST_DIGITS = 30
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,17 @@ class Problem:
 def operand_range(digits: int) -> range:
     """Numbers of that many digits, with no leading zero."""
     return range(10 ** (digits - 1) if digits > 1 else 0, 10**digits)
+
+
+def random_pairs(first: range, second: range, dice: random.Random) -> Iterator[Pair]:
+    """Distinct uniform draws, until none is left."""
+    seen: set[Pair] = set()
+    # Not len(), which overflows on long operands.
+    while len(seen) < (first.stop - first.start) * (second.stop - second.start):
+        pair = dice.randrange(first.start, first.stop), dice.randrange(second.start, second.stop)
+        if pair not in seen:
+            seen.add(pair)
+            yield pair
 
 
 def unordered(a: int, b: int) -> Pair:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from arithlens.datasets.problems import Pair, operand_range
+from arithlens.datasets.problems import Pair, operand_range, random_pairs
 from arithlens.errors import ArithlensError
 
 # The paper's two-digit sizes: 80% and 10% of 8,100 pairs.
@@ -69,17 +69,8 @@ def _population(digits: int) -> int:
 
 def _shuffled_pairs(digits: int, seed: str) -> Iterator[Pair]:
     operands, dice = operand_range(digits), random.Random(seed)
-    if digits <= 2:
-        pairs = list(product(operands, operands))
-        dice.shuffle(pairs)
-        yield from pairs
-        return
-    seen: set[Pair] = set()
-    while len(seen) < _population(digits):
-        pair = (
-            dice.randrange(operands.start, operands.stop),
-            dice.randrange(operands.start, operands.stop),
-        )
-        if pair not in seen:
-            seen.add(pair)
-            yield pair
+    if digits > 2:
+        return random_pairs(operands, operands, dice)
+    pairs = list(product(operands, operands))
+    dice.shuffle(pairs)
+    return iter(pairs)

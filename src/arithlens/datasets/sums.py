@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice, product
 
-from arithlens.datasets.problems import Pair, operand_range, unordered
+from arithlens.datasets.problems import MOST_DIGITS, Pair, operand_range, random_pairs, unordered
 from arithlens.errors import ArithlensError
 
-MOST_DIGITS = 30
 BEYOND = ("both_large", "small_large", "large_small")
 LONGEST_RUN = 5
 
@@ -117,17 +116,8 @@ class Sums:
 
     def _pairs(self, cell: Cell, part: str | None, draw: int = 0) -> Iterator[Pair]:
         dice = random.Random(f"{self._seed} {cell} {draw}")
-        first, second = map(operand_range, cell)
-        seen: set[Pair] = set()
-        while len(seen) < (first.stop - first.start) * (second.stop - second.start):
-            pair = (
-                dice.randrange(first.start, first.stop),
-                dice.randrange(second.start, second.stop),
-            )
-            if pair not in seen:
-                seen.add(pair)
-                if part in (None, self._part_of(pair)):
-                    yield pair
+        pairs = random_pairs(operand_range(cell[0]), operand_range(cell[1]), dice)
+        return (pair for pair in pairs if part in (None, self._part_of(pair)))
 
     def _part_of(self, pair: Pair) -> str:
         tenth = zlib.crc32(f"{self._seed} {unordered(*pair)}".encode()) % 10

@@ -15,7 +15,7 @@ from arithlens.models.placement import Placement, place
 from arithlens.models.source import ModelSource, find_model
 from arithlens.models.weights import attach_adapter, load_weights, make_then_spread
 from arithlens.settings.amounts import parse_bytes
-from arithlens.settings.base import OffloadSettings
+from arithlens.settings.models import OffloadSettings
 
 
 class LanguageModel:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from arithlens.datasets.problems import MOST_DIGITS
 from arithlens.datasets.styles import STYLES
-from arithlens.datasets.sums import MOST_DIGITS, parse_lengths
-from arithlens.settings.base import option
+from arithlens.datasets.sums import parse_lengths
 from arithlens.settings.grids import JobSettings
+from arithlens.settings.models import model_option
+from arithlens.settings.options import option
 from arithlens.settings.training import TRAIN_SIZES, RecipeSettings
 
 _SHARED = {"train_digits": "1-4", "wording": "varied", "method": "full", "schedule": "linear"}
@@ -68,13 +70,14 @@ class ArmSettings(_SumSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class AdditionSettings(JobSettings, _SumSettings):
-    """Teach addition directly, by chain of thought or by tool use, and test longer operands."""
+    """Teach addition three ways, and test longer operands.
+
+    The model answers directly, by chain of thought or by calling a calculator.
+    """
 
     command = "addition"
 
-    model: str = option(
-        None, "tiny, a short name, a hub id or a folder. By default smollm2-135m (quick: tiny)."
-    )
+    model: str = model_option(None, "By default smollm2-135m (quick: tiny).")
     preset: str = option(
         "quick",
         "quick takes minutes with tiny; paper has the source's settings for each style; matched "
@@ -92,9 +95,6 @@ class AdditionSettings(JobSettings, _SumSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("model", self.model or ("tiny" if self.preset == "quick" else "smollm2-135m"))
-
-    def with_preset(self) -> "AdditionSettings":
-        return self
 
     def arm(self, style: str, seed: int) -> ArmSettings:
         paper = _PAPER_TOOL if style == "tool" else _PAPER_COT

@@ -1,92 +1,24 @@
 """Settings that check themselves when built, and know their own command line."""
 
-import math
-import numbers
-import os
 import re
 import shlex
-import types
-from collections.abc import Iterable
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import dataclass, fields, replace
+from inspect import get_annotations
 from pathlib import Path
-from typing import Any, ClassVar, get_args, get_origin
+from typing import Any, ClassVar, Self
 
-from arithlens.errors import ArithlensError
 from arithlens.files import content_key
-from arithlens.settings.amounts import parse_bytes
+from arithlens.settings.options import Setting, option
 
-
-@dataclass(frozen=True)
-class Option:
-    help: str
-    choices: tuple[str, ...] = ()
-    within: tuple[float, float] | None = None
-    flag: str | None = None
-    """The command-line name, where it is not the field's."""
-    positional: bool = False
-    whole: bool = False
-    """Each value of this list is free text, in which a comma is only a comma."""
-    extends: bool = False
-    """Only adds to a run or takes from it, so the run's finished work is reused."""
-    runtime: bool = False
-    """Changes how a study runs but not its results, so it may differ when resuming."""
-
-
-def option(default: Any, help: str, **details: Any) -> Any:
-    return field(default=default, metadata={"option": Option(help, **details)})
-
-
-@dataclass(frozen=True)
-class Setting:
-    """One field of a settings class."""
-
-    name: str
-    default: Any
-    kind: type
-    is_list: bool
-    option: Option
-
-    @classmethod
-    def of(cls, declared: Field[Any]) -> "Setting":
-        kind: Any = declared.type
-        if isinstance(kind, types.UnionType):
-            kind = get_args(kind)[0]
-        is_list = get_origin(kind) is tuple
-        kind = get_args(kind)[0] if is_list else kind
-        return cls(declared.name, declared.default, kind, is_list, declared.metadata["option"])
-
-    @property
-    def flag(self) -> str:
-        return "--" + (self.option.flag or self.name.replace("_", "-"))
-
-    def checked(self, value: Any) -> Any:
-        if value is None and self.default is None:
-            return None
-        if not self.is_list:
-            return self._checked_item(value)
-        items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        checked = tuple(dict.fromkeys(map(self._checked_item, items)))
-        if not checked and self.default:
-            raise ArithlensError(f"{self.flag} needs at least one value.")
-        return checked or self.default
-
-    def _checked_item(self, value: Any) -> Any:
-        kinds: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, bool: bool}
-        if not isinstance(value, kinds.get(self.kind, str | os.PathLike)):
-            raise ArithlensError(f"{self.flag} takes a {self.kind.__name__}, not {value!r}.")
-        value = self.kind(value)
-        if self.option.choices and value not in self.option.choices:
-            choices = ", ".join(self.option.choices)
-            raise ArithlensError(f"{self.flag} must be one of {choices}, not {value!r}.")
-        low, high = self.option.within or (-math.inf, math.inf)
-        if self.option.within and not low <= value <= high:
-            raise ArithlensError(f"{self.flag} must be from {low:,} to {high:,}, not {value:,}.")
-        return value
+OWN_SECTION = "Study"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     command: ClassVar[str]
+    section: ClassVar[str] = "Run"
+    """The heading in --help of the options that this very class declares first."""
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
 
     out: Path | str | None = option(
         None, "The run folder. By default, one under runs/ named for the settings.", runtime=True
@@ -102,7 +34,17 @@ class Settings:
 
     @classmethod
     def described(cls) -> list[Setting]:
-        return [Setting.of(declared) for declared in fields(cls)]
+        sections = {
+            name: vars(owner).get("section", OWN_SECTION)
+            for owner in cls.__mro__
+            for name in get_annotations(owner)
+        }
+        return [Setting.of(declared, sections[declared.name]) for declared in fields(cls)]
+
+    def with_preset(self) -> Self:
+        """With the preset's values wherever the user gave none."""
+        preset = self.presets.get(getattr(self, "preset", ""), {})
+        return replace(self, **{k: v for k, v in preset.items() if getattr(self, k) in (None, ())})
 
     def as_json(self) -> dict[str, Any]:
         values = {s.name: getattr(self, s.name) for s in self.described()}
@@ -122,7 +64,8 @@ class Settings:
         words = ["probe", *self.command.split()]
         for setting, value in self.chosen():
             if setting.option.positional:
-                words.insert(2, f"./{value}" if value.startswith("-") else value)
+                paths = value if setting.is_list else [value]
+                words[2:2] = [f"./{path}" if path.startswith("-") else path for path in paths]
             elif setting.kind is bool:
                 words.append(setting.flag if value else "--no-" + setting.flag[2:])
             else:
@@ -142,50 +85,3 @@ class Settings:
         name = "-".join(filter(None, words))
         readable = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-")[:60].rstrip("-")
         return Path("runs") / (name if readable == name else f"{readable}-{content_key(name)[:6]}")
-
-
-SEEDS = (0, 2**31 - 1)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OneModel(Settings):
-    model: str = option(
-        "smollm2-135m",
-        "A short name, a hub id, a model or adapter folder, a fine-tuning run, or tiny.",
-    )
-
-
-@dataclass(frozen=True, kw_only=True)
-class LoadSettings(Settings):
-    revision: str | None = option(None, "A branch, tag or commit on the Hub.")
-    device: str = option("auto", "auto, cpu, mps, cuda or cuda:N.", runtime=True)
-    dtype: str = option(
-        "auto", "Precision of the weights.", choices=("auto", "float32", "bfloat16", "float16")
-    )
-    trust_remote_code: bool = option(False, "Let the model run its own Python code.", runtime=True)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelSettings(LoadSettings, _OneModel):
-    pass
-
-
-@dataclass(frozen=True, kw_only=True)
-class OffloadSettings(LoadSettings):
-    """For studies that only read a model, which then need not fit in memory."""
-
-    max_memory: str | None = option(
-        None,
-        "Most memory to use on each device, such as 8GB. Weights that do not fit stay on disk.",
-        runtime=True,
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.max_memory is not None:
-            parse_bytes(str(self.max_memory))
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadingSettings(OffloadSettings, _OneModel):
-    pass

@@ -1,8 +1,12 @@
+"""Settings of probes on the user's own labels."""
+
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from arithlens.settings.base import SEEDS, ReadingSettings, Settings, option
+from arithlens.settings.base import Settings
+from arithlens.settings.models import ReadingSettings
+from arithlens.settings.options import SEEDS, folds_option, option, skip_option
 
 CONTROLS = ("shuffled", "tokens", "random_weights")
 
@@ -17,13 +21,16 @@ class SweepSettings(Settings):
     probe: str = option(
         "logistic", "The probe for classes; a number gets ridge.", choices=("logistic", "mass-mean")
     )
-    folds: int = option(5, "Cross-validation folds.", within=(2, 20))
+    folds: int = folds_option()
     seed: int = option(0, "Seeds the folds and controls.", within=SEEDS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CustomSettings(SweepSettings, ReadingSettings):
-    """Probe your own labels at every layer. FILE is CSV, TSV or JSON Lines."""
+    """Probe your own labels at every layer.
+
+    FILE is CSV, TSV or JSON Lines.
+    """
 
     command = "custom"
 
@@ -33,13 +40,7 @@ class CustomSettings(SweepSettings, ReadingSettings):
     group: str | None = option(
         None, "Rows that agree in this column share a fold. By default group, if there is one."
     )
-    skip_controls: tuple[str, ...] = option(
-        (), "Leave a control out; the report says so.", choices=CONTROLS, flag="skip-control"
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set("skip_controls", tuple(sorted(self.skip_controls)))
+    skip_controls: tuple[str, ...] = skip_option(CONTROLS)
 
     def input_hashes(self) -> dict[str, str]:
         with Path(self.file).expanduser().open("rb") as content:

@@ -1,13 +1,14 @@
 """Settings of the studies that are grids of fine-tunes."""
 
 import re
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 from arithlens.datasets.diagnostics import METHODS
 from arithlens.datasets.digit_format import FORMATS
 from arithlens.errors import ArithlensError
-from arithlens.settings.base import option
+from arithlens.settings.models import model_option
+from arithlens.settings.options import option
 from arithlens.settings.statistics import PAPER_RULES, checked_rules
 from arithlens.settings.training import (
     DIGITS,
@@ -27,9 +28,9 @@ _PAPER = {"seeds": 3, "spacing": "digits", "split": "row"}
 class JobSettings(RecipeSettings):
     """What every grid has: presets, seeds, and where its jobs run."""
 
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"quick": _QUICK, "paper": _PAPER}
+    section = "Grid"
 
-    model: str = option("tiny", "tiny, a short name, a hub id, a folder or a fine-tuning run.")
+    model: str = model_option("tiny")
     preset: str = option(
         "quick",
         "quick takes minutes with tiny; paper is the full protocol. Other options override it.",
@@ -84,13 +85,11 @@ class JobSettings(RecipeSettings):
         if self.fsdp and (self.gpus or 0) < 2:
             raise ArithlensError("--fsdp needs several GPUs in a job: give --slurm and --gpus.")
 
-    def with_preset(self) -> Self:
-        preset = self.presets[self.preset]
-        return replace(self, **{k: v for k, v in preset.items() if getattr(self, k) in (None, ())})
-
 
 @dataclass(frozen=True, kw_only=True)
 class GridSettings(JobSettings, TrainingSettings):
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"quick": _QUICK, "paper": _PAPER}
+
     def fine_tune(self, **own: Any) -> FinetuneSettings:
         """One job's settings: those that the grid shares with it, and its `own`."""
         shared = {field.name: getattr(self, field.name) for field in fields(TrainingSettings)}
@@ -114,7 +113,7 @@ class _PerturbSettings(GridSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PerturbRulesSettings(_PerturbSettings):
-    """Is a shifted, scaled or modular rule harder to learn?"""
+    """Test whether a shifted, scaled or modular rule is harder to learn."""
 
     command = "perturb rules"
     presets: ClassVar = {
@@ -132,7 +131,7 @@ class PerturbRulesSettings(_PerturbSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PerturbFormatsSettings(_PerturbSettings):
-    """Does the wording of the prompt change what is learnt?"""
+    """Test whether the wording of the prompt changes what is learnt."""
 
     command = "perturb formats"
 
@@ -172,7 +171,7 @@ class PositionsSettings(GridSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DiagnosticsSettings(GridSettings, DiagnosticItemSettings):
-    """Do multiplication and its partial products teach each other?"""
+    """Test whether a product and its steps teach each other."""
 
     command = "diagnostics"
     presets: ClassVar = {

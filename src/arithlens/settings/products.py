@@ -1,14 +1,17 @@
+"""Settings of the partial-product probes."""
+
 from dataclasses import dataclass
 
 from arithlens.datasets.diagnostics import METHODS
-from arithlens.settings.base import SEEDS, ReadingSettings, option
+from arithlens.settings.models import ReadingSettings
+from arithlens.settings.options import SEEDS, folds_option, option
 
 DIGITS = (2, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProductsSettings(ReadingSettings):
-    """Probe the partial products of a multiplication at every layer."""
+    """Probe the partial products of a × b at every layer."""
 
     command = "products"
 
@@ -28,7 +31,7 @@ class ProductsSettings(ReadingSettings):
         "Most operand pairs, each in both orders. Of a run's own pairs, twice this many.",
         within=(1, 10_000),
     )
-    folds: int = option(3, "Cross-validation folds.", within=(2, 20))
+    folds: int = folds_option(3)
     checkpoints: bool = option(False, "Follow the epochs that a fine-tuning run kept.")
     most_checkpoints: int = option(12, "Most epochs to follow.", within=(2, 1000))
     seed: int = option(0, "Seeds the pairs, folds and controls.", within=SEEDS)

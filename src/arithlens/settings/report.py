@@ -1,10 +1,12 @@
-import shlex
+"""Settings of redrawing and comparing runs."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key
-from arithlens.settings.base import Settings, option
+from arithlens.settings.base import Settings
+from arithlens.settings.options import option
 
 MOST_RUNS = 16
 
@@ -21,10 +23,6 @@ class ReportSettings(Settings):
         super().__post_init__()
         if not 0 < len(self.runs) <= MOST_RUNS:
             raise ArithlensError(f"Give from 1 to {MOST_RUNS} run folders.")
-
-    def command_line(self) -> str:
-        paths = (f"./{run}" if run.startswith("-") else run for run in self.runs)
-        return shlex.join(["probe", "report", *paths])
 
     def folder(self) -> Path:
         if self.out is not None:

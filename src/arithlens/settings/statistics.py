@@ -1,7 +1,10 @@
+"""Settings of the task statistics, which need no model."""
+
 from dataclasses import dataclass
 
 from arithlens.errors import ArithlensError
-from arithlens.settings.base import SEEDS, Settings, option
+from arithlens.settings.base import Settings
+from arithlens.settings.options import SEEDS, option
 from arithlens.settings.training import DIGITS, checked_rule
 
 PAPER_RULES = (

@@ -1,23 +1,39 @@
 """Settings of the studies of what a model says when it subtracts, and of why."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from arithlens.datasets.formats import find_templates
 from arithlens.datasets.subtraction import FORMS, MOST_PAIRS, SUBSETS, parse_range
 from arithlens.errors import ArithlensError
-from arithlens.settings.base import SEEDS, OffloadSettings, ReadingSettings, Settings, option
+from arithlens.settings.base import Settings
+from arithlens.settings.models import (
+    DEFAULT_MODEL,
+    OffloadSettings,
+    ReadingSettings,
+    SourceSettings,
+    model_option,
+)
+from arithlens.settings.options import SEEDS, folds_option, option, skip_option
 
 PAIRS = (5, 10_000)
 CONTROLS = ("shuffled", "operands", "random_weights", "transfer")
-_SUBSET = (
-    "Operands: single (one token each), multi, combined, or a range such as 10-99. "
-    "By default {}, or a fine-tuning run's held-out pairs."
-)
-_PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"pairs": 45, "shot_sets": 2, "samples": 1},
-    "paper": {"pairs": MOST_PAIRS, "shot_sets": 4, "samples": 3},
-}
+_LAYERS = (0, 1000)
+
+
+def _check_subset(subset: str) -> None:
+    if subset not in SUBSETS:
+        parse_range(subset)
+
+
+def _subset(default: Any, usual: str) -> Any:
+    return option(
+        default,
+        "Operands: single (one token each), multi, combined, or a range such as 10-99. "
+        f"By default {usual}, or a fine-tuning run's held-out pairs.",
+        check=_check_subset,
+        flag="subset",
+    )
 
 
 def _templates(default: str = "1 to 5") -> Any:
@@ -25,6 +41,7 @@ def _templates(default: str = "1 to 5") -> Any:
         (),
         "1 to 5 (the paper's), plain, or your own text, with {equation} or {a} {op} {b}. "
         f"By default {default}, or a fine-tuning run's format.",
+        check=lambda text: find_templates([text]),
         flag="template",
         whole=True,
     )
@@ -45,31 +62,28 @@ def _boundary() -> Any:
     )
 
 
-def _check_subset(subset: str | None) -> None:
-    if subset is not None and subset not in SUBSETS:
-        parse_range(subset)
-
-
 @dataclass(frozen=True, kw_only=True)
-class SignSettings(ReadingSettings):
-    """Probe the sign of a - b at every layer, beside what the model says."""
-
-    command = "sign"
-
-    subset: str | None = option(None, _SUBSET.format("single"))
+class _Operands(ReadingSettings):
+    subset: str | None = _subset(None, "single")
     pairs: int = option(
         MOST_PAIRS, "Most unordered operand pairs drawn from a range.", within=PAIRS
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignSettings(_Operands):
+    """Probe the sign of a - b, beside what the model says."""
+
+    command = "sign"
+
     probe: str = option("logistic", "The kind of probe.", choices=("logistic", "mass-mean"))
-    folds: int = option(5, "Cross-validation folds.", within=(2, 20))
+    folds: int = folds_option()
     split: str = option(
         "pair",
         "Keep an operand pair in one fold, or split by row as the paper does, which leaks.",
         choices=("pair", "row"),
     )
-    skip_controls: tuple[str, ...] = option(
-        (), "Leave a control out; the report says so.", choices=CONTROLS, flag="skip-control"
-    )
+    skip_controls: tuple[str, ...] = skip_option(CONTROLS)
     magnitude: bool = option(False, "Also fit a ridge probe for |a - b|.")
     chat: bool | None = _chat()
     max_new_tokens: int = option(20, "Most tokens in an answer.", within=(1, 500))
@@ -77,34 +91,28 @@ class SignSettings(ReadingSettings):
     templates: tuple[str, ...] = _templates()
     boundary: str = _boundary()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_subset(self.subset)
-        find_templates(self.templates)
-        self._set("skip_controls", tuple(sorted(self.skip_controls)))
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Models(Settings):
-    model: tuple[str, ...] = option(
-        ("smollm2-135m",),
-        "A short name, a hub id, a model or adapter folder, a fine-tuning run, or tiny.",
-        whole=True,
-    )
+    model: tuple[str, ...] = model_option((DEFAULT_MODEL,), whole=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(OffloadSettings, _Models):
-    """Measure how well models add and subtract, and how they go wrong."""
+    """Measure how models add and subtract, and how they fail."""
 
     command = "eval"
+    presets: ClassVar = {
+        "quick": {"pairs": 45, "shot_sets": 2, "samples": 1},
+        "paper": {"pairs": MOST_PAIRS, "shot_sets": 4, "samples": 3},
+    }
 
     preset: str = option(
         "quick",
         "quick takes minutes on a CPU; paper is the full protocol. Other options override it.",
-        choices=tuple(_PRESETS),
+        choices=tuple(presets),
     )
-    subsets: tuple[str, ...] = option((), _SUBSET.format("single,multi"), flag="subset")
+    subsets: tuple[str, ...] = _subset((), "single,multi")
     pairs: int | None = option(
         None, "Most unordered pairs drawn from a range. By default 45 (paper: 1,000).", within=PAIRS
     )
@@ -117,6 +125,7 @@ class EvalSettings(OffloadSettings, _Models):
         "Solved examples before the query. By default 0,5 (paper: 0,3,5,10), and 0 for chat "
         "and fine-tuned models.",
         within=(0, 50),
+        sort=True,
     )
     shot_sets: int | None = option(
         None, "Different sets of examples: an even number. By default 2 (paper: 4).", within=(2, 20)
@@ -134,28 +143,26 @@ class EvalSettings(OffloadSettings, _Models):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for subset in self.subsets:
-            _check_subset(subset)
-        find_templates(self.templates)
-        self._set("shots", tuple(sorted(self.shots)))
         if self.revision and len(self.model) > 1:
             raise ArithlensError("--revision applies to one model. Give --model once.")
         if (self.shot_sets or 0) % 2:
             raise ArithlensError("--shot-sets must be even, so that the signs balance.")
 
-    def with_preset(self) -> Self:
-        preset = _PRESETS[self.preset]
-        return replace(self, **{k: v for k, v in preset.items() if getattr(self, k) is None})
+
+@dataclass(frozen=True, kw_only=True)
+class _Tokenizer(Settings):
+    model: str = model_option(more="A folder with only a tokenizer will do.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokensSettings(Settings):
-    """Show how a tokenizer splits numbers and prompts. No weights are needed."""
+class TokensSettings(SourceSettings, _Tokenizer):
+    """Show how a tokenizer splits numbers and prompts.
+
+    No weights are needed.
+    """
 
     command = "tokens"
 
-    model: str = option("smollm2-135m", "A model as elsewhere, or a folder with only a tokenizer.")
-    revision: str | None = option(None, "A branch, tag or commit on the Hub.")
     numbers: tuple[str, ...] = option(
         ("7", "42", "-42", "999", "1000", "12345678"),
         "A number to split.",
@@ -164,64 +171,49 @@ class TokensSettings(Settings):
     )
     prompts: tuple[str, ...] = option((), "A text to split.", flag="prompt", whole=True)
     templates: tuple[str, ...] = _templates("1 to 5 and plain")
-    trust_remote_code: bool = option(False, "Let the model run its own Python code.", runtime=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        find_templates(self.templates)
         if max(map(len, (*self.numbers, *self.prompts))) > 10_000:
             raise ArithlensError("--number and --prompt take at most 10,000 characters.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkSettings(ReadingSettings):
-    subset: str | None = option(None, _SUBSET.format("single"))
-    pairs: int = option(
-        MOST_PAIRS, "Most unordered operand pairs drawn from a range.", within=PAIRS
-    )
+class LinkSettings(_Operands):
     templates: tuple[str, ...] = _templates()
     chat: bool | None = _chat()
     seed: int = option(0, "Seeds the pairs, the split and the controls.", within=SEEDS)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_subset(self.subset)
-        find_templates(self.templates)
-
 
 @dataclass(frozen=True, kw_only=True)
 class LensSettings(LinkSettings):
-    """Read the minus through the model's own output head, at every layer."""
+    """Read the minus through the output head, at every layer."""
 
     command = "lens"
 
-    folds: int = option(5, "Cross-validation folds of the probe.", within=(2, 20))
-    skip_controls: tuple[str, ...] = option(
-        (), "Leave a control out; the report says so.", choices=CONTROLS, flag="skip-control"
-    )
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set("skip_controls", tuple(sorted(self.skip_controls)))
-
-
-_LAYERS = (0, 1000)
+    folds: int = folds_option()
+    skip_controls: tuple[str, ...] = skip_option(CONTROLS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PatchSettings(LinkSettings):
-    """Map where the sign travels, by copying activations from b - a into a - b."""
+    """Map where the sign travels, by activation patching.
+
+    Activations are copied from b - a into a - b, one layer and token at a time.
+    """
 
     command = "patch"
 
     pairs: int = option(10, "Unordered operand pairs, each patched both ways.", within=(2, 1000))
     templates: tuple[str, ...] = _templates("2")
-    layers: tuple[int, ...] = option((), "By default, all.", within=_LAYERS, flag="layer")
+    layers: tuple[int, ...] = option(
+        (), "Layers to patch. By default, all.", within=_LAYERS, flag="layer"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class SteerSettings(LinkSettings):
-    """Push activations along the sign direction, and see what the model then says."""
+    """Push along the sign direction, and see what the model says."""
 
     command = "steer"
 

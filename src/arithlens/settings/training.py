@@ -1,11 +1,15 @@
+"""Settings of one fine-tune, and those that grids share with it."""
+
 from dataclasses import dataclass
 
 from arithlens.datasets.diagnostics import METHODS
 from arithlens.datasets.digit_format import FORMATS, SPACINGS
+from arithlens.datasets.problems import MOST_DIGITS
 from arithlens.errors import ArithlensError
-from arithlens.settings.base import SEEDS, ModelSettings, option
+from arithlens.settings.models import LoadSettings, OneModel
+from arithlens.settings.options import SEEDS, option
 
-DIGITS = (1, 30)
+DIGITS = (1, MOST_DIGITS)
 TRAIN_SIZES = (1, 1_000_000)
 
 
@@ -20,7 +24,9 @@ def checked_rule(text: str, digits: int | None) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LayoutSettings(ModelSettings):
+class _LayoutSettings(LoadSettings, OneModel):
+    section = "Data"
+
     spacing: str | None = option(
         None,
         "12×34=0408 (none), 12 × 34 = 0408 (operators) or 1 2 × 3 4 = 0 4 0 8 (digits). By "
@@ -43,21 +49,31 @@ class _LayoutSettings(ModelSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecipeSettings(ModelSettings):
+class RecipeSettings(LoadSettings, OneModel):
     """What all training shares. None leaves the choice to the model or preset."""
 
+    section = "Training"
+
     method: str | None = option(
-        None, "By default lora, or full for tiny.", choices=("lora", "full")
+        None,
+        "Train an adapter or all weights. By default lora (tiny: full).",
+        choices=("lora", "full"),
     )
-    epochs: int | None = option(None, "By default 12.", within=(1, 10_000))
+    epochs: int | None = option(None, "Passes over the data. By default 12.", within=(1, 10_000))
     learning_rate: float | None = option(
         None, "Peak rate. By default 1e-4 (Llama-3.1-8B: 2e-4, tiny: 3e-3).", within=(1e-12, 1e12)
     )
-    batch_size: int | None = option(None, "By default 32 (tiny: 64).", within=(1, 8192))
-    warmup_steps: int | None = option(None, "By default 5 (tiny: 50).", within=(0, 1_000_000))
-    weight_decay: float | None = option(None, "By default 0.01 (tiny: 0.1).", within=(0, 10))
-    lora_rank: int | None = option(None, "By default 64.", within=(1, 1024))
-    lora_alpha: int | None = option(None, "By default 16.", within=(1, 4096))
+    batch_size: int | None = option(
+        None, "Examples per step. By default 32 (tiny: 64).", within=(1, 8192)
+    )
+    warmup_steps: int | None = option(
+        None, "Steps to the peak rate. By default 5 (tiny: 50).", within=(0, 1_000_000)
+    )
+    weight_decay: float | None = option(
+        None, "AdamW's decay. By default 0.01 (tiny: 0.1).", within=(0, 10)
+    )
+    lora_rank: int | None = option(None, "The adapter's rank. By default 64.", within=(1, 1024))
+    lora_alpha: int | None = option(None, "The adapter's scale. By default 16.", within=(1, 4096))
     bf16: bool = option(False, "Train in bfloat16 mixed precision.")
     target_accuracy: float = option(
         0.9, "Report the steps needed to reach this validation accuracy.", within=(0, 1)
@@ -84,6 +100,8 @@ class TrainingSettings(RecipeSettings, _LayoutSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DiagnosticItemSettings(TrainingSettings):
+    section = "Data"
+
     bare_digits: bool = option(False, "Write lattice cells as 1 × 3, not 10 × 30.")
     diagnostic_size: int | None = option(
         None, "Most items in a diagnostic set.", within=(10, 100_000)
@@ -92,7 +110,10 @@ class DiagnosticItemSettings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(DiagnosticItemSettings):
-    """Fine-tune one model on one arithmetic rule."""
+    """Fine-tune one model on one arithmetic rule.
+
+    On a CPU, --model tiny takes under a minute, and the default model takes hours.
+    """
 
     command = "finetune"
 

@@ -1,0 +1,99 @@
+"""One setting: how it is declared, and how a value for it is checked."""
+
+import math
+import numbers
+import os
+import types
+from collections.abc import Callable, Iterable
+from dataclasses import Field, dataclass, field
+from typing import Any, get_args, get_origin
+
+from arithlens.errors import ArithlensError
+
+SEEDS = (0, 2**31 - 1)
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    choices: tuple[str, ...] = ()
+    within: tuple[float, float] | None = None
+    check: Callable[[Any], object] | None = None
+    """Raises if one value is unusable."""
+    flag: str | None = None
+    """The command-line name, where it is not the field's."""
+    positional: bool = False
+    whole: bool = False
+    """Each value of this list is free text, in which a comma is only a comma."""
+    sort: bool = False
+    """The order of this list does not matter."""
+    extends: bool = False
+    """Only adds to a run or takes from it, so the run's finished work is reused."""
+    runtime: bool = False
+    """Changes how a study runs but not its results, so it may differ when resuming."""
+
+
+def option(default: Any, help: str, **details: Any) -> Any:
+    return field(default=default, metadata={"option": Option(help, **details)})
+
+
+def skip_option(controls: tuple[str, ...]) -> Any:
+    help = "Leave a control out; the report says so."
+    return option((), help, choices=controls, flag="skip-control", sort=True)
+
+
+def folds_option(default: int = 5) -> Any:
+    return option(default, "Cross-validation folds.", within=(2, 20))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One field of a settings class."""
+
+    name: str
+    default: Any
+    kind: type
+    is_list: bool
+    option: Option
+    section: str
+    """Its heading in --help."""
+
+    @classmethod
+    def of(cls, declared: Field[Any], section: str) -> "Setting":
+        kind: Any = declared.type
+        if isinstance(kind, types.UnionType):
+            kind = get_args(kind)[0]
+        is_list = get_origin(kind) is tuple
+        kind = get_args(kind)[0] if is_list else kind
+        described = declared.metadata["option"]
+        return cls(declared.name, declared.default, kind, is_list, described, section)
+
+    @property
+    def flag(self) -> str:
+        return "--" + (self.option.flag or self.name.replace("_", "-"))
+
+    def checked(self, value: Any) -> Any:
+        if value is None and self.default is None:
+            return None
+        if not self.is_list:
+            return self._checked_item(value)
+        items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        checked = tuple(dict.fromkeys(map(self._checked_item, items)))
+        if not checked and self.default:
+            raise ArithlensError(f"{self.flag} needs at least one value.")
+        return (tuple(sorted(checked)) if self.option.sort else checked) or self.default
+
+    def _checked_item(self, value: Any) -> Any:
+        kinds: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, bool: bool}
+        if not isinstance(value, kinds.get(self.kind, str | os.PathLike)):
+            raise ArithlensError(f"{self.flag} takes a {self.kind.__name__}, not {value!r}.")
+        value = self.kind(value)
+        if self.option.choices and value not in self.option.choices:
+            choices = ", ".join(self.option.choices)
+            raise ArithlensError(f"{self.flag} must be one of {choices}, not {value!r}.")
+        low, high = self.option.within or (-math.inf, math.inf)
+        if self.option.within and not low <= value <= high:
+            raise ArithlensError(f"{self.flag} must be from {low:,} to {high:,}, not {value:,}.")
+        if self.option.check:
+            self.option.check(value)
+        return value
