@@ -192,7 +192,7 @@ def test_a_grid_whose_extension_was_interrupted_still_reports(cli, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("arithlens.experiments.grid.run_jobs", interrupt)
+    monkeypatch.setattr("arithlens.experiments.dispatch.run_jobs", interrupt)
     assert cli(f"{line} --seeds 2").exit_code == 130
     assert "1 seed" in cli("report run").stdout
     assert "Leave out --overwrite" in cli(f"{line} --overwrite").stderr

@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -117,7 +118,8 @@ def test_each_prefix_and_each_new_token_is_computed_once(monkeypatch, limits, de
 def test_a_row_stops_when_its_answer_is_complete(plain):
     engine = Engine(shared_model("llama"), plain=plain)
     full = engine.run(LAST, Decoding(8)).continuations
-    stopped = engine.run(LAST, Decoding(8, is_complete=lambda t: t[-1] % 3 == 0)).continuations
+    rows = [replace(row, is_complete=lambda t: t[-1] % 3 == 0) for row in LAST]
+    stopped = engine.run(rows, Decoding(8)).continuations
     ends = [next((i + 1 for i, t in enumerate(row) if t % 3 == 0), 8) for row in full]
     assert stopped == [row[:end] for row, end in zip(full, ends, strict=True)]
     assert len(set(ends)) > 1

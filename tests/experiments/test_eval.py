@@ -8,8 +8,8 @@ from transformers import GenerationConfig
 
 import arithlens
 from arithlens import ArithlensError
-from arithlens.report.page import summarise
 from arithlens.report.published_subtraction import published_figures
+from arithlens.report.studies import summarise
 from arithlens.report.summary import one
 
 SMALL = {"subsets": "0-4", "templates": "1", "shots": [0]}

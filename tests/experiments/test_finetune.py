@@ -15,7 +15,7 @@ from transformers.integrations import integration_utils
 
 import arithlens
 from arithlens import ArithlensError, Run
-from arithlens.report.page import summarise
+from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
 from arithlens.training import train
 from arithlens.training.history import History

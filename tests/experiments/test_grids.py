@@ -6,7 +6,8 @@ import pytest
 import arithlens
 from arithlens import ArithlensError, Run
 from arithlens.experiments import finetune
-from arithlens.report.page import summarise, write_report
+from arithlens.report.page import write_report
+from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
 
 SMALL = {"model": "tiny-1x32", "test_size": 20, "epochs": 2, "jobs": 1, "device": "cpu"}

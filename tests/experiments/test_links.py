@@ -9,7 +9,7 @@ from arithlens import ArithlensError
 from arithlens.experiments.patch import _PatchStudy
 from arithlens.experiments.steer import _SteerStudy
 from arithlens.models.tokens import largest_single_token_number
-from arithlens.report.page import summarise
+from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
 from arithlens.settings.subtraction import PatchSettings, SteerSettings
 

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import arithlens
 from arithlens import ArithlensError
 from arithlens.models import loading, weights
-from arithlens.report.page import summarise
+from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
 from arithlens.settings.subtraction import CONTROLS
 

@@ -18,7 +18,7 @@ from arithlens.engine.engine import Engine, shares_prefixes
 from arithlens.engine.rows import Decoding, Row
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import observe
-from arithlens.models import placement
+from arithlens.models import placement, room, skeleton
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.tiny import tiny_tokenizer
@@ -137,7 +137,7 @@ def test_what_cannot_fit_is_refused_with_a_cure_that_does(gemma_9b, monkeypatch,
 
 def test_too_little_disk_is_refused_before_any_weight_is_read(gemma_9b, monkeypatch, cli, llama):
     monkeypatch.setattr(placement, "free_memory", lambda place: 16 * 10**9)
-    monkeypatch.setattr(placement, "free_disk", lambda path: 10**9)
+    monkeypatch.setattr(room, "free_disk", lambda path: 10**9)
     refusal = cli(f"sign --model {gemma_9b} --device cpu --max-memory 8GB").stderr
     assert "18.5 GB of disk" in refusal
     assert "--skip-control random_weights" in refusal
@@ -275,7 +275,7 @@ def test_a_model_that_rewrites_its_weights_is_not_offloaded(tmp_path):
 
 def test_random_weights_go_to_scratch_when_only_the_gpus_have_room(gemma_9b, monkeypatch):
     monkeypatch.setattr(placement, "free_memory", lambda at: 10**9 if at == "cpu" else 10**11)
-    monkeypatch.setattr(placement, "free_disk", lambda path: 10**12)
+    monkeypatch.setattr(room, "free_disk", lambda path: 10**12)
     source = find_model(gemma_9b)
     assert placement.place(source.with_random_weights(0), torch.bfloat16, [0], None).uses_scratch
     assert not placement.place(source, torch.bfloat16, [0], None).uses_scratch
@@ -285,4 +285,4 @@ def test_a_models_own_code_comes_from_the_pinned_commit(folder_of, monkeypatch):
     source = replace(find_model(folder_of("llama")), commit="abc", trust_remote_code=True)
     source.config.auto_map = {"AutoModelForCausalLM": "own.Model"}
     monkeypatch.setattr(AutoModelForCausalLM, "from_config", lambda config, **options: options)
-    assert placement.from_config(source, torch.float32)["code_revision"] == "abc"
+    assert skeleton.from_config(source, torch.float32)["code_revision"] == "abc"

@@ -7,9 +7,11 @@ import click
 
 
 class SectionedCommand(click.Command):
-    def __init__(self, *args: Any, sections: Mapping[str, Sequence[click.Parameter]], **rest: Any):
+    def __init__(
+        self, name: str | None, sections: Mapping[str, Sequence[click.Parameter]], **rest: Any
+    ):
         params = [param for some in sections.values() for param in some]
-        super().__init__(*args, params=params, **rest)
+        super().__init__(name, params=params, **rest)
         self._sections = sections
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -20,9 +22,11 @@ class SectionedCommand(click.Command):
 
 
 class SectionedGroup(click.Group):
-    def __init__(self, *args: Any, sections: Mapping[str, Sequence[click.Command]], **rest: Any):
+    def __init__(
+        self, name: str | None, sections: Mapping[str, Sequence[click.Command]], **rest: Any
+    ):
         commands = [command for some in sections.values() for command in some]
-        super().__init__(*args, commands=commands, **rest)
+        super().__init__(name, commands=commands, **rest)
         self._sections = sections
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -1,6 +1,7 @@
 """Results on stdout."""
 
 import json
+import shlex
 import sys
 from io import TextIOWrapper
 from pathlib import Path
@@ -13,7 +14,7 @@ from rich.table import Table as RichTable
 from arithlens.cli.failures import rerun_caution
 from arithlens.progress import note
 from arithlens.report.latex import as_latex
-from arithlens.report.page import summarise
+from arithlens.report.studies import summarise
 from arithlens.report.summary import Table
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
@@ -46,7 +47,12 @@ def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
         console.print(finding)
     for caveat in summary.caveats:
         console.print(f"Note: {caveat}", style="yellow")
-    console.print(f"\nReport: {Path(settings.out or run.path) / 'report.html'}", soft_wrap=True)
+    folder = Path(settings.out or run.path).expanduser()
+    console.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
+    if (folder / "figures").is_dir():
+        console.print(f"Figures: {folder / 'figures'}", soft_wrap=True)
+    if (run.path / "model").is_dir():
+        console.print(f"To study the model: --model {shlex.quote(str(run.path))}", soft_wrap=True)
 
 
 def print_plan(jobs: list[dict[str, Any]], as_json: bool) -> None:

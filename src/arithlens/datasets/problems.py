@@ -41,6 +41,10 @@ def unordered(a: int, b: int) -> Pair:
 
 def pair_numbers(problems: Iterable[Any], ordered: bool = False) -> list[int]:
     """A number for each thing with an `a` and a `b`, equal for those on the same operands."""
-    pairs = [(p.a, p.b) if ordered else unordered(p.a, p.b) for p in problems]
+    return numbered((p.a, p.b) if ordered else unordered(p.a, p.b) for p in problems)
+
+
+def numbered(given: Iterable[Pair]) -> list[int]:
+    pairs = list(given)
     number = {pair: index for index, pair in enumerate(sorted(set(pairs)))}
     return [number[pair] for pair in pairs]

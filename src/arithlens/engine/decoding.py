@@ -7,7 +7,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from transformers import LogitsProcessorList, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    LogitsProcessorList,
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from arithlens.engine.rows import Decoding, Result, Row, Sampling
 from arithlens.errors import ArithlensError
@@ -75,14 +81,13 @@ class Continuations:
         texts = [[*self._rows[row].tokens, *self.tokens[row]] for row in rows]
         longest = max(map(len, texts))
         seen = torch.tensor([t + t[:1] * (longest - len(t)) for t in texts], device=logits.device)
-        scores = logits.gather(1, seen)
-        logits.scatter_(1, seen, torch.where(scores < 0, scores * penalty, scores / penalty))
+        logits[:] = RepetitionPenaltyLogitsProcessor(float(penalty))(seen, logits)
 
     def _is_done(self, row: int) -> bool:
         tokens, is_complete = self.tokens[row], self._rows[row].is_complete
         return (
             len(tokens) >= self._decoding.max_new_tokens
-            or self._decoding.ends(tokens)
+            or tokens[-1] in self._decoding.stop_tokens
             or bool(is_complete and is_complete(tokens))
         )
 

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass, replace
 
 from transformers import PreTrainedModel
 
-from arithlens.models.placement import free_memory
+from arithlens.models.room import free_memory
 from arithlens.models.structure import input_device
 
 

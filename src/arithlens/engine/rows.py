@@ -49,7 +49,7 @@ class Row:
     branches: Branches | None = None
     """Asks for their margin after the prompt."""
     is_complete: Callable[[Sequence[int]], bool] | None = None
-    """A reason to stop, beside those that all rows have."""
+    """Whether a continuation may end here, though it has no stop token."""
 
     def edits_at(self, position: int) -> tuple[Edit, ...]:
         return tuple(edit for edit in self.edits if position in edit.positions)
@@ -68,13 +68,8 @@ class Sampling:
 class Decoding:
     max_new_tokens: int
     stop_tokens: frozenset[int] = frozenset()
-    is_complete: Callable[[Sequence[int]], bool] | None = None
     sampling: Sampling | None = None
     """Greedy if None."""
-
-    def ends(self, tokens: Sequence[int]) -> bool:
-        """Whether a continuation is whole, as opposed to unfinished or cut off by the limit."""
-        return tokens[-1] in self.stop_tokens or bool(self.is_complete and self.is_complete(tokens))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""Decoding settings and length checks for text prompts."""
+"""Between text and the engine: when decoding stops, and whether prompts fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 
 from transformers import (
@@ -10,21 +10,49 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from arithlens.engine.rows import Decoding, Sampling
+from arithlens.engine.engine import Engine
+from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.models.structure import context_length
 from arithlens.models.tokens import Tokens, decode
+from arithlens.progress import Advance, ignore_progress
 
 
-def greedy(
-    module: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max_new_tokens: int, stop: StopRule
+def decoding_for(
+    module: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    max_new_tokens: int,
+    sampling: Sampling | None = None,
 ) -> Decoding:
-    """Greedy decoding that ends at an end-of-text token, or once `stop` holds for the text."""
+    """Decoding that ends at any of the model's end-of-text tokens."""
     ends = module.generation_config.eos_token_id
     stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    return Decoding(max_new_tokens, frozenset(stop_tokens), sampling)
 
-    return Decoding(max_new_tokens, frozenset(stop_tokens), completion_test(tokenizer, stop))
+
+def continue_greedily(
+    engine: Engine,
+    tokenizer: PreTrainedTokenizerBase,
+    prompts: Iterable[Tokens],
+    max_new_tokens: int,
+    stop: StopRule,
+    advance: Advance = ignore_progress,
+) -> list[list[int]]:
+    is_complete = completion_test(tokenizer, stop)
+    rows = [Row(prompt, is_complete=is_complete) for prompt in prompts]
+    decoding = decoding_for(engine.module, tokenizer, max_new_tokens)
+    return engine.run(rows, decoding, advance).continuations
+
+
+def is_cut_off(
+    tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], max_new_tokens: int, stop: StopRule
+) -> bool:
+    """Whether only the limit ended a continuation. It needs no weights, so suits cached ones."""
+    if len(tokens) < max_new_tokens or stop(decode(tokenizer, tokens)):
+        return False
+    marks = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    return tokens[-1] not in {tokenizer.eos_token_id, *marks}
 
 
 def completion_test(

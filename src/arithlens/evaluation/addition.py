@@ -1,14 +1,11 @@
 """The addition study's figures, from its graded answers."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 
-from arithlens.evaluation.intervals import proportion
+from arithlens.evaluation.intervals import Rows, proportion
 from arithlens.evaluation.traces import STEPS
-
-Rows = Iterator[dict[str, Any]]
 
 
 def addition_metrics(answers: pd.DataFrame, failures: Sequence[str], beyond: Sequence[str]) -> Rows:

@@ -1,13 +1,17 @@
 """Scores with 95% intervals. Rows of one group (an operand pair) are resampled together."""
 
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 1000
 TAIL = 0.025
+
+Rows = Iterator[dict[str, Any]]
+"""Rows of metrics.csv: an estimate, its metric and its conditions."""
 
 
 class Estimate(TypedDict):

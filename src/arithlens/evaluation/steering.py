@@ -4,15 +4,10 @@ A table has one row per prompt and intervention. `says` is the sign that its out
 -1, 1, or 0 for neither. `said` is the same without any intervention.
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 import pandas as pd
 
-from arithlens.evaluation.intervals import mean, paired_difference, proportion
+from arithlens.evaluation.intervals import Rows, mean, paired_difference, proportion
 from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT
-
-Rows = Iterator[dict[str, Any]]
 
 
 def _flipped(rows: pd.DataFrame) -> pd.Series:
@@ -43,6 +38,20 @@ def flipping_dose(validation: pd.DataFrame) -> float:
         candidates = opposed if len(opposed) else validation
         return float(max(candidates.dose, key=abs))
     return float(min(flips.index[flips >= 0.9 * flips.max()], key=lambda d: (abs(d), -d)))
+
+
+def steering_metrics(answers: pd.DataFrame, random: pd.DataFrame, layer: int) -> Rows:
+    """Every intervention's figures, then the direction against the `random` ones at each dose."""
+    for (series, dose), rows in pd.concat([answers, random]).groupby(
+        ["series", "dose"], dropna=False
+    ):
+        where = {"series": series, "dose": dose}
+        where["layer"] = layer if series in ("direction", "random") else None
+        yield from (row | where for row in response_metrics(rows))
+    for dose, rivals in random.groupby("dose"):
+        steered = answers[(answers.series == "direction") & (answers.dose == dose)]
+        where = {"series": "direction", "dose": dose, "layer": layer}
+        yield from (row | where for row in against_random(steered, rivals))
 
 
 def response_metrics(rows: pd.DataFrame) -> Rows:

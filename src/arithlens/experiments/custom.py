@@ -6,7 +6,7 @@ from typing import Any
 from arithlens.datasets.labelled_file import read_labelled
 from arithlens.datasets.labels import interpret
 from arithlens.engine.text import require_fit
-from arithlens.experiments.reading import read
+from arithlens.experiments.reading import TWIN, in_turn, read
 from arithlens.experiments.study import Findings, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import encode
@@ -36,22 +36,20 @@ class _CustomStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, probes, rows = self.settings, self.probes, self.rows
-        wants_twin = "random_weights" not in settings.skip_controls
-        if wants_twin:
-            self.model.require_room_for_twin()
-        seen = read("the model", self.model, self.tokens).activations
-        self.model.unload()
-        fitted = probes.fit("probe", seen)
+        series = [name for name in ("probe", TWIN) if name not in settings.skip_controls]
+        seen = {
+            name: read("random weights" if name == TWIN else "the model", model, self.tokens)
+            for name, model in in_turn(self.model, series, settings.seed)
+        }
+        fitted = probes.fit("probe", seen["probe"].activations)
         save_probes(writer.path, fitted)
         probes.fit_majority()
         if "shuffled" not in settings.skip_controls:
-            probes.fit_shuffled(seen)
+            probes.fit_shuffled(seen["probe"].activations)
         if "tokens" not in settings.skip_controls:
             probes.fit("tokens", [token_features(self.tokens)])
-        if wants_twin:
-            with self.model.or_twin(True, settings.seed) as twin:
-                untrained = read("random weights", twin, self.tokens).activations
-            probes.fit("random_weights", untrained)
+        if TWIN in seen:
+            probes.fit(TWIN, seen[TWIN].activations)
         predicted = [labels_of(scores, self.labels.classes) for scores in fitted.scores]
         predictions = [
             {

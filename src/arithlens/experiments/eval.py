@@ -11,7 +11,7 @@ import pandas as pd
 
 from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.subtraction import FORMS
-from arithlens.engine.text import own_sampling, require_fit
+from arithlens.engine.text import is_cut_off, own_sampling, require_fit
 from arithlens.evaluation.behaviour import behaviour_metrics
 from arithlens.evaluation.outcomes import classify
 from arithlens.evaluation.parsing import BOX, parse_answer
@@ -87,27 +87,25 @@ class _Candidate:
                 self.warnings += questions.boundary_warnings(prompts, settings.boundary)
 
     def answers(self) -> Iterator[dict[str, Any]]:
-        for condition, prompts in self.asked.items():
+        for place, (condition, prompts) in enumerate(self.asked.items(), start=1):
             asked = list(product(prompts, range(self.samples)))
             limit = self.new_tokens + (condition.boundary == "healed")
+            stops = [StopRule() if self.chat else prompt.stop for prompt, _ in asked]
             seen = read(
-                f"{self.name}, {condition}",
+                f"{self.name}, {condition} ({place} of {len(self.asked)})",
                 self.model,
                 [p.row(seed=self._row_seed(p, sample)) for p, sample in asked],
                 capture=False,
                 max_new_tokens=limit,
-                stop=StopRule() if self.chat else [prompt.stop for prompt, _ in asked],
+                stop=stops,
                 sampling=self.sampling,
             )
-            ends = set(self.model.tokenizer.all_special_ids)
-            for (prompt, sample), text, ids in zip(
-                asked, seen.outputs, seen.continuations, strict=True
-            ):
-                finished = (
-                    len(ids) < limit or ids[-1] in ends or (not self.chat and prompt.stop(text))
-                )
-                row = prompt.prediction(text) | {"model": self.name, **asdict(condition)}
-                yield self._reread(row | {"sample": sample, "cut_off": not finished})
+            for index, (prompt, sample) in enumerate(asked):
+                row = prompt.prediction(seen.outputs[index])
+                row |= {"model": self.name, **asdict(condition), "sample": sample}
+                tokens = seen.continuations[index]
+                row["cut_off"] = is_cut_off(self.model.tokenizer, tokens, limit, stops[index])
+                yield self._reread(row)
         self.model.unload()
 
     def _row_seed(self, prompt: Prompt, sample: int) -> int:

@@ -11,8 +11,8 @@ from arithlens.datasets.subtraction import difference, negated_first
 from arithlens.engine.engine import Engine
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.intervals import auroc, mean, proportion
-from arithlens.experiments.questions import Prompt, Questions, planned
-from arithlens.experiments.reading import announced, read
+from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, planned
+from arithlens.experiments.reading import TWIN, announced, in_turn, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.activations import Activations
 from arithlens.models.loading import LanguageModel
@@ -32,9 +32,11 @@ class _LensStudy:
         questions = self.questions = Questions.of(settings)
         self.model, self.prompts = questions.model, questions.at_fork(questions.write(difference))
         require_fit(self.model.source.config, [p.tokens for p in self.prompts], _NEW_TOKENS)
-        other = questions.at_fork(questions.write(negated_first))
-        series = {"model": self.prompts, "transfer": other, "random_weights": self.prompts}
-        self.series = {name: p for name, p in series.items() if name not in settings.skip_controls}
+        self.series = {"model": self.prompts}
+        if "transfer" not in settings.skip_controls:
+            self.series["transfer"] = questions.at_fork(questions.write(negated_first))
+        if TWIN not in settings.skip_controls:
+            self.series[TWIN] = self.prompts
         problems = [prompt.problem for prompt in self.prompts]
         self.probes = SignProbes(
             problems, self.model.layers, folds=settings.folds, seed=settings.seed
@@ -43,20 +45,17 @@ class _LensStudy:
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes
         warnings = announced(questions.model_warnings())
-        if "random_weights" in self.series:
-            self.model.require_room_for_twin()
         seen, lenses = {}, {}
-        for name, prompts in self.series.items():
-            with self.model.or_twin(name == "random_weights", settings.seed) as model:
-                seen[name] = read(
-                    name.replace("_", " "),
-                    model,
-                    [prompt.row() for prompt in prompts],
-                    max_new_tokens=_NEW_TOKENS * (name == "model"),
-                    stop=[prompt.stop for prompt in prompts],
-                )
-                lenses[name] = minus_lens(model, seen[name].activations, prompts)
-        self.model.unload()
+        for name, model in in_turn(self.model, self.series, settings.seed):
+            prompts = self.series[name]
+            seen[name] = read(
+                SERIES_NAMES[name],
+                model,
+                [prompt.row() for prompt in prompts],
+                max_new_tokens=_NEW_TOKENS * (name == "model"),
+                stop=[prompt.stop for prompt in prompts],
+            )
+            lenses[name] = minus_lens(model, seen[name].activations, prompts)
         activations = {name: each.activations for name, each in seen.items()}
         probes.fit_all(activations["model"], activations, settings.skip_controls)
         metrics = [row for row in probes.metrics() if row["metric"] != "near_tie_accuracy"]
@@ -68,9 +67,7 @@ class _LensStudy:
             | {"lens_margins": [round(m, 4) for m in lenses["model"][0][:, row].tolist()]}
             for row, prompt in enumerate(self.prompts)
         ]
-        shared = {"model": settings.model, "subset": questions.subset, "seed": settings.seed}
-        details = {"chat": questions.chat, "pairs": len(questions.pairs), "warnings": warnings}
-        return Findings([row | shared for row in metrics], predictions, details)
+        return questions.findings(metrics, predictions, warnings=warnings)
 
     def lens_metrics(self, margins: NDArray, wins: NDArray) -> Iterator[dict[str, Any]]:
         negative, pair = np.array([p.case == "a<b" for p in self.prompts]), self.probes.pair

@@ -67,7 +67,6 @@ class _PatchStudy:
         ]
 
     def work(self, writer: RunWriter) -> Findings:
-        settings = self.settings
         warnings = announced(self.questions.model_warnings())
         metrics: list[dict[str, Any]] = []
         predictions: list[dict[str, Any]] = []
@@ -81,20 +80,20 @@ class _PatchStudy:
             for series in ("swapped", "same_sign"):
                 where = {"template": name, "series": series}
                 metrics += [row | where for row in self.map(prompts, series)]
-        shared = {"model": settings.model, "subset": self.questions.subset, "seed": settings.seed}
-        details = {
-            "chat": self.questions.chat,
-            "pairs": min(map(len, self.prompts.values())) // 2,
-            "layers": self.model.layers,
-            "tokens": self.labels,
-            "warnings": warnings,
-        }
-        return Findings([row | shared for row in metrics], predictions, details)
+        return self.questions.findings(
+            metrics,
+            predictions,
+            pairs=min(map(len, self.prompts.values())) // 2,
+            layers=self.model.layers,
+            tokens=self.labels,
+            warnings=warnings,
+        )
 
     def map(self, prompts: list[Prompt], series: str) -> Iterator[dict[str, Any]]:
         """Changes count as positive when they favour the sign that the prompt does not have."""
         engine, changes, gaps = Engine.of(self.model), [], []
-        with stage(f"Patching {len(prompts)} prompts: {series}", len(prompts)) as advance:
+        what = f"Patching {len(prompts)} prompts: {series.replace('_', ' ')}"
+        with stage(what, len(prompts)) as advance:
             for prompt, donor in zip(prompts, _donors(prompts, series), strict=True):
                 row = prompt.row(branches=prompt.branches)
                 change, own, donors = patch_map(engine, row, donor.tokens, self.layers)

@@ -41,9 +41,8 @@ def run(settings: PerturbRulesSettings) -> Run:
                 yield found | {"rule": rule.text, "reference": rule.plain.text, "subset": "test"}
 
     def entropies() -> Iterator[Record]:
-        task = grid.source.task
-        digits = settings.digits or (task.digits if task else 2)
-        for rule in cells:
+        for rule, cell in cells.items():
+            digits = grid.tasks[cell].digits
             for row in label_space(rule, digits, settings.seed):
                 yield row | {"rule": rule.text, "digits": digits}
 

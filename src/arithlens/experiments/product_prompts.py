@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from arithlens.errors import ArithlensError
 from arithlens.hooks.capture import Observation
 from arithlens.models.sites import locate, written_digits
 from arithlens.models.source import ModelSource
-from arithlens.models.tokens import Tokens, decode
+from arithlens.models.tokens import Tokens, token_texts
 from arithlens.probes.output_link import Written
 from arithlens.probes.sample import Sample
 from arithlens.settings.products import DIGITS, ProductsSettings
@@ -73,7 +72,7 @@ class ProductPrompts:
         """The model's own continuations, read before each digit that it wrote."""
         shape = len(self.problems), len(self._written_order)
         emitted, confidence = np.full(shape, -1), np.zeros(shape)
-        text_of = cache(lambda token: decode(self._tokenizer, [token]))
+        text_of = token_texts(self._tokenizer)
         tokens, positions = [], []
         for row, (example, new) in enumerate(zip(self.examples, seen.continuations, strict=True)):
             before = [len(example.prompt) - 1] * shape[1]

@@ -9,7 +9,7 @@ from arithlens.datasets.formats import prediction
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import proportion
 from arithlens.experiments.product_prompts import ProductPrompts, Reading
-from arithlens.experiments.reading import read
+from arithlens.experiments.reading import announced, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.activations import Activations
 from arithlens.models.loading import LanguageModel
@@ -18,13 +18,13 @@ from arithlens.probes.output_link import link_to_output
 from arithlens.probes.products import ProductProbes
 from arithlens.probes.scorers import CONTROL
 from arithlens.probes.targets import choose_targets
-from arithlens.progress import note, stage
+from arithlens.progress import stage
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.products import ProductsSettings
 from arithlens.training.checkpoints import kept_epochs
-from arithlens.training.scoring import SPARE_TOKENS
+from arithlens.training.examples import room_for_answers
 
 
 class _ProductStudy:
@@ -58,8 +58,7 @@ class _ProductStudy:
         prompts, source = self.prompts, self.model.source
         inputs = [example.prompt for example in prompts.examples]
         self.model.require_room_for_twin()
-        new_tokens = max(len(example.answer) for example in prompts.examples) + SPARE_TOKENS
-        stop = prompts.format.stop
+        new_tokens, stop = room_for_answers(prompts.examples), prompts.format.stop
         seen = read(
             "decoding", self.model, inputs, capture=False, max_new_tokens=new_tokens, stop=stop
         )
@@ -76,8 +75,8 @@ class _ProductStudy:
                 )
                 (forced["before"],) = self.read("the model before training", start, self.forced)
             except ArithlensError as error:
-                warnings.append(f"There is no comparison with the model before training. {error}")
-                note(f"Warning: {warnings[-1]}")
+                lacking = "There is no comparison with the model before training."
+                warnings = announced([f"{lacking} {error}"])
 
         probes = self.probes
         metrics = list(probes.baselines())

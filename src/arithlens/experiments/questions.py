@@ -1,17 +1,19 @@
 """The prompts of the subtraction studies, for one model."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates, prediction
 from arithlens.datasets.problems import Pair, Problem, unordered
 from arithlens.datasets.shots import Shots, with_examples
-from arithlens.datasets.subtraction import difference, subset_pairs, total
+from arithlens.datasets.subtraction import MOST_PAIRS, difference, subset_pairs, total
 from arithlens.engine.rows import Branches, Row
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
+from arithlens.experiments.study import Findings
 from arithlens.models.boundary import Boundary, Start
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import (
@@ -21,9 +23,17 @@ from arithlens.models.tokens import (
     encode,
     largest_single_token_number,
 )
+from arithlens.runs.tables import Record
 from arithlens.settings.subtraction import LinkSettings, SignSettings
 
 Form = Callable[[int, int], Problem]
+SERIES_NAMES = {
+    "model": "a - b",
+    "literal": "a - b",
+    "healed": "a - b, healed",
+    "transfer": "-b + a",
+    "random_weights": "a - b with random weights",
+}
 
 
 @dataclass(frozen=True)
@@ -82,17 +92,23 @@ class Questions:
         model, most = LanguageModel.of(settings, settings.model), most_pairs or settings.pairs
         return cls(model, settings.subset, most, settings.templates, settings.chat, settings.seed)
 
+    @cached_property
+    def _largest_single(self) -> int:
+        return largest_single_token_number(self.model.tokenizer)
+
     def _draw(self, own: Any, most: int, seed: int) -> list[Pair]:
         if self.subset != "held-out":
-            largest = largest_single_token_number(self.model.tokenizer)
-            return subset_pairs(self.subset, largest, seed, most)
+            return subset_pairs(self.subset, self._largest_single, seed, most)
         pairs = sorted({unordered(a, b) for a, b in own if a != b})
         return sorted(random.Random(seed).sample(pairs, min(most, len(pairs))))
 
-    def shots(self, count: int, sets: int) -> Shots:
+    @cached_property
+    def _shot_pool(self) -> list[Pair]:
         task = self.model.source.task
-        pool = self._draw(task.train if task else (), 1000, self._seed + 1)
-        return Shots(pool, count, sets, self._seed)
+        return self._draw(task.train if task else (), MOST_PAIRS, self._seed + 1)
+
+    def shots(self, count: int, sets: int) -> Shots:
+        return Shots(self._shot_pool, count, sets, self._seed)
 
     def write(
         self,
@@ -172,6 +188,19 @@ class Questions:
         asked = {order for pair in self.pairs for order in (pair, pair[::-1])}
         if trained := len(asked.intersection(source.task.train)):
             yield f"The model was fine-tuned on {trained:,} of these {len(asked):,} ordered pairs."
+
+    def findings(
+        self,
+        metrics: Iterable[Record],
+        predictions: Iterable[Record],
+        conditions: Record | None = None,
+        **details: Any,
+    ) -> Findings:
+        """With what every study of these questions records about them."""
+        subject = {"model": self.model.source.name, "subset": self.subset}
+        shared = {**subject, **(conditions or {}), "seed": self._seed}
+        details = {"chat": self.chat, "pairs": len(self.pairs)} | details
+        return Findings([{**row, **shared} for row in metrics], predictions, details)
 
 
 def boundaries(choice: str) -> tuple[str, ...]:

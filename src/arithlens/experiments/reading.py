@@ -1,6 +1,6 @@
 """Running prompts as a step of a study."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from arithlens.engine.rows import Row
@@ -9,12 +9,28 @@ from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
 from arithlens.progress import note, stage
 
+TWIN = "random_weights"
+
 
 def read(
     what: str, model: LanguageModel, prompts: Sequence[Tokens | Row], **options: Any
 ) -> Observation:
     with stage(f"Running {len(prompts):,} prompts: {what}", len(prompts)) as advance:
         return observe(model, prompts, advance=advance, **options)
+
+
+def in_turn(
+    model: LanguageModel, series: Collection[str], seed: int
+) -> Iterator[tuple[str, LanguageModel]]:
+    """Each series with the model that it reads. None stays loaded afterwards."""
+    if TWIN in series:
+        model.require_room_for_twin()
+    yield from ((name, model) for name in series if name != TWIN)
+    model.unload()
+    if TWIN in series:
+        twin = model.random_twin(seed)
+        yield TWIN, twin
+        twin.unload()
 
 
 def announced(warnings: Iterable[str]) -> list[str]:

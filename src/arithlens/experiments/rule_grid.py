@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from arithlens.datasets.problems import pair_numbers
+from arithlens.datasets.task import Task
 from arithlens.evaluation.intervals import paired_difference
 from arithlens.experiments import finetune
 from arithlens.experiments.grid import Cell, Grid
@@ -18,6 +19,8 @@ class RuleGrid(Grid):
     def __init__(self, settings: GridSettings):
         super().__init__(settings, finetune.run)
         self._fine_tune = settings.with_preset().fine_tune
+        self.tasks: dict[Cell, Task] = {}
+        """What each cell trains on, at the first seed."""
 
     def fine_tune(
         self,
@@ -32,7 +35,9 @@ class RuleGrid(Grid):
             seed: RuleJob(self._fine_tune(seed=seed, **options, **own(seed)), self.source)
             for seed in self.seeds
         }
-        return self.add(label, jobs, conditions, after)
+        cell = self.add(label, jobs, conditions, after)
+        self.tasks[cell] = jobs[self.seeds[0]].task
+        return cell
 
 
 def tested(run: Run, stage: str = "after", subset: str = "test") -> pd.DataFrame:

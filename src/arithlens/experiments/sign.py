@@ -7,8 +7,8 @@ import pandas as pd
 from arithlens.datasets.subtraction import difference, negated_first
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.signs import answer_metrics, joint_metrics
-from arithlens.experiments.questions import Prompt, Questions, boundaries, planned
-from arithlens.experiments.reading import announced, read
+from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, boundaries, planned
+from arithlens.experiments.reading import TWIN, announced, in_turn, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.capture import Observation
 from arithlens.probes.saved import save_probes
@@ -40,11 +40,13 @@ class _SignStudy:
             seed=settings.seed,
         )
 
-    def controls(self) -> dict[str, list[Prompt]]:
-        """The prompts of each wanted control that needs a model."""
-        other = self.questions.at_boundary(self.questions.write(negated_first), self.boundary)
-        prompts = {"transfer": other, "random_weights": self.prompts}
-        return {name: p for name, p in prompts.items() if name not in self.settings.skip_controls}
+    def series(self) -> dict[str, list[Prompt]]:
+        """The prompts at each boundary, then those of each wanted control that needs a model."""
+        series, skipped = dict(self.asked), self.settings.skip_controls
+        if "transfer" not in skipped:
+            other = self.questions.write(negated_first)
+            series["transfer"] = self.questions.at_boundary(other, self.boundary)
+        return series | ({} if TWIN in skipped else {TWIN: self.prompts})
 
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes
@@ -54,14 +56,13 @@ class _SignStudy:
             else []
         )
         warnings = announced([*merges, *questions.model_warnings()])
-        if "random_weights" not in settings.skip_controls:
-            self.model.require_room_for_twin()
-        seen = {boundary: self.answer(boundary) for boundary in self.asked}
-        controls = {}
-        for name, prompts in self.controls().items():
-            with self.model.or_twin(name == "random_weights", settings.seed) as model:
-                controls[name] = read(_JOBS[name], model, [p.tokens for p in prompts]).activations
-        self.model.unload()
+        series, seen, controls = self.series(), {}, {}
+        for name, model in in_turn(self.model, series, settings.seed):
+            if name in self.asked:
+                seen[name] = self.answer(name)
+            else:
+                tokens = [prompt.tokens for prompt in series[name]]
+                controls[name] = read(SERIES_NAMES[name], model, tokens).activations
         fitted = probes.fit_all(seen[self.boundary].activations, controls, settings.skip_controls)
         save_probes(writer.path, fitted)
 
@@ -75,24 +76,18 @@ class _SignStudy:
             found += [row | last_layer for row in joint_metrics(answers, fitted.scores[-1] > 0)]
             metrics += [row | {"boundary": boundary} for row in found]
             predictions += rows
-        conditions = {
-            "model": settings.model,
-            "subset": questions.subset,
-            "split": settings.split,
-            "seed": settings.seed,
-        }
-        details = {
-            "classes": ["positive", "negative"],
-            "chat": questions.chat,
-            "pairs": len(questions.pairs),
-            "warnings": warnings,
-        }
-        return Findings([row | conditions for row in metrics], predictions, details)
+        return questions.findings(
+            metrics,
+            predictions,
+            {"split": settings.split},
+            classes=["positive", "negative"],
+            warnings=warnings,
+        )
 
     def answer(self, boundary: str) -> Observation:
         prompts = self.asked[boundary]
         return read(
-            "a - b" + ", healed" * (boundary == "healed"),
+            SERIES_NAMES[boundary],
             self.model,
             [prompt.row() for prompt in prompts],
             capture=boundary == self.boundary,
@@ -107,20 +102,13 @@ class _SignStudy:
         ]
 
 
-_JOBS = {"transfer": "-b + a", "random_weights": "a - b with random weights"}
-
-
 def run(settings: SignSettings) -> Run:
     study = _SignStudy(settings)
     return conduct(settings, study.work, study.model)
 
 
 def plan(settings: SignSettings) -> list[dict[str, Any]]:
-    study = _SignStudy(settings)
-    return [
-        *(planned("a - b" + ", healed" * (b == "healed"), p) for b, p in study.asked.items()),
-        *(planned(_JOBS[name], prompts) for name, prompts in study.controls().items()),
-    ]
+    return [planned(SERIES_NAMES[name], p) for name, p in _SignStudy(settings).series().items()]
 
 
 sign = as_call(SignSettings, run)

@@ -1,6 +1,7 @@
 """Steering: does the direction that separates the signs also decide which one is written?"""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,17 +78,11 @@ class _SteerStudy:
         layer = max(metrics, key=lambda row: row["value"])["layer"]
 
         doses = sorted((0.0, *settings.doses))
-        trials = [
-            (
-                {"series": "direction", "dose": d},
-                self.trials.push(layer, d * directions[layer]),
-            )
-            for d in doses
-        ]
+        push = partial(self.trials.push, layer)
+        trials = [({"series": "direction", "dose": d}, push(d * directions[layer])) for d in doses]
         trials += [({"series": "bias", "dose": dose}, bias(dose)) for dose in doses]
-        by_series = dict(
-            iter(self.trials.answer("validation pairs", self.validation, trials).groupby("series"))
-        )
+        validation = self.trials.answer("validation pairs", self.validation, trials)
+        by_series = dict(iter(validation.groupby("series")))
         chosen = {series: steering.best_dose(rows) for series, rows in by_series.items()}
         flipping = steering.flipping_dose(by_series["direction"])
 
@@ -96,33 +91,15 @@ class _SteerStudy:
         random = self.random_control(
             layer, directions[layer], chosen["direction"] or flipping, held_out
         )
-        for (series, dose), rows in pd.concat([answers, random]).groupby(
-            ["series", "dose"], dropna=False
-        ):
-            where = {
-                "series": series,
-                "dose": dose,
-                "layer": layer if series in ("direction", "random") else None,
-            }
-            metrics += [row | where for row in steering.response_metrics(rows)]
-        for dose in settings.doses:
-            steered = answers[(answers.series == "direction") & (answers.dose == dose)]
-            where = {"series": "direction", "dose": dose, "layer": layer}
-            metrics += [
-                row | where for row in steering.against_random(steered, random[random.dose == dose])
-            ]
-        shared = {"model": settings.model, "subset": self.questions.subset, "seed": settings.seed}
-        details = {
-            "chat": self.questions.chat,
-            "pairs": len(self.questions.pairs),
-            "layers": self.model.layers,
-            "layer": layer,
-            "chosen_doses": chosen,
-            "flipping_dose": flipping,
-            "warnings": warnings,
-        }
-        predictions = records(answers.drop(columns=_WORKING))
-        return Findings([row | shared for row in metrics], predictions, details)
+        return self.questions.findings(
+            [*metrics, *steering.steering_metrics(answers, random, layer)],
+            records(answers.drop(columns=_WORKING)),
+            layers=self.model.layers,
+            layer=layer,
+            chosen_doses=chosen,
+            flipping_dose=flipping,
+            warnings=warnings,
+        )
 
     def search_layers(self, directions: NDArray) -> Iterator[dict[str, Any]]:
         """How far a standard deviation at each layer moves the margin, on validation pairs."""
@@ -130,16 +107,12 @@ class _SteerStudy:
         if not layers:
             raise ArithlensError("The two signs do not differ at that --layer. Choose a later one.")
         trials = [
-            (
-                {"layer": layer, "dose": dose},
-                self.trials.push(layer, dose * directions[layer]),
-            )
+            ({"layer": layer, "dose": dose}, self.trials.push(layer, dose * directions[layer]))
             for layer in layers
             for dose in (-_SEARCH_DOSE, _SEARCH_DOSE)
         ]
-        for layer, rows in self.trials.answer("choosing a layer", self.validation, trials).groupby(
-            "layer"
-        ):
+        answers = self.trials.answer("choosing a layer", self.validation, trials)
+        for layer, rows in answers.groupby("layer"):
             slope = _slope(rows)
             yield {"metric": "margin_slope", **slope, "layer": int(layer), "split": "validation"}
 

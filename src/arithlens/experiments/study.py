@@ -18,7 +18,8 @@ SomeSettings = TypeVar("SomeSettings", bound=Settings)
 
 @dataclass(frozen=True)
 class Findings:
-    metrics: Iterable[Record]
+    metrics: Iterable[Record] | None
+    """None for a grid that was only just submitted."""
     predictions: Iterable[Record] = ()
     details: dict[str, Any] = field(default_factory=dict)
     """Entries for run.json."""
@@ -46,9 +47,8 @@ def conduct(settings: Settings, work: Callable[[RunWriter], Findings], *models: 
             return Run.open(writer.path)
         findings = work(writer)
         writer.record(**findings.details)
-        # A grid that was only just submitted has nothing to show.
-        if metrics := list(findings.metrics):
-            write_metrics(writer.path / "metrics.csv", metrics)
+        if findings.metrics is not None:
+            write_metrics(writer.path / "metrics.csv", findings.metrics)
             write_predictions(writer.path / "predictions.jsonl", findings.predictions)
             write_report(Run.open(writer.path))
         return writer.finish(findings.status)

@@ -1,9 +1,8 @@
 """Interventions on the sign, and the table of what the model writes under each."""
 
-import math
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -34,41 +33,47 @@ class Trials:
         self.sign_tokens = 1 if all(re.search(r"\d", decode(tokenizer, [t])) for t in starts) else 2
 
     def push(self, layer: int, vector: NDArray) -> Change:
+        if not vector.any():
+            return _unchanged
         change = partial(add, torch.from_numpy(vector).to(self.model.device))
         return lambda p: {"edits": (Edit(layer, range(len(p.tokens) - 1, len(p.tokens)), change),)}
 
     def gate(self, negative: dict[Prompt, bool]) -> Change:
-        # A minus could also follow a space or a brace, as the second token.
-        vocabulary = self.model.tokenizer.get_vocab()
-        minuses = frozenset(
-            token for piece, token in vocabulary.items() if piece.lstrip("Ġ▁ ").startswith("-")
-        )
-        banned = cache(minuses.union)
+        """Force the sign. That overrides the logits, so no margin is read."""
+        banned = cache(self._minuses.union)
         return lambda p: (
-            {"first_tokens": _minus(p)} if negative[p] else {"banned": banned(_minus(p))}
+            {"branches": None}
+            | ({"first_tokens": _minus(p)} if negative[p] else {"banned": banned(_minus(p))})
         )
+
+    @cached_property
+    def _minuses(self) -> frozenset[int]:
+        # A minus could also follow a space or a brace, as the second token.
+        vocabulary = self.model.tokenizer.get_vocab().items()
+        return frozenset(token for piece, token in vocabulary if piece.lstrip("Ġ▁ ")[:1] == "-")
 
     def answer(
         self, what: str, prompts: list[Prompt], trials: list[Trial], whole: bool = False
     ) -> pd.DataFrame:
         """Every prompt under every trial, as the table that `evaluation.steering` describes."""
-        unchanged: Trial = ({}, lambda prompt: {})
+        unchanged: Trial = ({}, _unchanged)
         asked = [
             (item, p, *trial) for trial in (unchanged, *trials) for item, p in enumerate(prompts)
         ]
-        rows: list[Row] = [p.row(branches=p.branches, **change(p)) for _, p, _, change in asked]
+        rows: list[Row] = [
+            p.row(**{"branches": p.branches} | change(p)) for _, p, _, change in asked
+        ]
         new_tokens = self.new_tokens if whole else self.sign_tokens
         stops = [prompt.stop for _, prompt, _, _ in asked]
         seen = read(what, self.model, rows, capture=False, max_new_tokens=new_tokens, stop=stops)
         table = []
         for index, (item, prompt, conditions, _) in enumerate(asked[len(prompts) :], len(prompts)):
-            margin = seen.margins[index]
             table.append(
                 (prompt.prediction(seen.outputs[index]) if whole else {})
                 | conditions
                 | {
                     "case": "a+b" if prompt.problem.operator == "+" else prompt.case,
-                    "margin": margin if "gate" not in conditions.get("series", "") else math.nan,
+                    "margin": seen.margins[index],
                     "says": _sign_begun(prompt, seen.outputs[index]),
                     "said": _sign_begun(prompt, seen.outputs[item]),
                     "item": item,
@@ -83,7 +88,12 @@ class Trials:
 
 
 def bias(amount: float) -> Change:
-    return lambda prompt: {"bias": (_minus(prompt), amount)}
+    return (lambda prompt: {"bias": (_minus(prompt), amount)}) if amount else _unchanged
+
+
+def _unchanged(prompt: Prompt) -> dict[str, Any]:
+    """A dose of zero too, since equal rows are run only once."""
+    return {}
 
 
 def _minus(prompt: Prompt) -> frozenset[int]:

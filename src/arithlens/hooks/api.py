@@ -77,7 +77,7 @@ def generate(
 def unembed(model: HookedModel, residuals: ArrayLike) -> NDArray[np.float32]:
     """The logit lens: [..., d_model] to [..., vocabulary], by the model's own norm and head."""
     given = as_tensor(residuals)
-    if given.shape[-1:] != (width := model.hf_model.config.get_text_config().hidden_size,):
+    if given.shape[-1:] != (width := model._model.width,):
         raise ArithlensError(f"The last axis must have size {width}, not {tuple(given.shape)}.")
     logits = Engine(model.hf_model).unembed(given.reshape(-1, width))
     return logits.float().cpu().numpy().reshape(*given.shape[:-1], -1)

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Result, Row, Sampling
-from arithlens.engine.text import completion_test, greedy, require_fit
+from arithlens.engine.text import completion_test, decoding_for, require_fit
 from arithlens.evaluation.stopping import StopRule
 from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
@@ -66,8 +66,7 @@ def observe(
     use_cache = use_cache and not any(
         row.edits or row.bias or row.banned or row.branches for row in distinct
     )
-    config = model.source.config.get_text_config()
-    layers, width = config.num_hidden_layers + 1, config.hidden_size
+    layers, width = model.layers, model.width
     row_bytes = layers * max(1, len(sites[0])) * width * model.dtype.itemsize
     # Each shard reads all the weights, so an offloaded model gets longer ones.
     size = max(1, min(SHARD_ROWS * (8 if model.is_limited else 1), SHARD_BYTES // row_bytes))
@@ -77,8 +76,7 @@ def observe(
         if use_cache and sites[0]:
             # Only this shard is known to be missing, but the later ones usually are too.
             require_cache_room((len(distinct) - len(parts) * size) * row_bytes)
-        decoding = greedy(model.module, model.tokenizer, max_new_tokens, StopRule())
-        decoding = replace(decoding, sampling=sampling)
+        decoding = decoding_for(model.module, model.tokenizer, max_new_tokens, sampling)
         return engine().run(shard, decoding if max_new_tokens else None, advance)
 
     parts: list[Part] = []

@@ -51,8 +51,7 @@ def intervened(
     model: LanguageModel, prompts: Sequence[Tokens], interventions: Sequence[Steer | Patch]
 ) -> list[Row]:
     edits: list[list[Edit]] = [[] for _ in prompts]
-    config = model.source.config.get_text_config()
-    layers = config.num_hidden_layers + 1
+    layers = model.layers
     for each in interventions:
         if not isinstance(each, Steer | Patch):
             raise ArithlensError(f"An intervention is a Steer or a Patch, not {each!r}.")
@@ -60,7 +59,7 @@ def intervened(
             raise ArithlensError(
                 f"There is no layer {each.layer}: layers run from 0 to {layers - 1}."
             )
-        vectors = _vectors(each.vector, len(prompts), config.hidden_size).to(model.device)
+        vectors = _vectors(each.vector, len(prompts), model.width).to(model.device)
         # Prompts that get one vector get one function, and so go on sharing their prefixes.
         changes = [partial(add if isinstance(each, Steer) else put, v) for v in vectors]
         for index, tokens in enumerate(prompts):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import takewhile
 
 from transformers import PreTrainedTokenizerBase
@@ -43,6 +43,7 @@ class Fork:
 class Boundary:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, chat: bool):
         self._tokenizer, self._chat = tokenizer, chat
+        self._text = cache(partial(decode, tokenizer))
         self._special = set(tokenizer.all_special_ids)
         self._extensions: dict[int, frozenset[int]] = {}
         self._branches: dict[object, tuple[int, Tokens, frozenset[int], frozenset[int]]] = {}
@@ -81,9 +82,7 @@ class Boundary:
     def _from(self, prompt: Tokens, kept: int, added: Tokens) -> Start:
         tokens, dropped = prompt[:kept] + added, prompt[kept:]
         allowed = self._extending(dropped[0]) if dropped and not added else None
-        return Start(
-            tokens, allowed, decode(self._tokenizer, dropped), decode(self._tokenizer, added)
-        )
+        return Start(tokens, allowed, self._text(dropped), self._text(added))
 
     def _extending(self, token: int) -> frozenset[int]:
         # The vocabulary's own spelling keeps the leading spaces and part-characters that decoding

@@ -1,8 +1,7 @@
 """A model on its devices, loaded when first needed."""
 
 import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -63,6 +62,10 @@ class LanguageModel:
         """How many residual vectors a token has: one more than there are blocks."""
         return self.source.config.get_text_config().num_hidden_layers + 1
 
+    @property
+    def width(self) -> int:
+        return self.source.config.get_text_config().hidden_size
+
     def choose_layers(self, wanted: Sequence[int]) -> list[int]:
         if wanted and max(wanted) >= self.layers:
             raise ArithlensError(
@@ -88,17 +91,6 @@ class LanguageModel:
         """The random-weights control. Its seed is one that no `tiny` model starts from."""
         return self.with_source(self.source.with_random_weights(seed + 2**31))
 
-    @contextmanager
-    def or_twin(self, random: bool, seed: int) -> Iterator["LanguageModel"]:
-        """This model, or its random twin with the memory to itself."""
-        if not random:
-            yield self
-            return
-        self.unload()
-        twin = self.random_twin(seed)
-        yield twin
-        twin.unload()
-
     def require_room_for_twin(self) -> None:
         """Refuse now, and not after the model itself has run for an hour."""
         if self.is_limited:
@@ -106,6 +98,7 @@ class LanguageModel:
 
     def check(self) -> None:
         self.module  # noqa: B018
+        # What is loaded next is placed by the memory that is free.
         self.unload()
 
     def unload(self) -> None:

@@ -1,6 +1,7 @@
 """The one path from text to token ids, for capture, decoding and training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from transformers import PreTrainedTokenizerBase
 
@@ -32,6 +33,11 @@ def encode(
 
 def decode(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> str:
     return str(tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+
+def token_texts(tokenizer: PreTrainedTokenizerBase) -> Callable[[int], str]:
+    """`decode` for one token at a time, remembered."""
+    return cache(lambda token: decode(tokenizer, [token]))
 
 
 def as_chat(tokenizer: PreTrainedTokenizerBase, prompt: str, prefill: bool = True) -> str:

@@ -20,8 +20,10 @@ from transformers.utils import logging as transformers_logging
 from arithlens.errors import ArithlensError
 from arithlens.files import cache_folder
 from arithlens.models import hub
-from arithlens.models.placement import Place, Placement, from_config, skeleton
+from arithlens.models.placement import Placement
+from arithlens.models.room import Place
 from arithlens.models.scratch import new_weights_on_disk, on_disk
+from arithlens.models.skeleton import from_config, skeleton
 from arithlens.models.source import ModelSource, needs_remote_code
 
 

@@ -23,7 +23,7 @@ from arithlens.evaluation.intervals import (
 )
 from arithlens.probes.folds import assign_folds, folds_of, shuffle_labels
 from arithlens.probes.linear import predicted_classes
-from arithlens.probes.sweep import Sweep, sweep
+from arithlens.probes.sweep import Sweep, fitting, sweep
 from arithlens.progress import stage
 from arithlens.settings.custom import SweepSettings
 
@@ -72,7 +72,7 @@ class LabelProbes:
 
     def fit(self, series: str, layers: Iterable[NDArray], targets: NDArray | None = None) -> Sweep:
         targets = self._labels.targets if targets is None else targets
-        with stage(f"Fitting probes: {series}", self._n_layers) as advance:
+        with stage(fitting(series), self._n_layers) as advance:
             fitted = sweep(self._kind, layers, targets, self.fold, advance)
         shape = (self._n_layers, *fitted.scores.shape[1:])
         self._scores[series] = np.broadcast_to(fitted.scores, shape), targets

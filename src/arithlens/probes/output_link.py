@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import auroc, proportion
+from arithlens.evaluation.intervals import Rows, auroc, proportion
 from arithlens.probes.beyond import Regression
 from arithlens.probes.sample import Sample
-from arithlens.probes.scorers import Rows
 from arithlens.probes.sweep import in_threads
 from arithlens.progress import Advance, ignore_progress
 

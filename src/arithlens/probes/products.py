@@ -6,8 +6,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from arithlens.evaluation.intervals import Rows
 from arithlens.probes.sample import Sample
-from arithlens.probes.scorers import CONTROL, Digits, Gains, RawValues, Rows, Scorer, Scores
+from arithlens.probes.scorers import CONTROL, Digits, Gains, RawValues, Scorer, Scores
 from arithlens.probes.selection import BestPlace
 from arithlens.probes.sweep import in_threads
 from arithlens.probes.targets import Target

@@ -1,10 +1,12 @@
 """The problems that product probes are fitted and scored on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.datasets.problems import numbered, unordered
 from arithlens.errors import ArithlensError
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.beyond import Fold, make_folds
@@ -23,11 +25,9 @@ class Sample:
     held_out: NDArray[np.bool_] | None = None
     """Rows that a fine-tuned model never trained on. If given, only they are scored."""
 
-    @property
+    @cached_property
     def pair(self) -> NDArray[np.int64]:
-        return np.minimum(self.a, self.b) * (max(self.a.max(), self.b.max()) + 1) + np.maximum(
-            self.a, self.b
-        )
+        return np.array(numbered(map(unordered, self.a.tolist(), self.b.tolist())))
 
     def split(self, facts: NDArray | None = None, usable: NDArray | None = None) -> list[Fold]:
         """Folds that hold out operand pairs or, given `facts`, those facts."""

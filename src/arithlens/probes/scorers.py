@@ -1,19 +1,25 @@
 """The ways a target is scored. Each turns one regression's predictions into rows of metrics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import gain, mean, paired_difference, proportion, r_squared
+from arithlens.evaluation.intervals import (
+    Rows,
+    gain,
+    mean,
+    paired_difference,
+    proportion,
+    r_squared,
+)
 from arithlens.probes.beyond import Prediction, Regression
 from arithlens.probes.sample import Sample
 from arithlens.probes.targets import Target
 
 CONTROL = "random_weights"
 
-Rows = Iterator[dict[str, Any]]
 Scores = dict[str, NDArray]
 """By series, [scored row, label]."""
 

@@ -10,7 +10,7 @@ from arithlens.datasets.problems import Problem, pair_numbers
 from arithlens.evaluation.intervals import auroc, paired_difference, proportion, r_squared
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.folds import assign_folds, shuffle_labels
-from arithlens.probes.sweep import Sweep, sweep
+from arithlens.probes.sweep import Sweep, fitting, sweep
 from arithlens.progress import stage
 
 Layers = Iterable[NDArray]
@@ -42,7 +42,7 @@ class SignProbes:
 
     def fit(self, series: str, layers: Layers, answers: NDArray | None = None) -> Sweep:
         answers = self._targets[series] = self._answers if answers is None else answers
-        with stage(f"Fitting probes: {series}", self._n_layers * (1 + self._magnitude)) as advance:
+        with stage(fitting(series), self._n_layers * (1 + self._magnitude)) as advance:
             fitted = sweep(self._kind, layers, answers < 0, self.fold, advance)
             if self._magnitude:
                 ridge = sweep("ridge", layers, abs(answers), self.fold, advance)
@@ -84,7 +84,7 @@ class SignProbes:
         self._targets["transfer"] = self._answers
         both = map(np.concatenate, zip(layers, other_form, strict=True))
         answers = self._targets["both_forms"] = np.tile(self._answers, 2)
-        with stage("Fitting probes: both_forms", self._n_layers) as advance:
+        with stage(fitting("both_forms"), self._n_layers) as advance:
             together = sweep(self._kind, both, answers < 0, np.tile(self.fold, 2), advance)
         self.scores["both_forms"] = together.scores
 

@@ -42,6 +42,11 @@ class Sweep:
         )
 
 
+def fitting(series: str) -> str:
+    """The name of a sweep in the progress display."""
+    return f"Fitting probes: {series.replace('_', ' ')}"
+
+
 def sweep(
     kind: str,
     layers: Iterable[NDArray],

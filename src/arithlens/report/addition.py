@@ -6,7 +6,7 @@ from arithlens.datasets.styles import FAILURES
 from arithlens.datasets.sums import BEYOND
 from arithlens.evaluation.traces import STEPS
 from arithlens.report import grids
-from arithlens.report.summary import GAP, Summary, Table, one, percent, select
+from arithlens.report.summary import GAP, Named, Summary, Table, one, percent, select
 from arithlens.runs.run import Run
 
 STYLES = {"direct": "Direct", "cot": "Chain of thought", "tool": "Tool"}
@@ -186,3 +186,10 @@ def _examples(predictions: pd.DataFrame) -> Table:
     ]
     header = ["Style", "Failure", "Question", "Output", "Expected"]
     return Table("Examples of each failure", header, rows, brief=False)
+
+
+def scores(run: Run) -> Named:
+    for style, name in STYLES.items():
+        for subset, label in SUBSETS.items():
+            rows = select(figures_of(run), "accuracy", style=style, subset=subset)
+            yield f"{name}: {label.lower()}", rows

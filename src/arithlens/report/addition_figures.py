@@ -1,6 +1,7 @@
 """The addition study's figures."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -14,7 +15,12 @@ from arithlens.report.style import Picture
 from arithlens.report.summary import select
 from arithlens.runs.run import Run
 
-_COLOURS = {"direct": style.ORANGE, "cot": style.GREEN, "tool": style.BLUE}
+# Hollow and of different sizes, since curves often coincide at 0 or 100%.
+_LOOKS: dict[str, dict[str, Any]] = {
+    "direct": {"color": style.ORANGE, "marker": "s", "markersize": 9, "fillstyle": "none"},
+    "cot": {"color": style.GREEN, "marker": "D", "markersize": 5.5, "fillstyle": "none"},
+    "tool": {"color": style.BLUE, "marker": "o"},
+}
 
 
 def draw(run: Run) -> Iterator[Picture]:
@@ -57,14 +63,14 @@ def draw(run: Run) -> Iterator[Picture]:
         for subset, label, dashes in (("in_range", "in range", ":"), ("repeats", "beyond", "-")):
             rows = select(metrics, "error_rate", style=name, subset=subset).query("n >= 10")
             if len(rows := rows.sort_values("trailing_run")):
-                look = {"label": f"{STYLES[name]}, {label}", "linestyle": dashes, "marker": "o"}
-                style.band(panels[0], rows.trailing_run, rows, _COLOURS[name], **look)
+                look = {"label": f"{STYLES[name]}, {label}", "linestyle": dashes}
+                style.band(panels[0], rows.trailing_run, rows, **_LOOKS[name], **look)
     style.count_axis(panels[0], "Repeats of an operand's last digit")
     style.share_axis(panels[0], "Error rate")
     if "cot" in styles:
         for subset, dashes in (("in_range", ":"), ("beyond", "-")):
             rows = select(metrics, "column_accuracy", subset=subset)
-            style.band(panels[1], rows.column, rows, _COLOURS["cot"], linestyle=dashes, marker="o")
+            style.band(panels[1], rows.column, rows, linestyle=dashes, **_LOOKS["cot"])
         style.count_axis(panels[1], "Column of the trace, from the units")
         style.share_axis(panels[1], "Column right")
     style.legend_below(figure, panels[0], 3)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from arithlens.report.layers import SERIES, curves, series_table, skipped_controls
+from arithlens.report.layers import SERIES, plot_series, series_table, skipped_controls
 from arithlens.report.style import Picture, share_axis, shorten
 from arithlens.report.summary import Summary, decimal, one, percent, points, select
 from arithlens.runs.run import Run
@@ -23,6 +23,10 @@ def summarise(run: Run) -> Summary:
     shown = f"accuracy {percent(score)}" if classes else f"R² {decimal(score)}"
     verdict = "is" if one(last, "probe_advantage", series="majority").low > 0 else "is not clearly"
     findings = [f"The label {verdict} decodable from the final layer: {shown}."]
+    controls = select(last, score.metric).query("series != 'probe'").itertuples()
+    pattern = "{:.1%}" if classes else "{:z.2f}"
+    beside = ", ".join(f"{SERIES[c.series].lower()} {pattern.format(c.value)}" for c in controls)
+    headline = f"{findings[0]} Its controls: {beside}."
     for lead in select(last, "probe_advantage").itertuples():
         verdict = "beats" if lead.low > 0 else "does not clearly beat"
         by = f"{points(lead)} points" if classes else f"{decimal(lead)} of R²"
@@ -40,14 +44,14 @@ def summarise(run: Run) -> Summary:
     columns = {"accuracy": ("Accuracy", percent), "auroc": ("AUROC", decimal)}
     columns |= {"r2": ("R²", decimal), "mae": ("MAE", decimal)}
     title = f"{_subject(run)} in {info['settings']['model']} ({info['groups']:,} groups)"
-    return Summary(title, findings, [series_table(last, columns)], caveats)
+    return Summary(title, findings, [series_table(last, columns)], caveats, headline)
 
 
 def draw(run: Run) -> Iterator[Picture]:
     figure = Figure(figsize=(7.2, 3.7))
     axes = figure.subplots()
     metric = "accuracy" if run.info["classes"] else "r2"
-    curves(axes, run.metrics, metric)
+    plot_series(axes, run.metrics, metric)
     if metric == "accuracy":
         share_axis(axes, "Accuracy, held out")
     else:

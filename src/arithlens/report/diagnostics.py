@@ -38,7 +38,9 @@ def summarise(run: Run) -> Summary:
                 f"{subject}: {f'clear changes for {named}' if named else 'no clear change'}."
             )
     caveats = grids.caveats(run, compares_before=True)
-    return Summary(grids.title(run, "Diagnostics"), findings, tables, caveats)
+    # The last comparison is the only one that does not lean on the model as it was before.
+    headline = findings[-1] if findings else "Too few jobs finished for any comparison."
+    return Summary(grids.title(run, "Diagnostics"), findings, tables, caveats, headline)
 
 
 def _from_task(metrics: pd.DataFrame, methods: list[str]) -> Table:
@@ -116,5 +118,5 @@ def draw(run: Run) -> Iterator[Picture]:
         axes.set(title=title, xlabel="Change in accuracy (points)", ylim=(len(methods) - 0.4, -0.5))
         axes.set_yticks(range(len(methods)), methods)
         axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.0f}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    style.legend_below(figure, panels[0], 3)
     yield Picture("diagnostics", "Paired changes in accuracy, with 95% intervals.", figure)

@@ -41,8 +41,25 @@ def summarise(run: Run) -> Summary:
     caveats = [] if exact else ['"≥" marks rules with more answers than the sample could reach.']
     if not exact:
         how = f"Where pairs are too many to count, estimated from {metrics.n.min():,} random ones."
-    findings = [how, "A uniform digit has 3.3219 bits, and a constant one has none."]
+    findings = [
+        _headline(metrics),
+        how,
+        "A uniform digit has 3.3219 bits, and a constant one has none.",
+    ]
     return Summary(f"Label space with {digits}-digit operands", findings, tables, caveats)
+
+
+def _headline(metrics: pd.DataFrame) -> str:
+    wholes = select(metrics, "entropy", position="all").sort_values("value", kind="stable")
+    ends = [
+        f"{'at least ' * (row.method == 'lower_bound')}{row.value:.2f} bits under {row.rule}"
+        for row in wholes.iloc[[0, -1]].drop_duplicates("value").itertuples()
+    ]
+    if len(ends) > 1:
+        return f"The entropy of a whole answer runs from {ends[0]} to {ends[1]}."
+    return (
+        f"A whole answer has {ends[0]}" + ", and as many under the rest" * (len(wholes) > 1) + "."
+    )
 
 
 def draw(run: Run) -> Iterator[Picture]:

@@ -1,6 +1,7 @@
 """The behavioural study in words and tables."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from arithlens.datasets.subtraction import SUBSETS
 from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report.published_subtraction import published_figures
-from arithlens.report.summary import GAP, Summary, Table, one, percent, points, select
+from arithlens.report.summary import GAP, Named, Summary, Table, one, percent, points, select
 from arithlens.runs.run import Run
 
 FORMS = {"a+b": "a + b", "a-b": "a − b", "-b+a": "−b + a"}
@@ -201,3 +202,11 @@ def _caveats(run: Run, results: Results) -> Iterator[str]:
             yield f"{model} was sampled with its own settings ({stated}), {decoding['samples']}×."
     if len(results.models) > 1 and set(results.values("subset")) & {*SUBSETS, "held-out"}:
         yield "Each model's subsets follow its own tokenizer, so their operands may differ."
+
+
+def scores(run: Run) -> Named:
+    results = Results(run)
+    for model, form, case in product(results.models, results.forms, ("a>b", "a<b")):
+        where = results.defaults(model) | {"form": form, "case": case}
+        name = f"{model}: " * (len(results.models) > 1) + f"{FORMS[form]} correct, {' '.join(case)}"
+        yield name, select(results.rows, "answer_accuracy", **where)

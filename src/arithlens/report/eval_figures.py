@@ -37,7 +37,7 @@ def draw(run: Run) -> Iterator[Picture]:
     yield Picture(
         "sign",
         "Accuracy when a < b. The gap is the share with the right magnitude and no minus.",
-        _bars(results, signed, scored),
+        _bars(results, signed, scored, "Accuracy when a < b"),
     )
     if len(results.values("boundary")) > 1:
         sign = {"metric": "sign_accuracy", "case": "a<b"}

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from arithlens.datasets.diagnostics import METHODS
 from arithlens.report import style
 from arithlens.report.style import Picture, band, count_axis, position_map, share_axis, shorten
-from arithlens.report.summary import Summary, Table, one, percent, select
+from arithlens.report.summary import Named, Summary, Table, one, percent, select
 from arithlens.runs.run import Run
 
 FROM_SCRATCH = (
@@ -109,3 +109,9 @@ def draw(run: Run) -> Iterator[Picture]:
         "Accuracy at each answer digit, most significant first: on the test set, and by epoch.",
         figure,
     )
+
+
+def scores(run: Run) -> Named:
+    for stage in ("before", "after"):
+        rows = select(run.metrics, "accuracy", subset="test", stage=stage)
+        yield f"Test accuracy {stage} training", rows

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from arithlens.report.finetune import FROM_SCRATCH, ROW_SPLIT
-from arithlens.report.summary import GAP, one, select
+from arithlens.report.summary import GAP, Named, one, select
 from arithlens.runs.run import Run
 
 
@@ -57,3 +57,10 @@ def caveats(run: Run, compares_before: bool = False) -> list[str]:
             else "This model is trained from scratch; the paper fine-tunes pretrained ones."
         )
     return found + [ROW_SPLIT] * ("row" in set(run.metrics.get("split", ())))
+
+
+def scores(run: Run) -> Named:
+    cells = final(pooled(run))
+    columns = cells.filter(["rule", "format", "digits", "train_size", "series", "diagnostic"])
+    for index, names in columns.iterrows():
+        yield ", ".join(map(str, names.dropna())), cells.loc[[index]]

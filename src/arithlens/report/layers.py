@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from arithlens.report import style
-from arithlens.report.summary import Table, one, select
+from arithlens.report.summary import Named, Table, one, select
 from arithlens.runs.run import Run
 
 _LOOKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -24,7 +24,7 @@ LAYER_AXIS = "Layer (0 is the input to the first block)"
 SERIES = {series: label for series, (label, _) in _LOOKS.items()}
 
 
-def curves(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
+def plot_series(axes: Axes, metrics: pd.DataFrame, metric: str) -> None:
     for series, (label, look) in _LOOKS.items():
         if len(rows := select(metrics, metric, series=series)):
             style.band(axes, rows.layer, rows, label=label, **look)
@@ -52,3 +52,11 @@ def series_table(
 def skipped_controls(run: Run) -> list[str]:
     skipped = ", ".join(run.info["settings"]["skip_controls"])
     return [f"Controls not run: {skipped}. The score may mislead without them."] * bool(skipped)
+
+
+def probe_curves(run: Run) -> Named:
+    """A probe never goes into a comparison without its controls."""
+    for metric, unit in (("accuracy", "accuracy"), ("r2", "R²")):
+        for series, name in SERIES.items():
+            if series != "both_forms":
+                yield f"{name}: {unit}", select(run.metrics, metric, series=series)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from arithlens.report import style
-from arithlens.report.layers import curves, series_table, skipped_controls
+from arithlens.report.layers import plot_series, probe_curves, series_table, skipped_controls
 from arithlens.report.sign import decodable
 from arithlens.report.style import Picture
-from arithlens.report.summary import Summary, Table, decimal, one, percent, select
+from arithlens.report.summary import Named, Summary, Table, decimal, one, percent, select
 from arithlens.runs.run import Run
 
 _SERIES = {
@@ -72,7 +72,7 @@ def draw(run: Run) -> Iterator[Picture]:
             style.band(ranking, rows.layer, rows, colour, marker=marker, label=name)
     ranking.axhline(0.5, color=style.GREY, linewidth=0.8)
     ranking.set(ylabel="AUROC of that margin", ylim=(-0.02, 1.02))
-    curves(probe, metrics[metrics.series != "both_forms"], "accuracy")
+    plot_series(probe, metrics[metrics.series != "both_forms"], "accuracy")
     style.share_axis(probe, "Probe accuracy, held out")
     for axes in (margin, ranking, probe):
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
@@ -83,3 +83,8 @@ def draw(run: Run) -> Iterator[Picture]:
         "probe fitted at the same token, with its controls.",
         figure,
     )
+
+
+def curves(run: Run) -> Named:
+    yield from probe_curves(run)
+    yield "Lens: AUROC", select(run.metrics, "lens_auroc", series="model")

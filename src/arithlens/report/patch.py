@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from arithlens.report import style
 from arithlens.report.style import Picture
-from arithlens.report.summary import Summary, Table, decimal, one, select
+from arithlens.report.summary import Named, Summary, Table, decimal, one, select, visible
 from arithlens.runs.run import Run
 
 _DONORS = {"swapped": "Donor (b, a)", "same_sign": "Control: a donor of the same sign"}
@@ -36,7 +36,7 @@ def summarise(run: Run) -> Summary:
             top = cells.loc[cells.value.abs().idxmax()]
             control = {"series": "same_sign", "layer": top.layer, "token": token}
             rows.append(
-                [_label(labels[token]), str(top.layer), decimal(top)]
+                [visible(labels[token]), str(top.layer), decimal(top)]
                 + [
                     decimal(one(metrics, m, **control))
                     for m in ("margin_change", "absolute_change")
@@ -59,17 +59,13 @@ def _arrival(metrics: pd.DataFrame, gap: float) -> int | None:
     return int(reached.min()) if len(reached) else None
 
 
-def _label(text: str) -> str:
-    return text.replace("\n", "↵").replace(" ", "␣") or "∅"
-
-
 def draw(run: Run) -> Iterator[Picture]:
     for index, (template, labels) in enumerate(run.info["tokens"].items(), start=1):
         changes = select(run.metrics, "margin_change", template=template)
         reach = changes.value.abs().max() or 1
         figure = Figure(figsize=(max(7.2, min(14, 0.3 * changes.token.nunique())), 4.6))
         model = style.shorten(run.info["settings"]["model"])
-        figure.suptitle(f"Patching {model}, template {style.shorten(_label(template), 20)}")
+        figure.suptitle(f"Patching {model}, template {style.shorten(visible(template), 20)}")
         panels = figure.subplots(1, 2, sharey=True)
         for axes, (series, title) in zip(panels, _DONORS.items(), strict=True):
             grid = changes[changes.series == series].pivot_table("value", "layer", "token")
@@ -77,7 +73,7 @@ def draw(run: Run) -> Iterator[Picture]:
                 grid, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", origin="lower"
             )
             axes.grid(False)
-            names = [style.shorten(_label(labels[token]), 12) for token in grid.columns]
+            names = [style.shorten(visible(labels[token]), 12) for token in grid.columns]
             crowded = len(names) * max(map(len, names)) > 30
             axes.set_xticks(range(len(names)), names, rotation=90 * crowded, family="monospace")
             ticks = range(0, len(grid), -(-len(grid) // 11))
@@ -92,3 +88,10 @@ def draw(run: Run) -> Iterator[Picture]:
             "in every prompt, and are left out.",
             figure,
         )
+
+
+def curves(run: Run) -> Named:
+    cells = select(run.metrics, "margin_change", template=run.metrics.template.iloc[0])
+    last = cells[cells.token == cells.token.max()]
+    for series, name in (("swapped", "Last token patched"), ("same_sign", "Same-sign donor")):
+        yield f"{name}: nats", last[last.series == series]

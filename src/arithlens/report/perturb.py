@@ -1,7 +1,6 @@
 """Rule and format perturbation."""
 
 from collections.abc import Iterator
-from itertools import cycle
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -39,8 +38,7 @@ def summarise_rules(run: Run) -> Summary:
     if differences:
         header = ["Rule", "Here", *published_learning.HEADER]
         tables.append(Table("Points of accuracy over the plain rule", header, differences))
-    findings = _clear_differences(select(metrics, "difference"), ["rule"], "its plain rule")
-    return Summary(grids.title(run, "Rule perturbation"), findings, tables, grids.caveats(run))
+    return _summary(run, "Rule perturbation", tables, ["rule"], "their plain rule")
 
 
 def summarise_formats(run: Run) -> Summary:
@@ -63,23 +61,36 @@ def summarise_formats(run: Run) -> Summary:
         )
     header = ["Rule", "Format", "Test accuracy", grids.steps_header(run), "Over natural"]
     table = Table("Accuracy by format (95% intervals)", header + published_learning.HEADER, rows)
+    return _summary(run, "Format perturbation", [table], ["rule", "format"], "the natural format")
+
+
+def _summary(
+    run: Run, study: str, tables: list[Table], names: list[str], reference: str
+) -> Summary:
+    """`names` are the columns that tell the grid's cells apart."""
+
+    def named(rows: pd.DataFrame) -> list[str]:
+        return [" ".join(row) for row in rows[names].to_numpy()]
+
+    metrics = grids.pooled(run)
+    ends = grids.final(metrics).sort_values("value", kind="stable").iloc[[0, -1]]
+    ends = ends.drop_duplicates("value")
+    span = " to ".join(f"{v:.1%} ({name})" for v, name in zip(ends.value, named(ends), strict=True))
+    headline = f"Test accuracy {'runs from' if len(ends) > 1 else 'is'} {span}. "
     changes = select(metrics, "difference")
-    findings = _clear_differences(changes, ["rule", "format"], "the natural format")
-    return Summary(grids.title(run, "Format perturbation"), findings, [table], grids.caveats(run))
-
-
-def _clear_differences(changes: pd.DataFrame, names: list[str], reference: str) -> list[str]:
-    if changes.empty:
-        return [f"Nothing was run to compare with {reference}."]
+    clear = {"above": changes[changes.low > 0], "below": changes[changes.high < 0]}
+    headline += (
+        f"Of {len(changes)} compared with {reference}, {len(clear['above'])} clearly did better "
+        f"and {len(clear['below'])} clearly worse."
+        if len(changes)
+        else "Nothing was run to compare it with."
+    )
     findings = [
-        f"Clearly {way} {reference}: "
-        + ", ".join(" ".join(row) for row in rows[names].to_numpy())
-        + "."
-        for way, rows in (("above", changes[changes.low > 0]), ("below", changes[changes.high < 0]))
+        f"Clearly {way} {reference}: {', '.join(named(rows))}."
+        for way, rows in clear.items()
         if len(rows)
     ]
-    unclear = ((changes.low <= 0) & (changes.high >= 0)).sum()
-    return [*findings, f"In {unclear} of {len(changes)} comparisons the interval includes zero."]
+    return Summary(grids.title(run, study), [headline, *findings], tables, grids.caveats(run))
 
 
 def draw_rules(run: Run) -> Iterator[Picture]:
@@ -130,15 +141,9 @@ def draw_formats(run: Run) -> Iterator[Picture]:
 
 def _learning(axes: Axes, metrics: pd.DataFrame, by: str) -> None:
     curves = select(metrics, "accuracy", subset="validation").groupby(by, sort=False)
-    looks = zip(cycle(style.COLOURS), cycle(style.MARKERS))
-    for (name, rows), (colour, marker) in zip(curves, looks, strict=False):
-        axes.plot(
-            rows.epoch.astype(float),
-            rows.value,
-            color=colour,
-            marker=marker,
-            label=shorten(name, 24),
-        )
+    for index, (name, rows) in enumerate(curves):
+        (colour, marker), epochs = style.look(index), rows.epoch.astype(float)
+        axes.plot(epochs, rows.value, color=colour, marker=marker, label=shorten(name, 24))
     share_axis(axes, "Validation accuracy")
     count_axis(axes, "Epoch")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))

@@ -20,7 +20,7 @@ def _best_quality(metrics: pd.DataFrame, digits: int) -> list[tuple[int, pd.Data
 
 def summarise(run: Run) -> Summary:
     metrics = grids.pooled(run)
-    findings, tables = [], []
+    findings, tables, shapes = [], [], dict[str, list[str]]()
     for digits, rows in grids.final(metrics, "position_accuracy").groupby("digits"):
         table = []
         for (size, decoding), curve in rows.groupby(["train_size", "decoding"]):
@@ -35,6 +35,7 @@ def summarise(run: Run) -> Summary:
         largest = rows[(rows.train_size == rows.train_size.max()) & (rows.decoding == "free")]
         first, last, worst = largest.iloc[0], largest.iloc[-1], largest.loc[largest.value.idxmin()]
         shape = "a U" if worst.high < min(first.low, last.low) else "no clear U"
+        shapes.setdefault(shape, []).append(str(digits))
         findings.append(
             f"{digits} digits, {first.train_size:,} pairs: {shape}. The first position scores "
             f"{percent(first)}, the last {percent(last)}, and the worst ({worst.position}) "
@@ -50,7 +51,12 @@ def summarise(run: Run) -> Summary:
         caveats.append("Past three digits, Q is fitted on one sample and scored on another.")
     if not all(_best_quality(metrics, digits) for digits in metrics.digits.dropna().unique()):
         caveats.append(f"Q is shown for operands of 2 to {MOST_SEARCHED_DIGITS} digits.")
-    return Summary(grids.title(run, "Position accuracy"), findings, tables, caveats)
+    found = [f"{shape} with operands of {', '.join(some)} digits" for shape, some in shapes.items()]
+    headline = (
+        f"Accuracy along the answer's digits makes {', and '.join(found)}. In a U, both ends are "
+        "clearly above the worst digit."
+    )
+    return Summary(grids.title(run, "Position accuracy"), findings, tables, caveats, headline)
 
 
 def draw(run: Run) -> Iterator[Picture]:

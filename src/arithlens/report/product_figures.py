@@ -1,7 +1,6 @@
 """The product study's figures."""
 
 from collections.abc import Iterator
-from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -158,8 +157,8 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
         figure.subplots(len(panels), sharex=True), panels, strict=True
     ):
         curves = rows.groupby(by, sort=False)
-        looks = zip(cycle(style.COLOURS), cycle([""] if by == "position" else style.MARKERS))
-        for (label, curve), (colour, marker) in zip(curves, looks, strict=False):
+        for index, (label, curve) in enumerate(curves):
+            colour, marker = style.look(index)
             band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 18))
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set_title(title)

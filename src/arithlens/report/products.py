@@ -5,8 +5,10 @@ from typing import Any
 import pandas as pd
 
 from arithlens.report.finetune import FROM_SCRATCH, ROW_SPLIT
-from arithlens.report.summary import GAP, Summary, Table, decimal, one, percent, select
+from arithlens.report.summary import GAP, Named, Summary, Table, decimal, one, percent, select
 from arithlens.runs.run import Run
+
+_MOST_COMPARED = 6
 
 
 def targets_of(metrics: pd.DataFrame, identifiable: bool | None = None) -> list[str]:
@@ -161,3 +163,13 @@ def _link(link: pd.DataFrame) -> Table:
     header = ["Digit", "Written right", "Decodable when wrong", "Random", "Operands"]
     header += ["Error AUROC: probe", "Error AUROC: confidence"]
     return Table("The final layer on the model's own answers", header, rows)
+
+
+def scores(run: Run) -> Named:
+    yield "Products correct", select(run.metrics, "answer_accuracy")
+
+
+def curves(run: Run) -> Named:
+    gains = select(run.metrics, "gain_over_random", series="probe", split="pair", site="equals")
+    for target in gains.target.unique()[:_MOST_COMPARED] if len(gains) else ():
+        yield f"{target} at =: gain over random weights", gains[gains.target == target]

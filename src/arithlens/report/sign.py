@@ -5,7 +5,7 @@ import pandas as pd
 from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report.layers import series_table, skipped_controls
 from arithlens.report.published_subtraction import PROBE_ACCURACY
-from arithlens.report.summary import Summary, Table, decimal, one, percent, points
+from arithlens.report.summary import Named, Summary, Table, decimal, one, percent, points, select
 from arithlens.runs.run import Run
 
 _COLUMNS = {
@@ -66,12 +66,13 @@ def decodable(last: pd.DataFrame) -> str:
     probe = one(last, "accuracy", series="probe")
     if probe.low <= 0.5:
         return f"The sign is not clearly decodable from the final layer: {percent(probe)}."
-    text = f"The sign is decodable from the final layer: {percent(probe)}."
+    verdicts = []
     for series, name in (("operands", "the operands alone"), ("random_weights", "random weights")):
         if (lead := one(last, "probe_advantage", series=series)) is not None:
             verdict = "beats" if lead.low > 0 else "does not clearly beat"
-            text += f" That {verdict} {name} ({points(lead)} points)."
-    return text
+            verdicts.append(f"{verdict} {name} ({points(lead)} points)")
+    text = f"The sign is decodable from the final layer: {percent(probe)}."
+    return text + f" That {', and '.join(verdicts)}." * bool(verdicts)
 
 
 def _transfers(last: pd.DataFrame) -> list[str]:
@@ -151,3 +152,9 @@ def _answers(metrics: pd.DataFrame) -> list[Table]:
         ),
         Table("Outcomes (prompts)", ["Case", *OUTCOMES], outcomes, brief=False),
     ]
+
+
+def scores(run: Run) -> Named:
+    for case in ("a>b", "a<b"):
+        for metric, name in (("answer_accuracy", "Correct"), ("sign_accuracy", "Sign right")):
+            yield f"{name}, {' '.join(case)}", select(at_first_boundary(run), metric, case=case)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from arithlens.report import style
-from arithlens.report.layers import curves
+from arithlens.report.layers import plot_series
 from arithlens.report.sign import at_first_boundary
 from arithlens.report.style import Picture, share_axis, shorten
 from arithlens.report.summary import one, select
@@ -17,7 +17,7 @@ def draw(run: Run) -> Iterator[Picture]:
     name = shorten(run.info["settings"]["model"])
     figure = Figure(figsize=(7.2, 3.7))
     axes = figure.subplots()
-    curves(axes, metrics[metrics.series != "both_forms"], "accuracy")
+    plot_series(axes, metrics[metrics.series != "both_forms"], "accuracy")
     for case, label, dashes in (("all", "all prompts", "-"), ("a<b", "when a < b", ":")):
         said = one(metrics, "sign_accuracy", case=case)
         axes.axhspan(said.low, said.high, color=style.BLACK, alpha=0.06, linewidth=0)
@@ -44,11 +44,14 @@ def draw(run: Run) -> Iterator[Picture]:
     figure = Figure(figsize=(3.6 * max(2, len(panels)), 3.5))
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (metric, label) in zip(row, panels.items(), strict=True):
-        curves(axes, metrics, metric)
-        axes.set(
-            ylabel=label, xlabel="Layer", ylim=(-0.5 if metric == "magnitude_r2" else -0.02, 1.02)
-        )
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        plot_series(axes, metrics, metric)
+        share_axis(axes, label)
+        axes.set_xlabel("Layer")
+        if metric != "near_tie_accuracy":
+            axes.yaxis.set_major_formatter("{x:.1f}")
+        if metric == "magnitude_r2":
+            axes.set_ylim(bottom=-0.5)
+    style.legend_below(figure, row[0], 3)
     yield Picture(
         "details",
         "AUROC ignores the threshold: below 0.5, a probe points the wrong way. Near-ties are the "

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from arithlens.report import style
 from arithlens.report.layers import LAYER_AXIS
 from arithlens.report.style import Picture
-from arithlens.report.summary import Summary, Table, one, percent, points, select
+from arithlens.report.summary import Named, Summary, Table, one, percent, points, select
 from arithlens.runs.run import Run
 
 _CURVES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -164,3 +164,13 @@ def draw(run: Run) -> Iterator[Picture]:
         "line is the layer chosen.",
         figure,
     )
+
+
+def scores(run: Run) -> Named:
+    at = {"case": "a-b", "dose": run.info["flipping_dose"]}
+    for series, name in (("direction", "sign direction"), ("random", "random directions")):
+        yield f"Flipped by {name}", select(run.metrics, "flip_rate", series=series, **at)
+
+
+def curves(run: Run) -> Named:
+    yield "Steering: nats per deviation", select(run.metrics, "margin_slope")

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
+YELLOW = "#F0E442"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
 MARKERS = "os^Dv<>P"
 PERCENT = "{x:.0%}"
@@ -87,8 +88,10 @@ def bars(axes: Axes, names: list[str], series: Mapping[str, Sequence[Any]], labe
 def stacked(axes: Axes, shares: pd.DataFrame, label: str) -> None:
     """A bar per row, cut into its columns. The first column is the good outcome."""
     left = pd.Series(0.0, shares.index)
-    for name, colour in zip(shares, (BLUE, GREY, ORANGE, RED, GREEN, PURPLE, BLACK), strict=False):
-        axes.barh(range(len(shares)), shares[name], 0.75, left=left, color=colour, label=name)
+    # No green, which would pass for success.
+    for name, colour in zip(shares, (BLUE, GREY, ORANGE, RED, PURPLE, YELLOW, BLACK), strict=False):
+        words = name.replace("_", " ").capitalize()
+        axes.barh(range(len(shares)), shares[name], 0.75, left=left, color=colour, label=words)
         left += shares[name]
     category_axes(axes, list(shares.index), label)
     axes.set_xlim(0, 1)

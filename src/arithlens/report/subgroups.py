@@ -1,13 +1,16 @@
 """Subgroup quality."""
 
 from collections.abc import Iterator
-from itertools import cycle
 
+import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.report.style import COLOURS, MARKERS, Picture, position_axis, shorten
+from arithlens.report.style import Picture, look, position_axis, shorten
 from arithlens.report.summary import Summary, Table, select
 from arithlens.runs.run import Run
+
+# One digit of each operand, as in the source.
+_USUAL_BUDGET = 2
 
 
 def summarise(run: Run) -> Summary:
@@ -30,7 +33,10 @@ def summarise(run: Run) -> Summary:
         "Quality" if settings["inputs"] else "The best subgroup for each budget of operand digits"
     )
     header = ["Output", "Budget", "Inputs", "Q", "Domain size", "Entropy (bits)"]
-    findings = ["Q is the accuracy of the best lookup table from the inputs to the output."]
+    findings = [
+        _headline(quality),
+        "Q is the accuracy of the best lookup table from the inputs to the output.",
+    ]
     count = quality.n.iloc[0]
     if (quality.method == "exact").all():
         findings.append(f"It is exact, over all {count:,} operand pairs.")
@@ -43,12 +49,23 @@ def summarise(run: Run) -> Summary:
     return Summary(name, findings, [Table(title, header, rows)])
 
 
+def _headline(quality: pd.DataFrame) -> str:
+    budget = min(map(int, quality.budget), key=lambda size: abs(size - _USUAL_BUDGET))
+    rows = quality[quality.budget == budget].sort_values("value", ascending=False, kind="stable")
+    ends = [
+        f"{row.value:.1%} at {row.position} (from {row.inputs})"
+        for row in rows.iloc[[0, -1]].drop_duplicates("value").itertuples()
+    ]
+    digits = f"{budget} operand digit{'s' * (budget != 1)}"
+    return f"The best lookup table from {digits} scores {', and only '.join(ends)}."
+
+
 def draw(run: Run) -> Iterator[Picture]:
     settings, quality = run.info["settings"], select(run.metrics, "quality")
     figure = Figure(figsize=(6.4, 3.4))
     axes = figure.subplots()
-    looks = zip(cycle(COLOURS), cycle(MARKERS))
-    for (budget, rows), (colour, marker) in zip(quality.groupby("budget"), looks, strict=False):
+    for index, (budget, rows) in enumerate(quality.groupby("budget")):
+        colour, marker = look(index)
         label = rows.inputs.iloc[0] if settings["inputs"] else f"Best {budget}"
         axes.plot(range(len(rows)), rows.value, color=colour, marker=marker, label=label)
     position_axis(axes, list(quality.position.unique()))

@@ -1,11 +1,15 @@
 """What a run says in words and tables, for the terminal and the page alike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 GAP = "–"
+
+Named = Iterator[tuple[str, pd.DataFrame]]
+"""Rows of metrics, under the name that a comparison gives them."""
 
 
 @dataclass(frozen=True)
@@ -60,3 +64,8 @@ def _with_interval(row: Any, pattern: str, scale: float = 1, unit: str = "") -> 
         return GAP
     value, low, high = (pattern.format(x * scale) for x in (row.value, row.low, row.high))
     return f"{value}{unit}" + ("" if pd.isna(row.low + row.high) else f" [{low}, {high}]")
+
+
+def visible(token: str) -> str:
+    """A token's text, with its spaces and line breaks shown."""
+    return token.replace("\n", "↵").replace(" ", "␣") or "∅"

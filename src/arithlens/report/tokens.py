@@ -1,9 +1,6 @@
 """How a tokenizer splits text, in words and tables."""
 
-from collections.abc import Iterator
-
-from arithlens.report.style import Picture
-from arithlens.report.summary import Summary, Table, one
+from arithlens.report.summary import Summary, Table, one, visible
 from arithlens.runs.run import Run
 
 _SHOWN = 3
@@ -51,12 +48,13 @@ def summarise(run: Run) -> Summary:
             ends,
         ),
     ]
-    return Summary(f"Tokens of {run.info['settings']['model']}", findings, tables)
+    return Summary(
+        f"Tokens of {run.info['settings']['model']}",
+        findings,
+        tables,
+        headline=" ".join(findings[:2]),
+    )
 
 
 def _joined(pieces: list[str]) -> str:
-    return "│".join(piece.replace(" ", "␣").replace("\n", "↵") for piece in pieces)
-
-
-def draw(run: Run) -> Iterator[Picture]:
-    yield from ()
+    return "│".join(map(visible, pieces))

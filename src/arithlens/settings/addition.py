@@ -72,7 +72,8 @@ class ArmSettings(_SumSettings):
 class AdditionSettings(JobSettings, _SumSettings):
     """Teach addition three ways, and test longer operands.
 
-    The model answers directly, by chain of thought or by calling a calculator.
+    The model answers directly, by chain of thought or by calling a calculator. The preset
+    sets sizes and training, ahead of the defaults shown here; --dry-run shows the result.
     """
 
     command = "addition"

@@ -11,7 +11,7 @@ DIGITS = (2, 5)
 
 @dataclass(frozen=True, kw_only=True)
 class ProductsSettings(ReadingSettings):
-    """Probe the partial products of a × b at every layer."""
+    """Probe a multiplication's partial products at every layer."""
 
     command = "products"
 

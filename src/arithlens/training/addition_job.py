@@ -10,8 +10,7 @@ from arithlens.datasets.styles import Style
 from arithlens.datasets.sums import PLAIN, VARIED, Sum, Sums, group_of, parse_lengths
 from arithlens.engine.engine import Engine
 from arithlens.engine.learning import Example
-from arithlens.engine.rows import Row
-from arithlens.engine.text import greedy, require_fit
+from arithlens.engine.text import continue_greedily, is_cut_off, require_fit
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import proportion
 from arithlens.models.source import ModelSource
@@ -36,11 +35,13 @@ class SumExam:
         require_fit(source.config, [example.prompt for example in self.examples], self.new_tokens)
 
     def score(self, engine: Engine, advance: Advance = ignore_progress) -> Scores:
-        decoding = greedy(engine.module, self._tokenizer, self.new_tokens, self._style.stop)
-        rows = [Row(example.prompt) for example in self.examples]
-        continuations = engine.run(rows, decoding, advance).continuations
+        tokenizer, limit, stop = self._tokenizer, self.new_tokens, self._style.stop
+        prompts = (example.prompt for example in self.examples)
+        continuations = continue_greedily(engine, tokenizer, prompts, limit, stop, advance)
         predictions = [
-            self._style.grade(problem, decode(self._tokenizer, tokens), not decoding.ends(tokens))
+            self._style.grade(
+                problem, decode(tokenizer, tokens), is_cut_off(tokenizer, tokens, limit, stop)
+            )
             for problem, tokens in zip(self.sums, continuations, strict=True)
         ]
         correct = [row["outcome"] == "correct" for row in predictions]

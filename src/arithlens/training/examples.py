@@ -48,3 +48,8 @@ def supervise(
             )
         examples.append(Example(prompt, (*answer, tokenizer.eos_token_id)))
     return examples
+
+
+def room_for_answers(examples: Sequence[Example]) -> int:
+    """Tokens to decode, with enough to spare that an answer which is too long shows as such."""
+    return max(len(example.answer) for example in examples) + 2

@@ -13,7 +13,7 @@ from arithlens.engine.learning import Example
 from arithlens.errors import ArithlensError
 from arithlens.models.devices import place_of
 from arithlens.models.loading import LanguageModel
-from arithlens.models.placement import require_training_room
+from arithlens.models.room import require_training_room
 from arithlens.models.source import ModelSource, find_model
 from arithlens.models.tokens import decode
 from arithlens.runs import ranks

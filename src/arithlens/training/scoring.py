@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from transformers import PreTrainedTokenizerBase
 
 from arithlens.datasets.formats import prediction
 from arithlens.datasets.problems import Problem, pair_numbers
@@ -14,15 +12,12 @@ from arithlens.datasets.task import Task
 from arithlens.engine.engine import Engine
 from arithlens.engine.learning import Example
 from arithlens.engine.rows import Decoding, Row
-from arithlens.engine.text import greedy, require_fit
+from arithlens.engine.text import continue_greedily, require_fit
 from arithlens.engine.tree import shared_length
 from arithlens.evaluation.intervals import proportion
 from arithlens.models.source import ModelSource
-from arithlens.models.tokens import decode
-from arithlens.training.examples import make_examples
-
-# Room for an answer that is too long to show itself as such.
-SPARE_TOKENS = 2
+from arithlens.models.tokens import decode, token_texts
+from arithlens.training.examples import make_examples, room_for_answers
 
 
 @dataclass(frozen=True)
@@ -38,15 +33,16 @@ class Exam:
         tokenizer = source.tokenizer
         self.problems = problems
         self.examples = make_examples(tokenizer, task.format, problems)
-        self.new_tokens = max(len(example.answer) for example in self.examples) + SPARE_TOKENS
+        self.new_tokens = room_for_answers(self.examples)
         require_fit(source.config, [example.prompt for example in self.examples], self.new_tokens)
         self._tokenizer, self._format, self._layout = tokenizer, task.format, task.layout
-        self._token_text = cache(partial(_token_text, tokenizer))
+        self._token_text = token_texts(tokenizer)
 
     def score(self, engine: Engine, by_position: bool = True) -> Scores:
-        decoding = greedy(engine.module, self._tokenizer, self.new_tokens, self._format.stop)
-        rows = [Row(example.prompt) for example in self.examples]
-        continuations = engine.run(rows, decoding).continuations
+        prompts = (example.prompt for example in self.examples)
+        continuations = continue_greedily(
+            engine, self._tokenizer, prompts, self.new_tokens, self._format.stop
+        )
         predictions = [
             prediction(self._format, problem, decode(self._tokenizer, tokens))
             for problem, tokens in zip(self.problems, continuations, strict=True)
@@ -92,7 +88,3 @@ class Exam:
                 sign &= ("-" in self._token_text(true)) == ("-" in self._token_text(guess))
             digits += [true == guess] * sum(map(str.isdigit, self._token_text(true)))
         return [sign] * self._layout.signed + (digits[::-1] if self._format.reversed else digits)
-
-
-def _token_text(tokenizer: PreTrainedTokenizerBase, token: int) -> str:
-    return decode(tokenizer, [token])

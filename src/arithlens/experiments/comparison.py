@@ -1,0 +1,93 @@
+"""The tables of a comparison, gathered from the runs that it compares."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from arithlens.errors import ArithlensError
+from arithlens.experiments.study import Findings
+from arithlens.report.studies import report_of, summarise
+from arithlens.runs.run import Run
+from arithlens.runs.tables import records
+
+# Settings that choose the prompts or how they are scored.
+_COMPARED = (
+    *("subset", "subsets", "pairs", "templates", "split", "boundary", "probe", "digits", "rule"),
+    *("shots", "file", "format", "spacing", "answer_order", "max_new_tokens"),
+)
+
+
+def _names(runs: list[Run]) -> list[str]:
+    """The shortest way to tell the runs apart: by model, by folder name, or by path."""
+    by_model = [", ".join(Path(model["name"]).name for model in run.models) for run in runs]
+    for names in (
+        by_model,
+        [run.path.resolve().name for run in runs],
+        [str(run.path) for run in runs],
+    ):
+        if all(names) and len(set(names)) == len(runs):
+            return names
+    raise ArithlensError("A run is given twice.")
+
+
+def compare(given: list[Run]) -> Findings:
+    runs = dict(zip(_names(given), given, strict=True))
+    if nested := [name for name, run in runs.items() if run.info["command"] == "report"]:
+        raise ArithlensError(f"{nested[0]} is itself a comparison. Give the runs that it compares.")
+    described = [
+        {"name": name, "command_line": run.info["command_line"], **asdict(summarise(run))}
+        for name, run in runs.items()
+    ]
+    metrics = [row | {"run": name} for name, run in runs.items() for row in _figures(run)]
+    predictions = [
+        row | {"run": name}
+        for name, run in runs.items()
+        if "output" in run.predictions
+        for row in records(run.predictions)
+    ]
+    return Findings(metrics, predictions, {"runs": described, "differences": [*_differences(runs)]})
+
+
+def _figures(run: Run) -> Iterator[dict[str, Any]]:
+    figures, metrics = ["value", "low", "high", "n"], run.metrics
+    blocks = run.info.get("layers", 0) - 1
+    if blocks < 0:
+        blocks = metrics.layer.max() if "layer" in metrics else 0
+    yield {"metric": "rows", "value": len(metrics)}
+    for measure, rows in report_of(run).curves(run):
+        for row in records(rows.filter([*figures, "layer"]).dropna(subset="layer")):
+            yield {"metric": "by_layer", **row, "measure": measure, "depth": row["layer"] / blocks}
+    for measure, rows in report_of(run).scores(run):
+        for row in records(rows[figures]):
+            yield {"metric": "share", **row, "measure": measure}
+
+
+def _differences(runs: dict[str, Run]) -> Iterator[str]:
+    if len({run.info["command"] for run in runs.values()}) > 1:
+        yield "These are runs of different commands, so only some scores are shared."
+    for name in _COMPARED:
+        values = {
+            label: _setting(run, name)
+            for label, run in runs.items()
+            if name in run.info["settings"]
+        }
+        if len(set(values.values())) > 1:
+            each = "; ".join(f"{label}: {value}" for label, value in values.items())
+            yield f"The runs differ in {name} ({each}), so they were not tested alike."
+    operands = {
+        label: frozenset(zip(run.predictions.a, run.predictions.b, strict=True))
+        for label, run in runs.items()
+        if "a" in run.predictions
+    }
+    if len(set(operands.values())) > 1:
+        yield "The runs were asked different operands."
+
+
+def _setting(run: Run, name: str) -> str:
+    value = run.info["settings"][name]
+    return (
+        ",".join(map(str, value)) or "default"
+        if isinstance(value, list)
+        else str(value or "default")
+    )

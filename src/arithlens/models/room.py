@@ -1,0 +1,82 @@
+"""Free memory and disk, and refusing early what cannot fit in them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+from huggingface_hub import try_to_load_from_cache
+
+from arithlens.errors import ArithlensError
+from arithlens.files import cache_folder, free_disk
+from arithlens.models.skeleton import skeleton, weight_bytes
+from arithlens.models.source import ModelSource
+from arithlens.settings.amounts import in_bytes
+
+Place = int | str
+"""A GPU's index, `cpu`, `mps` or `disk`, as accelerate names them."""
+
+# What must be left beside the weights, as a share of them, for a model to count as fitting.
+HEADROOM = 0.1
+
+
+def free_memory(place: Place) -> int:
+    if isinstance(place, int):
+        held = torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
+        return torch.cuda.mem_get_info(place)[0] + held
+    if place == "mps":
+        return torch.mps.recommended_max_memory()
+    return min([psutil.virtual_memory().available, *_control_group_limits()])
+
+
+def _control_group_limits() -> Iterator[int]:
+    """What a container or a Slurm job allows, on Linux."""
+    groups = Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for group in (Path(name), *Path(name).parents):
+            limit = Path(f"/sys/fs/cgroup/{controllers}{group}") / file
+            if limit.is_file() and (text := limit.read_text().strip()).isdecimal():
+                yield int(text)
+
+
+def require_scratch_room(source: ModelSource, size: int) -> None:
+    if size > (free := free_disk(cache_folder())):
+        cure = ", or pass --skip-control random_weights" * (source.random_seed is not None)
+        raise ArithlensError(
+            f"Making {'random' if cure else 'merged'} weights takes {in_bytes(size)} of disk "
+            f"in {cache_folder()}, and {in_bytes(free)} is free. Set ARITHLENS_CACHE to a larger "
+            f"disk{cure}."
+        )
+
+
+def require_download_room(source: ModelSource, parameters: int) -> None:
+    if source.commit is None or source.random_seed is not None:
+        return
+    snapshot = Path(
+        str(try_to_load_from_cache(source.location, "config.json", revision=source.commit))
+    ).parent
+    held = sum(file.stat().st_size for file in snapshot.glob("*") if file.is_file())
+    stored = source.config.dtype if isinstance(source.config.dtype, torch.dtype) else torch.float16
+    if (needed := parameters * stored.itemsize - held) > (free := free_disk(snapshot)):
+        raise ArithlensError(
+            f"Downloading {source.name} takes {in_bytes(needed)} more, and {in_bytes(free)} of "
+            "disk is free. Set HF_HOME to a larger disk."
+        )
+
+
+def require_training_room(
+    source: ModelSource, dtype: torch.dtype, device: Place, full: bool, shards: int
+) -> None:
+    """Training all weights also holds their gradients and two AdamW moments."""
+    if getattr(source.config, "quantization_config", None):
+        return
+    needed = weight_bytes(skeleton(source, dtype)) * (4 if full else 1 + HEADROOM) / shards
+    if needed > (free := free_memory(device)):
+        cures = ["--method lora"] * full + ["--dtype bfloat16"] * (dtype.itemsize > 2)
+        raise ArithlensError(
+            f"Training {source.name} needs at least {in_bytes(needed)} on each device, and "
+            f"{in_bytes(free)} is free. Use {', '.join([*cures, 'a smaller model'])}, or --fsdp "
+            "over more GPUs under torchrun."
+        )

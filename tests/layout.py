@@ -1,0 +1,48 @@
+"""What is wrong with a drawn figure: text that overlaps or is cut off, and unlabelled axes."""
+
+from itertools import combinations
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+
+def faults(figure):
+    FigureCanvasAgg(figure).draw()
+    boxes = [(text.get_text(), text.get_window_extent().padded(-1)) for text in _texts(figure)]
+    for name, box in boxes:
+        if not (figure.bbox.contains(*box.p0) and figure.bbox.contains(*box.p1)):
+            yield f"{name!r} is cut off"
+    for (first, one), (second, other) in combinations(boxes, 2):
+        if one.overlaps(other):
+            yield f"{first!r} overlaps {second!r}"
+    for legend in _legends(figure):
+        if any(legend.get_window_extent().overlaps(axes.bbox.padded(-1)) for axes in figure.axes):
+            yield "a legend covers a plot"
+    for axes in figure.axes:
+        if min(axes.bbox.size) < figure.dpi / 3 and axes.get_label() != "<colorbar>":
+            yield f"the plot {axes.get_title('left')!r} is squeezed"
+    for name in "xy":
+        plots = [axes for axes in figure.axes if axes.get_label() != "<colorbar>"]
+        if not any(_is_explained(getattr(axes, f"{name}axis")) for axes in plots):
+            yield f"no {name} axis is labelled"
+
+
+def _legends(figure):
+    return [*figure.legends, *filter(None, (axes.get_legend() for axes in figure.axes))]
+
+
+def _texts(figure):
+    texts = [*figure.texts]
+    for legend in _legends(figure):
+        texts += [*legend.get_texts(), legend.get_title()]
+    for axes in figure.axes:
+        texts += [*axes.texts, axes.title, axes._left_title]
+        for axis in (axes.xaxis, axes.yaxis):
+            texts += [axis.label, *(tick.label1 for tick in axis._update_ticks())]
+            texts += [tick.label2 for tick in axis._update_ticks()]
+    return [text for text in texts if text.get_visible() and text.get_text().strip()]
+
+
+def _is_explained(axis):
+    """By a label, or by ticks that are names."""
+    ticks = "".join(tick.get_text() for tick in axis.get_ticklabels())
+    return bool(axis.get_label_text()) or any(map(str.isalpha, ticks))
