@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+apt = { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: demo test lint benchmark browser slurm slurm-stop check-wheel check-git
+.PHONY: demo test lint benchmark browser latex slurm slurm-stop check-wheel check-git
 
 demo: .venv/installed
 	$(BIN)/probe sign
@@ -23,10 +24,12 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/tiny.py
 	$(BIN)/python benchmarks/ridge.py
 
-# These two need root on Debian. Without them, the tests that use them are skipped.
+# These three need root on Debian. Without them, the tests that use them are skipped.
 browser:
-	command -v chromium && command -v chromedriver || { apt-get update -qq && \
-		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium chromium-driver; }
+	command -v chromium && command -v chromedriver || $(call apt,chromium chromium-driver)
+
+latex:
+	kpsewhich booktabs.sty || $(call apt,texlive-latex-recommended)
 
 slurm:
 	scripts/slurm.sh start

@@ -92,6 +92,21 @@ def slurm(monkeypatch):
     subprocess.run(["scancel", "--me"], check=True)
 
 
+@pytest.fixture
+def pdflatex():
+    """Compiles a document, and returns the log."""
+    needs(shutil.which("pdflatex"), "make latex")
+
+    def compile_(document):
+        Path("paper.tex").write_text(document, encoding="utf-8")
+        line = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
+        done = subprocess.run(line, capture_output=True, text=True, errors="replace", check=False)
+        assert done.returncode == 0, done.stdout
+        return done.stdout
+
+    return compile_
+
+
 @pytest.fixture(scope="session")
 def browser():
     from selenium import webdriver

@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 import arithlens
 from arithlens.cli.main import probe
@@ -67,11 +66,6 @@ def test_the_version_is_the_same_everywhere():
     for name in ("CITATION.cff", "pyproject.toml"):
         text = (ROOT / name).read_text(encoding="utf-8")
         assert re.search(r"^version\W+([\d.]+)", text, re.MULTILINE)[1] == arithlens.__version__
-
-
-def test_shell_completion_offers_commands():
-    asked = {"_PROBE_COMPLETE": "bash_complete", "COMP_WORDS": "probe st", "COMP_CWORD": "1"}
-    assert CliRunner().invoke(probe, env=asked, prog_name="probe").stdout.split() == ["plain,steer"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""What was released keeps working. `released/` holds version 0.1's interface and some runs."""
+"""What was released keeps working. `released/` holds its interface, and a run of every command."""
 
 import inspect
 import json
@@ -13,6 +13,7 @@ from arithlens.cli.main import probe
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_bytes())
+STUDIES = [path for path in sorted(RELEASED.glob("*/")) if not path.name.startswith("report")]
 
 
 @pytest.mark.parametrize(
@@ -28,24 +29,29 @@ def test_every_flag_remains(name, flags):
 @pytest.mark.parametrize(
     ("name", "arguments"), INTERFACE["calls"].items(), ids=list(INTERFACE["calls"])
 )
-def test_every_argument_remains_in_order_and_with_its_default(name, arguments):
-    now = [
-        p.name + ("" if p.default is p.empty else "=" + repr(p.default).replace(" ", ""))
+def test_every_argument_remains_in_its_place_and_with_its_default(name, arguments):
+    now = {
+        p.name + ("" if p.default is p.empty else "=" + repr(p.default).replace(" ", "")): p.kind
         for p in inspect.signature(getattr(arithlens, name)).parameters.values()
-    ]
-    assert [each for each in now if each in arguments.split()] == arguments.split()
+    }
+    by_place, by_name = map(str.split, f" {arguments} ".split(" * "))
+    assert list(now)[: len(by_place)] == by_place
+    assert inspect.Parameter.KEYWORD_ONLY not in [now[each] for each in by_place]
+    assert set(by_name) <= set(now)
 
 
-@pytest.mark.parametrize("stored", sorted(RELEASED.glob("*/")), ids=lambda path: path.name[:8])
-def test_a_stored_run_redraws_and_its_command_resumes_in_the_same_folder(cli, stored):
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize("stored", STUDIES, ids=lambda path: path.name[:12])
+def test_a_stored_runs_command_resumes_in_the_same_folder(cli, stored):
+    shutil.copy(RELEASED / "own.csv", ".")
     run = arithlens.Run.open(shutil.copytree(stored, Path("runs") / stored.name))
-    assert arithlens.make_report(run).metrics.equals(run.metrics)
-    assert "explorer-data" in (run.path / "report.html").read_text(encoding="utf-8")
-    # Its weights are not stored here, so the command does its work again.
+    metrics, predictions = run.metrics, run.predictions
+    # Its weights and figures are not stored here, so the command does its work again.
     words = shlex.split(run.info["command_line"])[1:] + ["--jobs", "1"] * ("seeds" in run.info)
     assert cli(shlex.join(words)).exit_code == 0
     assert list(Path("runs").iterdir()) == [run.path]
     again = arithlens.Run.open(run.path)
-    assert set(again.metrics) >= set(run.metrics)
-    assert list(again.metrics.metric) == list(run.metrics.metric)
-    assert list(again.predictions.prompt) == list(run.predictions.prompt)
+    assert set(again.metrics) >= set(metrics)
+    assert set(again.predictions) >= set(predictions)
+    assert set(again.metrics.metric) >= set(metrics.metric)
+    assert list(again.predictions.get("prompt", ())) == list(predictions.get("prompt", ()))

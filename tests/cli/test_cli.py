@@ -21,6 +21,41 @@ def test_help_imports_nothing_heavy(command):
     assert not imported & {"torch", "numpy", "pandas", "matplotlib"}
 
 
+def test_help_lists_every_command_with_a_whole_summary(cli):
+    lines = cli("--help").stdout.splitlines()
+    for name in probe.commands:
+        (line,) = (line for line in lines if line.startswith(f"  {name} "))
+        assert line.endswith(".")
+        assert not line.endswith("...")
+
+
+def test_help_shows_every_option_with_the_studys_own_first(cli):
+    shown = cli("finetune --help").stdout
+    assert all(f"\n  {param.opts[0]}" in shown for param in probe.commands["finetune"].params)
+    places = [shown.index(f"\n  --{flag}") for flag in ("model", "rule", "epochs", "dtype", "out")]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("st", ["plain,steer"]),
+        ("perturb r", ["plain,rules"]),
+        ("sign --model gpt", ["plain,gpt2"]),
+        ("eval --model runs/", ["dir,runs/"]),
+        ("sign --skip-control shuffled,tr", ["plain,shuffled,transfer"]),
+    ],
+)
+def test_shell_completion(typed, offered):
+    asked = {"COMP_WORDS": f"probe {typed}", "COMP_CWORD": str(len(typed.split()))}
+    asked["_PROBE_COMPLETE"] = "bash_complete"
+    assert CliRunner().invoke(probe, env=asked, prog_name="probe").stdout.split() == offered
+
+
+def test_a_finetune_says_how_to_use_its_model(cli, subtractor):
+    assert f"--model {subtractor.path}" in cli(f"report {subtractor.path}").stdout
+
+
 def test_results_go_to_stdout_and_progress_to_stderr(cli, folder_of):
     line = (
         f"sign --model {folder_of('llama')} --subset 0-4 --skip-control shuffled,operands --out run"

@@ -10,6 +10,7 @@ from selenium.webdriver.support.select import Select
 
 import arithlens
 from arithlens.report.latex import as_latex
+from arithlens.report.studies import summarise
 from arithlens.report.summary import Table
 from arithlens.runs.tables import records, write_predictions
 
@@ -74,6 +75,20 @@ def test_models_are_compared_by_relative_depth_with_their_controls(cli, runs, su
     assert "different commands" in mixed
 
 
+def test_a_comparisons_commands_reproduce_it(browser, cli):
+    sizes = {"model": "tiny-1x16", "subset": "0-3", "pairs": 2, "templates": "plain"}
+    first = arithlens.make_report(
+        *(arithlens.patch(seed=s, out=f"seed {s}", **sizes) for s in (0, 1))
+    )
+    visit(browser, first)
+    metrics = first.metrics
+    for folder in ("seed 0", "seed 1", "runs"):
+        shutil.rmtree(folder)
+    for line in text_of(browser, "#command")[0].splitlines():
+        assert cli(line.removeprefix("probe ")).exit_code == 0
+    assert arithlens.Run.open(first.path).metrics.equals(metrics)
+
+
 def test_before_and_after_fine_tuning(subtractor):
     small = {
         "subset": "10-29",
@@ -108,6 +123,26 @@ def test_tables_as_latex(cli, runs):
     assert printed.count(r"\toprule") == 4
     table = as_latex([Table("a < b", ["x", "y"], [[r"\input{a_b} & 5%", "[−1] $^"]])])
     assert r"\textbackslash{}input\{a\_b\} \& 5\% & {[}$-$1{]} \$\textasciicircum{} \\" in table
+
+
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_the_latex_compiles_and_fits_the_page_whatever_it_holds(pdflatex, runs, packages):
+    characters = [chr(code) for code in (*range(0x250), 0x4E2D, 0xFFFD, 0x1F600)]
+    tables = [
+        Table(MARKUP, ["Text", "n"], [[text, "-1"] for text in characters]),
+        Table("Wide", ["Heading"] * 30, [["99.8% [92.1, 100.0]"] * 30]),
+        *summarise(runs[0]).tables * 15,
+    ]
+    start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
+    log = pdflatex(start + as_latex(tables) + r"\end{document}")
+    assert "Float too large" not in log
+    assert (r"Overfull \hbox" in log) == (packages == "booktabs")
+
+
+def test_latex_has_true_minus_signs_and_names_what_it_cannot_set():
+    table = as_latex([Table("", ["x"], [["-0.3 [-1, 2]"], ["a*(b-1) --out é 中"]])])
+    assert r"$-$0.3 {[}$-$1, 2{]} \\" in table
+    assert "-{}-{}out é (U+4E2D)" in table
 
 
 def test_the_page_opens_with_its_finding_and_loads_nothing_else(browser, runs):

@@ -25,7 +25,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
 
 def draw(run: Run) -> Iterator[Picture]:
     metrics, styles = figures_of(run), styles_of(run)
-    model = style.shorten(run.info["settings"]["model"])
+    model = style.model_name(run)
     figure = Figure(figsize=(max(5.2, 1 + 3.1 * len(styles)), 4.3 if len(styles) == 1 else 3.4))
     figure.suptitle(f"Accuracy by operand length in {model}")
     for axes, name in zip(figure.subplots(1, len(styles), squeeze=False)[0], styles, strict=True):
@@ -73,7 +73,7 @@ def draw(run: Run) -> Iterator[Picture]:
             style.band(panels[1], rows.column, rows, linestyle=dashes, **_LOOKS["cot"])
         style.count_axis(panels[1], "Column of the trace, from the units")
         style.share_axis(panels[1], "Column right")
-    style.legend_below(figure, panels[0], 3)
+    style.legend_below(figure, 3)
     yield Picture(
         "repeats",
         "Error rate by the run of one digit that ends an operand, where n is at least 10. Beyond "

@@ -11,7 +11,11 @@ from arithlens.report.summary import Summary, Table, decimal, one, percent, sele
 from arithlens.runs.run import Run
 
 _COLUMNS = 3
-_CONTROLS = (*(name for series, name in SERIES.items() if series != "probe"), "Flipped by random")
+_CONTROLS = (
+    *(name for series, name in SERIES.items() if series != "probe"),
+    "Flipped by random",
+    "Same-sign",
+)
 
 
 def summarise(run: Run) -> Summary:
@@ -30,19 +34,21 @@ def summarise(run: Run) -> Summary:
             show = percent if title == "Scores" or measure.endswith("accuracy") else decimal
             cells.append([measure, *(show(one(some, some.metric.iloc[0], run=n)) for n in names)])
             is_control = measure.startswith(_CONTROLS)
-            if show is percent and not is_control and len(some := some.dropna(subset="value")) > 1:
+            if not is_control and len(some := some.dropna(subset="value")) > 1:
                 top, bottom = some.loc[some.value.idxmax()], some.loc[some.value.idxmin()]
-                gaps.append((top.low - bottom.high, measure, top, bottom))
+                gap = top.low - bottom.high
+                # Gaps in different units cannot be ranked, so a clear one in percent comes first.
+                gaps.append(((gap > 0, show is percent, gap), measure, show, top, bottom))
         tables += [Table(f"{title} (95% intervals)", ["", *names], cells)] * bool(cells)
-    headline = f"These {len(runs)} runs share no score in percent, so each is reported alone."
+    headline = f"These {len(runs)} runs share no score, so each is reported alone."
     if gaps:
-        gap, measure, top, bottom = max(gaps, key=lambda found: found[0])
+        (is_clear, *_), measure, show, top, bottom = max(gaps, key=lambda found: found[0])
         headline = (
-            f"The runs differ most clearly in “{measure}”: {percent(top)} in {top.run}, against "
-            f"{percent(bottom)} in {bottom.run}."
+            f"The runs differ most clearly in “{measure}”: {show(top)} in {top.run}, against "
+            f"{show(bottom)} in {bottom.run}."
             + " Read that beside the controls below."
             * measure.startswith("Probe")
-            if gap > 0
+            if is_clear
             else "On every main score that these runs share, their intervals overlap."
         )
     tables += [
@@ -70,13 +76,12 @@ def draw(run: Run) -> Iterator[Picture]:
         columns = min(_COLUMNS, len(measures))
         lines = -(-len(measures) // columns)
         figure = Figure(figsize=(8.4, 0.5 + 2.4 * lines + 0.1 * len(names)))
-        handles = {}
         for place, measure in enumerate(measures, start=1):
             axes = figure.add_subplot(lines, columns, place)
             for name, rows in curves[curves.measure == measure].groupby("run", sort=False):
                 colour, marker = style.look(names.index(name))
-                style.band(axes, rows.depth, rows, colour, marker=marker, markersize=2.5)
-                handles[labels[name]] = axes.lines[-1]
+                line = {"marker": marker, "markersize": 2.5, "label": labels[name]}
+                style.band(axes, rows.depth, rows, colour, len(names), **line)
             title, _, unit = measure.rpartition(": ")
             axes.set(title=style.shorten(title, 30), xlabel="Relative depth", xlim=(-0.02, 1.02))
             axes.set_ylabel(unit[0].upper() + unit[1:])
@@ -84,7 +89,7 @@ def draw(run: Run) -> Iterator[Picture]:
                 style.share_axis(axes, "Accuracy")
             elif unit == "AUROC":
                 axes.set_ylim(-0.02, 1.02)
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=2)
+        style.legend_below(figure, 2)
         yield Picture(
             "depth",
             "Depth 0 is the input to the first block and 1 the output of the last, so that models "
@@ -101,5 +106,5 @@ def draw(run: Run) -> Iterator[Picture]:
         style.bars(
             axes, [style.shorten(measure, 44) for measure in measures], series, "Share of prompts"
         )
-        style.legend_below(figure, axes, 2)
+        style.legend_below(figure, 2)
         yield Picture("scores", "Each run's main scores, with 95% intervals.", figure)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from arithlens.report import style
 from arithlens.report.layers import SERIES, plot_series, series_table, skipped_controls
 from arithlens.report.style import Picture, share_axis, shorten
 from arithlens.report.summary import Summary, decimal, one, percent, points, select
@@ -56,7 +57,7 @@ def draw(run: Run) -> Iterator[Picture]:
         share_axis(axes, "Accuracy, held out")
     else:
         axes.set(ylabel="R², held out", ylim=(-0.5, 1.02))
-    axes.set_title(f"{shorten(_subject(run), 32)} in {shorten(run.info['settings']['model'], 28)}")
+    axes.set_title(f"{shorten(_subject(run), 32)} in {style.model_name(run)}")
     figure.legend(loc="outside right center", labelspacing=0.9)
     caption = "The probe at the last prompt token and its controls, with 95% intervals."
     yield Picture(metric, caption, figure)

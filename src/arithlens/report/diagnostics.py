@@ -23,7 +23,7 @@ def summarise(run: Run) -> Summary:
         ),
         ("The task, after training on partial products", {"series": "partial"}, "diagnostic"),
         (
-            "Partial products first, against the task alone at equal steps",
+            "Task accuracy after partial products first, against the task alone at equal steps",
             {"series": "partial_then_task"},
             "diagnostic",
         ),
@@ -118,5 +118,5 @@ def draw(run: Run) -> Iterator[Picture]:
         axes.set(title=title, xlabel="Change in accuracy (points)", ylim=(len(methods) - 0.4, -0.5))
         axes.set_yticks(range(len(methods)), methods)
         axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.0f}")
-    style.legend_below(figure, panels[0], 3)
+    style.legend_below(figure, 3)
     yield Picture("diagnostics", "Paired changes in accuracy, with 95% intervals.", figure)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from arithlens.report import published_learning
 from arithlens.report.style import Picture, position_axis, shorten
-from arithlens.report.summary import GAP, Summary, Table, one, select
+from arithlens.report.summary import GAP, Summary, Table, extremes, one, select
 from arithlens.runs.run import Run
 
 
@@ -50,10 +50,10 @@ def summarise(run: Run) -> Summary:
 
 
 def _headline(metrics: pd.DataFrame) -> str:
-    wholes = select(metrics, "entropy", position="all").sort_values("value", kind="stable")
+    wholes = select(metrics, "entropy", position="all")
     ends = [
-        f"{'at least ' * (row.method == 'lower_bound')}{row.value:.2f} bits under {row.rule}"
-        for row in wholes.iloc[[0, -1]].drop_duplicates("value").itertuples()
+        "at least " * (row.method == "lower_bound") + f"{row.value:.2f} bits under {row.rule}"
+        for row in extremes(wholes)
     ]
     if len(ends) > 1:
         return f"The entropy of a whole answer runs from {ends[0]} to {ends[1]}."

@@ -58,9 +58,12 @@ def _headline(results: Results) -> str:
         return " to ".join(dict.fromkeys(f"{score:.1%}" for score in (min(found), max(found))))
 
     who = results.models[0] + " scores" if len(results.models) == 1 else "the models score"
+    asked = dict.fromkeys(
+        f"subset {row.subset}, {row.shots}-shot" for row in results.first.values()
+    )
     return (
         f"On {FORMS[results.main_form]}, {who} {scores('a>b')} when a > b "
-        f"and {scores('a<b')} when a < b, for the first subset and the fewest shots."
+        f"and {scores('a<b')} when a < b ({'; '.join(asked)})."
     )
 
 

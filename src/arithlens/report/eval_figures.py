@@ -72,25 +72,21 @@ def _bars(results: Results, panels: _Series, series: _Series, label: str = "Accu
         }
         style.bars(axes, names, found, label)
         axes.set_title(title)
-    style.legend_below(figure, axes, len(series))
+    style.legend_below(figure, len(series))
     return figure
 
 
 def _shots(run: Run, results: Results) -> Picture:
-    figure = Figure(figsize=(7.2, 3.2 + 0.15 * len(results.models)))
+    figure = Figure(figsize=(7.2, 3.2 + 0.1 * len(results.models)))
     panels = figure.subplots(1, 2, sharey=True)
     for side, (axes, (title, metric)) in enumerate(
         zip(panels, _WITH_AND_WITHOUT.items(), strict=True)
     ):
         for index, (model, identity) in enumerate(zip(results.models, run.models, strict=True)):
             where = {k: v for k, v in results.defaults(model).items() if k != "shots"}
-            rows, (colour, marker) = (
-                select(results.rows, metric, case="a<b", **where),
-                style.look(index),
-            )
-            style.band(
-                axes, rows.shots, rows, colour, marker=marker, label=style.shorten(model, 32)
-            )
+            rows = select(results.rows, metric, case="a<b", **where)
+            (colour, marker), name = style.look(index), style.shorten(model, 32)
+            style.band(axes, rows.shots, rows, colour, len(run.models), marker=marker, label=name)
             figures = published_figures(identity["location"]).items()
             paper = {
                 shots: share / 100 for shots, pair in figures if (share := pair[side]) is not None
@@ -102,7 +98,7 @@ def _shots(run: Run, results: Results) -> Picture:
         style.count_axis(axes, "Solved examples")
         axes.set_title(title)
     style.share_axis(panels[0], "Accuracy when a < b")
-    style.legend_below(figure, panels[0], 3)
+    style.legend_below(figure, 3)
     return Picture(
         "shots",
         f"Few-shot accuracy on {FORMS[results.main_form]} for each model's first subset. Dotted "
@@ -122,5 +118,5 @@ def _errors(results: Results) -> Picture:
         ]
         style.stacked(axes, pd.DataFrame(shares, names, order), "Share of prompts")
         axes.set_title(f"{FORMS[results.main_form]}, {' '.join(case)}")
-    style.legend_below(figure, axes, 3)
+    style.legend_below(figure, 3)
     return Picture("errors", "What becomes of each prompt, at the fewest shots.", figure)

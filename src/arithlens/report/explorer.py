@@ -9,20 +9,11 @@ from arithlens.runs.tables import records
 MOST_ROWS = 20_000
 _LONGEST_TEXT = 1000
 _MOST_CHOICES = 100
+_ALWAYS_OFFERED = ("outcome", "template")
 _FILTERS = (
-    *(
-        "outcome",
-        "template",
-        "run",
-        "model",
-        "style",
-        "subset",
-        "form",
-        "case",
-        "shots",
-        "boundary",
-    ),
-    *("series", "dose", "stage", "rule", "format", "digits", "train_size", "item", "label", "seed"),
+    *(*_ALWAYS_OFFERED, "run", "model", "style", "subset", "form", "case", "shots", "boundary"),
+    *("series", "diagnostic", "dose", "stage", "rule", "format", "digits", "train_size", "item"),
+    *("label", "seed"),
 )
 _CURVES = {"probe_scores": "Probe score", "lens_margins": "Lens margin", "probe_labels": "Probe"}
 
@@ -39,7 +30,7 @@ def explorer_data(predictions: pd.DataFrame) -> dict[str, Any] | None:
     filters = {
         name: values
         for name, values in choices.items()
-        if 1 < len(values) <= _MOST_CHOICES or (name in _FILTERS[:2] and values != [""])
+        if 1 < len(values) <= _MOST_CHOICES or (name in _ALWAYS_OFFERED and values != [""])
     }
     curves = [name for name in _CURVES if name in shown]
     return {

@@ -70,7 +70,7 @@ def _diagnostic_rows(metrics: pd.DataFrame) -> Iterator[tuple[tuple[str, str], p
 
 def draw(run: Run) -> Iterator[Picture]:
     metrics = run.metrics
-    title = f"{shorten(run.info['settings']['model'])} on {shorten(run.info['task']['rule'], 30)}"
+    title = f"{style.model_name(run)} on {shorten(run.info['task']['rule'], 30)}"
     figure = Figure(figsize=(7.2, 3))
     figure.suptitle(title)
     left, right = figure.subplots(1, 2)
@@ -99,7 +99,7 @@ def draw(run: Run) -> Iterator[Picture]:
         band(left, range(len(rows)), rows, colour, label=label, marker="o", linestyle=dashes)
     style.position_axis(left, list(rows.position))
     share_axis(left, "Test accuracy")
-    figure.legend(loc="outside lower left", ncols=3)
+    style.legend_below(figure, 3)
     image = position_map(
         right, select(metrics, "position_accuracy", stage="training", decoding="free")
     )

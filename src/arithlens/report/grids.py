@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from arithlens.report.finetune import FROM_SCRATCH, ROW_SPLIT
+from arithlens.report.style import model_name
 from arithlens.report.summary import GAP, Named, one, select
 from arithlens.runs.run import Run
 
@@ -24,7 +25,7 @@ def final_accuracy(metrics: pd.DataFrame, **conditions: Any) -> Any:
 
 def title(run: Run, study: str) -> str:
     seeds = len(run.info["seeds"])
-    return f"{study} on {run.info['settings']['model']}, {seeds} seed{'s' * (seeds > 1)}"
+    return f"{study} on {model_name(run)}, {seeds} seed{'s' * (seeds > 1)}"
 
 
 def steps_header(run: Run) -> str:

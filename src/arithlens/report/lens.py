@@ -61,7 +61,7 @@ def draw(run: Run) -> Iterator[Picture]:
     metrics = run.metrics
     figure = Figure(figsize=(7.2, 6.6))
     margin, ranking, probe = figure.subplots(3, sharex=True)
-    margin.set_title(f"The minus in {style.shorten(run.info['settings']['model'])}")
+    margin.set_title(f"The minus in {style.model_name(run)}")
     for case, colour, marker in (("a<b", style.BLUE, "o"), ("a>b", style.SKY, "v")):
         rows = select(metrics, "margin", series="model", case=case)
         style.band(margin, rows.layer, rows, colour, marker=marker, label=" ".join(case))

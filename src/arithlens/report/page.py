@@ -1,6 +1,7 @@
 """Writing a run's figures and its self-contained page."""
 
 import base64
+import shlex
 from io import BytesIO
 from pathlib import Path
 
@@ -32,13 +33,20 @@ def write_report(run: Run, folder: Path | None = None) -> None:
         loader=PackageLoader("arithlens.report", ""), autoescape=True, undefined=StrictUndefined
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    compared = [each["command_line"] for each in run.info.get("runs", ())]
     page = pages.get_template("page.html").render(
         summary=summary,
+        headline=summary.headline or summary.findings[0],
         figures=figures,
         explorer=explorer,
-        commands=[*compared, run.info["command_line"]],
+        commands=_commands(run),
         models=run.models,
         info=run.info,
     )
     write_text(folder / "report.html", page)
+
+
+def _commands(run: Run) -> list[str]:
+    """A comparison needs its runs first, each in the folder that it names."""
+    compared = zip(run.info.get("runs", ()), run.info["settings"].get("runs", ()), strict=True)
+    first = [f"{each['command_line']} --out {shlex.quote(folder)}" for each, folder in compared]
+    return [*first, run.info["command_line"]]

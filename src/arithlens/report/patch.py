@@ -11,6 +11,7 @@ from arithlens.report.summary import Named, Summary, Table, decimal, one, select
 from arithlens.runs.run import Run
 
 _DONORS = {"swapped": "Donor (b, a)", "same_sign": "Control: a donor of the same sign"}
+_MOST_SIDE_BY_SIDE, _MOST_LABELS = 18, 75
 
 
 def summarise(run: Run) -> Summary:
@@ -63,10 +64,12 @@ def draw(run: Run) -> Iterator[Picture]:
     for index, (template, labels) in enumerate(run.info["tokens"].items(), start=1):
         changes = select(run.metrics, "margin_change", template=template)
         reach = changes.value.abs().max() or 1
-        figure = Figure(figsize=(max(7.2, min(14, 0.3 * changes.token.nunique())), 4.6))
-        model = style.shorten(run.info["settings"]["model"])
+        count = changes.token.nunique()
+        stacked = count > _MOST_SIDE_BY_SIDE
+        figure = Figure(figsize=(max(7.2, min(14, 2 + 0.16 * count)), 7 if stacked else 4.6))
+        model = style.model_name(run)
         figure.suptitle(f"Patching {model}, template {style.shorten(visible(template), 20)}")
-        panels = figure.subplots(1, 2, sharey=True)
+        panels = figure.subplots(*((2, 1) if stacked else (1, 2)), sharey=True)
         for axes, (series, title) in zip(panels, _DONORS.items(), strict=True):
             grid = changes[changes.series == series].pivot_table("value", "layer", "token")
             image = axes.imshow(
@@ -74,13 +77,13 @@ def draw(run: Run) -> Iterator[Picture]:
             )
             axes.grid(False)
             names = [style.shorten(visible(labels[token]), 12) for token in grid.columns]
-            crowded = len(names) * max(map(len, names)) > 30
-            axes.set_xticks(range(len(names)), names, rotation=90 * crowded, family="monospace")
+            crowded = count * (1 + max(map(len, names))) > 36
+            shown = range(0, count, -(-count // _MOST_LABELS))
+            axes.set_xticks(shown, names[:: shown.step], rotation=90 * crowded, family="monospace")
             ticks = range(0, len(grid), -(-len(grid) // 11))
             axes.set_yticks(ticks, map(str, grid.index[ticks]))
-            axes.set(title=title, xlabel="Patched token")
-        panels[0].set_ylabel("Patched layer")
-        figure.colorbar(image, label="Margin change towards the other sign (nats)")
+            axes.set(title=title, xlabel="Patched token", ylabel="Patched layer")
+        figure.colorbar(image, ax=panels, label="Margin change towards the other sign (nats)")
         yield Picture(
             f"map-{index}",
             "Each cell replaces one residual vector by the donor's. Red moves the output towards "

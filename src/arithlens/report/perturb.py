@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from arithlens.datasets.rules import Rule
 from arithlens.report import grids, published_learning, style
 from arithlens.report.style import Picture, count_axis, dots, share_axis, shorten
-from arithlens.report.summary import Summary, Table, one, percent, points, select
+from arithlens.report.summary import Summary, Table, extremes, one, percent, points, select
 from arithlens.runs.run import Run
 
 
@@ -69,14 +69,15 @@ def _summary(
 ) -> Summary:
     """`names` are the columns that tell the grid's cells apart."""
 
-    def named(rows: pd.DataFrame) -> list[str]:
-        return [" ".join(row) for row in rows[names].to_numpy()]
+    def named(row: pd.Series) -> str:
+        return " ".join(row[names])
 
     metrics = grids.pooled(run)
-    ends = grids.final(metrics).sort_values("value", kind="stable").iloc[[0, -1]]
-    ends = ends.drop_duplicates("value")
-    span = " to ".join(f"{v:.1%} ({name})" for v, name in zip(ends.value, named(ends), strict=True))
-    headline = f"Test accuracy {'runs from' if len(ends) > 1 else 'is'} {span}. "
+    ends = extremes(grids.final(metrics))
+    span = " to ".join(f"{row.value:.1%} ({named(row)})" for row in ends)
+    headline = "Test accuracy " + (
+        f"runs from {span}. " if len(ends) > 1 else f"is {ends[0].value:.1%} throughout. "
+    )
     changes = select(metrics, "difference")
     clear = {"above": changes[changes.low > 0], "below": changes[changes.high < 0]}
     headline += (
@@ -86,7 +87,7 @@ def _summary(
         else "Nothing was run to compare it with."
     )
     findings = [
-        f"Clearly {way} {reference}: {', '.join(named(rows))}."
+        f"Clearly {way} {reference}: {', '.join(rows.apply(named, axis=1))}."
         for way, rows in clear.items()
         if len(rows)
     ]
@@ -112,7 +113,7 @@ def draw_rules(run: Run) -> Iterator[Picture]:
     style.category_axes(left, [shorten(rule, 24) for rule in place], "Test accuracy")
     share_axis(right, "Test accuracy")
     right.set_xlabel("Entropy of the whole answer (bits)")
-    figure.legend(loc="outside lower center", ncols=4)
+    style.legend_below(figure, 4)
     yield Picture("rules", "Accuracy by rule with 95% intervals, and against entropy.", figure)
 
     figure = Figure(figsize=(7.2, 0.4 + 2.2 * len(families)))

@@ -85,8 +85,7 @@ def draw(run: Run) -> Iterator[Picture]:
         share_axis(
             row[0], "Free-running accuracy" if decoding == "free" else "Teacher-forced accuracy"
         )
-    entries = {line.get_label(): line for axes in panels[0] for line in axes.lines}
-    figure.legend(handles=list(entries.values()), loc="outside lower center", ncols=4)
+    style.legend_below(figure, 4)
     yield Picture(
         "positions",
         "Test accuracy at each answer digit, with 95% intervals. Q is what the best lookup table "

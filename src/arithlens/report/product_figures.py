@@ -23,7 +23,7 @@ _PANELS_PER_FIGURE = 12
 
 
 def draw(run: Run) -> Iterator[Picture]:
-    metrics, name = run.metrics, shorten(run.info["settings"]["model"])
+    metrics, name = run.metrics, style.model_name(run)
     by_target = dict(list(metrics.groupby("target", sort=False)))
     for suffix, targets in _pages(targets_of(metrics, identifiable=True)):
         chosen = {target: by_target[target] for target in targets}
@@ -52,12 +52,6 @@ def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def _legend(figure: Figure) -> None:
-    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
-    named = [line for label, line in lines.items() if not str(label).startswith("_")]
-    figure.legend(handles=named, loc="outside lower center", ncols=3 if len(named) > 4 else 4)
-
-
 def _by_layer(axes: Axes, rows: pd.DataFrame) -> None:
     for series, (label, colour) in _SERIES.items():
         if len(curve := rows[rows.series == series]):
@@ -80,7 +74,7 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
             )
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set(title=f"{shorten(target, 18)} at {site}", ylabel="Gain", ylim=(-0.6, 1.03))
-    _legend(figure)
+    style.legend_below(figure, 4)
     caption = (
         "Gain by layer, at each target's best site on training pairs. Site Ck is the token that "
         "predicts answer digit k. Bands are 95% intervals; gains below -0.6 are cut off."
@@ -96,7 +90,7 @@ def _maps(by_target: dict[str, pd.DataFrame], sites: list[str], name: str, suffi
         image = axes.imshow(grid, "RdBu", vmin=-1, vmax=1, aspect="auto")
         axes.grid(False)
         axes.set_yticks(range(len(sites)), sites, size=7 if len(sites) > 8 else 9)
-        axes.set_title(shorten(target, 24))
+        axes.set(title=shorten(target, 24), ylabel="Site")
         count_axis(axes, "Layer")
     figure.colorbar(image, ax=panels, label="Gain, less that of random weights", shrink=0.8)
     return Picture(f"maps{suffix}", "Where each target is held, on held-out pairs.", figure)
@@ -110,14 +104,14 @@ def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix:
         share_axis(axes, "Accuracy")
         digit = own.position.replace("C", "digit ")
         axes.set_title(f"{shorten(own.target, 12)}, {digit}, at {own.site}", size=9)
-    _legend(figure)
+    style.legend_below(figure, 4)
     caption = "Ten-way probes for each digit of a target, at its best site on training pairs."
     return Picture(f"digits{suffix}", caption, figure)
 
 
 def _output(metrics: pd.DataFrame, positions: list[str], name: str) -> Picture:
     figure = Figure(figsize=(max(6, 2.1 * len(positions)), 4.6))
-    figure.suptitle(f"The true digit, read while {name} writes its own answer")
+    figure.suptitle(f"The true digit, as {name} answers")
     grid = figure.subplots(2, len(positions), sharey="row", squeeze=False)
     for (top, bottom), position in zip(grid.T, positions, strict=True):
         wrong = select(metrics, "decodable_when_wrong", position=position)
@@ -129,7 +123,7 @@ def _output(metrics: pd.DataFrame, positions: list[str], name: str) -> Picture:
             bottom.axhline(value, color="black", linewidth=1.2, label="Model's confidence")
     share_axis(grid[0, 0], "Decodable when wrong")
     grid[1, 0].set(ylabel="AUROC for an error", ylim=(-0.02, 1.02))
-    _legend(figure)
+    style.legend_below(figure, 4)
     caption = (
         "Above: of the digits written wrong, how many a probe gets right. Below: how well a "
         "probe's disagreement with the written digit predicts an error."
@@ -142,9 +136,9 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
     digits = select(epochs, "best_digit_accuracy_over_random")
     digits = digits[digits.target.isin(targets_of(metrics, identifiable=False))]
     panels = [
-        ("Gain over random weights", select(epochs, "best_gain_over_random"), "target"),
+        ("Gain\nover random weights", select(epochs, "best_gain_over_random"), "target"),
         (
-            "Digit accuracy over random weights",
+            "Digit accuracy\nover random weights",
             digits.assign(digit=digits.target + ", " + digits.position),
             "digit",
         ),
@@ -159,11 +153,13 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
         curves = rows.groupby(by, sort=False)
         for index, (label, curve) in enumerate(curves):
             colour, marker = style.look(index)
+            # Positions are scored at every epoch, which is too often for markers.
+            marker = "" if by == "position" else marker
             band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 18))
         axes.axhline(0, color="black", linewidth=0.6)
-        axes.set_title(title)
+        axes.set_ylabel(title)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-len(curves) // 10))
-    share_axis(axes, "")
+    share_axis(axes, title)
     axes.set(xlabel="Epoch", xscale="log")
     ticks = np.unique(np.geomspace(1, rows.epoch.max(), 7).round().astype(int))
     axes.set_xticks(ticks, map(str, ticks))

@@ -29,9 +29,10 @@ def summarise(run: Run) -> Summary:
     link = metrics[
         metrics.target.isna() & (metrics.layer.fillna(metrics.layer.max()) == metrics.layer.max())
     ]
+    first, *others = _gain_findings(chosen)
     findings = [
-        *_gain_findings(chosen),
-        f"The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
+        f"{first} The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
+        *others,
         *_link_findings(link),
     ]
     tables = [_gains(chosen), _raw(metrics, chosen), _digits(chosen), _link(link)]

@@ -7,14 +7,14 @@ from matplotlib.figure import Figure
 from arithlens.report import style
 from arithlens.report.layers import plot_series
 from arithlens.report.sign import at_first_boundary
-from arithlens.report.style import Picture, share_axis, shorten
+from arithlens.report.style import Picture, share_axis
 from arithlens.report.summary import one, select
 from arithlens.runs.run import Run
 
 
 def draw(run: Run) -> Iterator[Picture]:
     metrics = at_first_boundary(run)
-    name = shorten(run.info["settings"]["model"])
+    name = style.model_name(run)
     figure = Figure(figsize=(7.2, 3.7))
     axes = figure.subplots()
     plot_series(axes, metrics[metrics.series != "both_forms"], "accuracy")
@@ -51,7 +51,7 @@ def draw(run: Run) -> Iterator[Picture]:
             axes.yaxis.set_major_formatter("{x:.1f}")
         if metric == "magnitude_r2":
             axes.set_ylim(bottom=-0.5)
-    style.legend_below(figure, row[0], 3)
+    style.legend_below(figure, 3)
     yield Picture(
         "details",
         "AUROC ignores the threshold: below 0.5, a probe points the wrong way. Near-ties are the "

@@ -131,7 +131,7 @@ def _gate(run: Run) -> str:
 def draw(run: Run) -> Iterator[Picture]:
     metrics = run.metrics
     figure = Figure(figsize=(8.4, 5.2))
-    name = style.shorten(run.info["settings"]["model"])
+    name = style.model_name(run)
     figure.suptitle(f"Steering {name} at layer {run.info['layer']}")
     grid = figure.subplots(2, 3, sharex=True, sharey=True)
     for axes, (metric, case, title) in zip(grid.flat, _PANELS, strict=True):
@@ -143,7 +143,7 @@ def draw(run: Run) -> Iterator[Picture]:
     for axes in grid[:, 0]:
         style.share_axis(axes, "Share of test prompts")
     grid[1, 1].set_xlabel("Dose (standard deviations; logits for the bias)")
-    style.legend_below(figure, grid[0, 0], 3)
+    style.legend_below(figure, 3)
     yield Picture(
         "dose-response",
         "What steering repairs and what it breaks. The dotted line is the dose with the most right "

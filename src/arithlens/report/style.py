@@ -1,5 +1,6 @@
 """One look for every figure. Colours are Okabe and Ito's, which stay apart in colour blindness."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
+from arithlens.runs.run import Run
+
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
 YELLOW = "#F0E442"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
 MARKERS = "os^Dv<>P"
 PERCENT = "{x:.0%}"
+_KEY_INCHES, _CHARACTER_INCHES = 0.55, 0.07
 
 STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -51,10 +55,12 @@ def look(index: int) -> tuple[str, str]:
     return COLOURS[index % len(COLOURS)], MARKERS[(index + index // len(COLOURS)) % len(MARKERS)]
 
 
-def band(axes: Axes, x: Any, rows: pd.DataFrame, color: str, **line: Any) -> None:
-    """A line of `rows.value` with its interval shaded."""
+def band(axes: Axes, x: Any, rows: pd.DataFrame, color: str, among: int = 1, **line: Any) -> None:
+    """A line of `rows.value` with its interval shaded, more faintly `among` many."""
     x = pd.Series(x).to_numpy(float)
-    axes.fill_between(x, rows.low, rows.high, color=color, alpha=0.13, linewidth=0)
+    axes.fill_between(
+        x, rows.low, rows.high, color=color, alpha=min(0.13, 0.5 / among), linewidth=0
+    )
     axes.plot(x, rows.value, color=color, **line)
 
 
@@ -75,7 +81,9 @@ def bars(axes: Axes, names: list[str], series: Mapping[str, Sequence[Any]], labe
         if not found:
             continue
         colour = look(index)[0]
-        axes.barh(places, values, height, color=colour, label=title)
+        # Once the colours come round again.
+        hatch = "///" if index >= len(COLOURS) else ""
+        axes.barh(places, values, height, color=colour, label=title, hatch=hatch, ec="white", lw=0)
         axes.hlines(places, [r.low for _, r in found], [r.high for _, r in found], BLACK, lw=0.8)
         # A score of zero has no bar to show its colour.
         axes.plot(values, places, "o", color=colour, mec=BLACK, mew=0.5, clip_on=False)
@@ -98,8 +106,18 @@ def stacked(axes: Axes, shares: pd.DataFrame, label: str) -> None:
     axes.grid(False)
 
 
-def legend_below(figure: Figure, axes: Axes, columns: int) -> None:
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=columns)
+def legend_below(figure: Figure, columns: int) -> None:
+    """One entry for each label in the figure, in as many of `columns` as there is room for."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    widest = _KEY_INCHES + _CHARACTER_INCHES * max(map(len, entries), default=0)
+    fitting = max(1, min(columns, int(figure.get_figwidth() / widest)))
+    lines = max(1, math.ceil(len(entries) / fitting))
+    even = max(1, math.ceil(len(entries) / lines))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=even)
 
 
 def category_axes(axes: Axes, names: list[str], label: str) -> None:
@@ -142,3 +160,8 @@ def position_map(axes: Axes, rows: pd.DataFrame) -> AxesImage:
 
 def shorten(name: str, most: int = 48) -> str:
     return name if len(name) <= most else "…" + name[1 - most :]
+
+
+def model_name(run: Run) -> str:
+    """Short enough to share a title with other words."""
+    return shorten(run.info["settings"]["model"], 32)

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.report.style import Picture, look, position_axis, shorten
-from arithlens.report.summary import Summary, Table, select
+from arithlens.report.summary import Summary, Table, extremes, select
 from arithlens.runs.run import Run
 
 # One digit of each operand, as in the source.
@@ -51,11 +51,8 @@ def summarise(run: Run) -> Summary:
 
 def _headline(quality: pd.DataFrame) -> str:
     budget = min(map(int, quality.budget), key=lambda size: abs(size - _USUAL_BUDGET))
-    rows = quality[quality.budget == budget].sort_values("value", ascending=False, kind="stable")
-    ends = [
-        f"{row.value:.1%} at {row.position} (from {row.inputs})"
-        for row in rows.iloc[[0, -1]].drop_duplicates("value").itertuples()
-    ]
+    rows = extremes(quality[quality.budget == budget])[::-1]
+    ends = [f"{row.value:.1%} at {row.position} (from {row.inputs})" for row in rows]
     digits = f"{budget} operand digit{'s' * (budget != 1)}"
     return f"The best lookup table from {digits} scores {', and only '.join(ends)}."
 

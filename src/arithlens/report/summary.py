@@ -47,6 +47,11 @@ def one(metrics: pd.DataFrame, metric: str, **conditions: Any) -> Any:
     return rows.iloc[0] if len(rows) else None
 
 
+def extremes(rows: pd.DataFrame) -> list[Any]:
+    """The rows with the lowest value and the highest; only one if they are equal."""
+    return [rows.loc[index] for index in dict.fromkeys((rows.value.idxmin(), rows.value.idxmax()))]
+
+
 def percent(row: Any) -> str:
     return _with_interval(row, "{:.1f}", 100, "%")
 
