@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import arithlens
@@ -53,5 +54,8 @@ def test_a_stored_runs_command_resumes_in_the_same_folder(cli, stored):
     again = arithlens.Run.open(run.path)
     assert set(again.metrics) >= set(metrics)
     assert set(again.predictions) >= set(predictions)
-    assert set(again.metrics.metric) >= set(metrics.metric)
+    assert list(again.metrics.metric) == list(metrics.metric)
+    # Elsewhere, training or a tie can turn another machine's rounding into a different score.
+    if run.info["command"] in ("entropy", "subgroups", "tokens", "eval", "patch"):
+        pd.testing.assert_frame_equal(again.metrics[list(metrics)], metrics, atol=1e-5)
     assert list(again.predictions.get("prompt", ())) == list(predictions.get("prompt", ()))

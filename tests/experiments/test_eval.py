@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import families
 import pytest
@@ -8,6 +9,9 @@ from transformers import GenerationConfig
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.engine.text import cut_off_test
+from arithlens.evaluation.stopping import StopRule
+from arithlens.models.source import find_model
 from arithlens.report.published_subtraction import published_figures
 from arithlens.report.studies import summarise
 from arithlens.report.summary import one
@@ -173,3 +177,15 @@ def test_steering_sees_and_gates_a_minus_that_follows_a_lone_brace(tmp_path):
     assert one(run.metrics, "minus_rate", series="random", dose=-1, case="a>b").value == 1
     gated = run.predictions.query("series == 'oracle_gate'")
     assert (gated["output"].str.contains("-") == (gated.expected < 0)).all()
+
+
+def test_only_the_models_own_end_tokens_end_an_answer_at_the_limit(folder_of, tmp_path):
+    folder = shutil.copytree(folder_of("llama"), tmp_path / "model")
+    GenerationConfig(eos_token_id=[7, 8]).save_pretrained(folder)
+    source = find_model(str(folder))
+    is_cut_off, never = cut_off_test(source, 2), StopRule()
+    assert not is_cut_off([9], never)
+    assert not is_cut_off([9, 8], never)
+    assert not is_cut_off([9, source.tokenizer.eos_token_id], never)
+    assert is_cut_off([9, 10], never)
+    assert not is_cut_off([9, 10], StopRule((source.tokenizer.decode([10]),)))

@@ -23,9 +23,18 @@ def test_every_command_has_a_stored_run():
     assert stored == set(probe.commands) - {"cache"}
 
 
-@every_study
-def test_a_page_opens_with_a_finding_and_has_every_part(browser, stored):
-    run = arithlens.make_report(shutil.copytree(stored, "run"))
+@pytest.fixture(scope="module", params=STORED, ids=lambda path: path.name[:12])
+def redrawn(request, tmp_path_factory):
+    return arithlens.make_report(shutil.copytree(request.param, tmp_path_factory.mktemp("r") / "r"))
+
+
+def test_a_stored_run_is_redrawn(redrawn):
+    assert "</html>" in (redrawn.path / "report.html").read_text(encoding="utf-8")
+    assert r"\toprule" in (redrawn.path / "tables.tex").read_text(encoding="utf-8")
+
+
+def test_a_page_opens_with_a_finding_and_has_every_part(browser, redrawn):
+    run = redrawn
     browser.get_log("browser")
     browser.get((run.path / "report.html").resolve().as_uri())
     assert browser.get_log("browser") == []
@@ -59,25 +68,66 @@ def test_the_layout_check_sees_faults():
         assert fault in found
 
 
+def headline(command, change=lambda metrics: metrics):
+    run = arithlens.Run.open(next(path for path in STORED if path.name.startswith(command)))
+    vars(run)["metrics"] = change(run.metrics)
+    summary = summarise(run)
+    return summary.headline or summary.findings[0]
+
+
 @pytest.mark.parametrize(
     ("command", "finding"),
     [
         ("entropy", "from 4.03 bits under a+b to 4.81 bits under a*b"),
         ("subgroups", "42.0% at C1 (from A1), and only 27.0% at C2"),
         ("custom", "Its controls: constant guess 50.0%, shuffled labels"),
-        ("perturb-formats", "0.0% throughout"),
+        ("perturb-formats", "0.0% throughout. Against the natural format, 0 of 1"),
+        ("positions", "no clear U for 2 digits (8 pairs)"),
+        ("diagnostics", "at equal steps: no clear change"),
     ],
 )
 def test_a_headline_states_the_result(command, finding):
-    summary = summarise(arithlens.Run.open(next(p for p in STORED if p.name.startswith(command))))
-    assert finding in (summary.headline or summary.findings[0])
+    assert finding in headline(command)
+
+
+def test_a_headline_spans_the_cells_of_a_grid():
+    found = headline(
+        "perturb-formats", lambda m: m.assign(value=m.value + (m.format == "plain") / 2)
+    )
+    assert "from 0.0% (a+b natural) to 50.0% (a+b plain)" in found
+
+
+def test_a_headline_owns_up_to_missing_jobs():
+    def without(column, value):
+        return lambda m: m[
+            (m[column] != value) & ((m.metric != "difference") | (m.get("series") == "partial"))
+        ]
+
+    assert "has not finished" in headline("diagnostics", without("series", "task_alone"))
+    found = headline("perturb-formats", without("format", "natural"))
+    assert "0.0% (a+b plain). There is no finished comparison" in found
+
+
+def test_given_inputs_are_not_called_the_best():
+    finding = summarise(arithlens.subgroups(inputs=["A1", "A2"])).findings[0]
+    assert finding.startswith("A lookup table from A1 A2 scores 28.1% at C1")
+
+
+def test_different_layers_are_not_compared_as_one():
+    sizes = {"model": "tiny-1x16", "subset": "0-3", "pairs": 2, "templates": "plain"}
+    runs = [arithlens.patch(layers=[layer], **sizes) for layer in (0, 1)]
+    summary = summarise(arithlens.make_report(*runs))
+    assert "share no score" in summary.findings[0]
+    assert "differ in layers" in summary.caveats[0]
 
 
 def test_runs_of_every_command_can_be_compared():
-    studies = [str(path) for path in STORED if not path.name.startswith("report")]
-    run = arithlens.make_report(*studies, out="all")
+    studies = {arithlens.Run.open(path).info["command"].split()[0]: path for path in STORED}
+    del studies["report"]
+    run = arithlens.make_report(*studies.values(), out="all")
     compared = run.metrics.query("metric != 'rows'").run.unique()
-    without_scores = {path.name.partition("-")[0] for path in map(Path, studies)} - {
-        name.partition("-")[0] for name in compared
+    assert set(studies) - {name.partition("-")[0] for name in compared} == {
+        "entropy",
+        "subgroups",
+        "tokens",
     }
-    assert without_scores == {"entropy", "subgroups", "tokens"}

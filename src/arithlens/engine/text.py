@@ -14,6 +14,7 @@ from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
+from arithlens.models.source import ModelSource
 from arithlens.models.structure import context_length
 from arithlens.models.tokens import Tokens, decode
 from arithlens.progress import Advance, ignore_progress
@@ -26,9 +27,7 @@ def decoding_for(
     sampling: Sampling | None = None,
 ) -> Decoding:
     """Decoding that ends at any of the model's end-of-text tokens."""
-    ends = module.generation_config.eos_token_id
-    stop_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
-    return Decoding(max_new_tokens, frozenset(stop_tokens), sampling)
+    return Decoding(max_new_tokens, _stop_tokens(tokenizer, module.generation_config), sampling)
 
 
 def continue_greedily(
@@ -45,14 +44,22 @@ def continue_greedily(
     return engine.run(rows, decoding, advance).continuations
 
 
-def is_cut_off(
-    tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int], max_new_tokens: int, stop: StopRule
-) -> bool:
-    """Whether only the limit ended a continuation. It needs no weights, so suits cached ones."""
-    if len(tokens) < max_new_tokens or stop(decode(tokenizer, tokens)):
-        return False
-    marks = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-    return tokens[-1] not in {tokenizer.eos_token_id, *marks}
+def cut_off_test(source: ModelSource, limit: int) -> Callable[[Sequence[int], StopRule], bool]:
+    """Whether only `limit` ended a continuation. It needs no weights, so it suits cached ones."""
+    ends = _stop_tokens(source.tokenizer, source.generation_config())
+
+    def is_cut_off(tokens: Sequence[int], stop: StopRule) -> bool:
+        ended = len(tokens) < limit or tokens[-1] in ends
+        return not (ended or stop(decode(source.tokenizer, tokens)))
+
+    return is_cut_off
+
+
+def _stop_tokens(tokenizer: PreTrainedTokenizerBase, config: GenerationConfig) -> frozenset[int]:
+    ends = config.eos_token_id
+    return frozenset(
+        {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    )
 
 
 def completion_test(

@@ -15,6 +15,7 @@ from arithlens.runs.tables import records
 _COMPARED = (
     *("subset", "subsets", "pairs", "templates", "split", "boundary", "probe", "digits", "rule"),
     *("shots", "file", "format", "spacing", "answer_order", "max_new_tokens"),
+    *("chat", "forms", "layers", "doses", "preset", "folds", "dtype", "test_size", "test_digits"),
 )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.subtraction import FORMS
-from arithlens.engine.text import is_cut_off, own_sampling, require_fit
+from arithlens.engine.text import cut_off_test, own_sampling, require_fit
 from arithlens.evaluation.behaviour import behaviour_metrics
 from arithlens.evaluation.outcomes import classify
 from arithlens.evaluation.parsing import BOX, parse_answer
@@ -100,11 +100,11 @@ class _Candidate:
                 stop=stops,
                 sampling=self.sampling,
             )
+            is_cut_off = cut_off_test(self.model.source, limit)
             for index, (prompt, sample) in enumerate(asked):
                 row = prompt.prediction(seen.outputs[index])
                 row |= {"model": self.name, **asdict(condition), "sample": sample}
-                tokens = seen.continuations[index]
-                row["cut_off"] = is_cut_off(self.model.tokenizer, tokens, limit, stops[index])
+                row["cut_off"] = is_cut_off(seen.continuations[index], stops[index])
                 yield self._reread(row)
         self.model.unload()
 

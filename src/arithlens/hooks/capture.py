@@ -19,6 +19,7 @@ from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
 from arithlens.hooks.cache import Shard, require_cache_room
 from arithlens.models.loading import LanguageModel
+from arithlens.models.room import release_freed_memory
 from arithlens.models.tokens import Tokens, decode
 from arithlens.progress import Advance, ignore_progress
 
@@ -83,6 +84,8 @@ def observe(
     answers: list[_Answer] = []
     for start in range(0, len(distinct), size):
         shard = distinct[start : start + size]
+        if start:
+            release_freed_memory()
         if use_cache:
             key = _decoding_key(shard, stop_of, max_new_tokens, sampling)
             read, found = _through_cache(model, shard, key, compute, advance)

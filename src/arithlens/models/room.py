@@ -1,5 +1,7 @@
 """Free memory and disk, and refusing early what cannot fit in them."""
 
+import ctypes
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +29,12 @@ def free_memory(place: Place) -> int:
     if place == "mps":
         return torch.mps.recommended_max_memory()
     return min([psutil.virtual_memory().available, *_control_group_limits()])
+
+
+def release_freed_memory() -> None:
+    """glibc keeps the gaps that tensors of ever new sizes leave, so a long run would only grow."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _control_group_limits() -> Iterator[int]:

@@ -1,6 +1,7 @@
 """From what the user typed to a checked description of a model. No weights are loaded here."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from arithlens.files import content_key
 from arithlens.models import hub
 from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.names import hub_id
-from arithlens.models.tiny import is_tiny, is_tiny_name, tiny_config, tiny_tokenizer
+from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
 from arithlens.progress import note
 from arithlens.runs.run import MANIFEST, Run
 from arithlens.runs.writer import is_complete
@@ -63,12 +64,13 @@ class ModelSource:
         return bool(self.tokenizer.chat_template) and "base" not in Path(self.location).name.lower()
 
     def generation_config(self) -> GenerationConfig:
-        if self.random_seed is not None or is_tiny(self.config):
-            return GenerationConfig()
-        try:
-            return GenerationConfig.from_pretrained(self.location, revision=self.commit or "main")
-        except OSError:
-            return GenerationConfig()
+        """What the loaded model would have, without loading it."""
+        if self.random_seed is None:
+            with suppress(OSError):
+                return GenerationConfig.from_pretrained(
+                    self.location, revision=self.commit or "main"
+                )
+        return GenerationConfig(eos_token_id=getattr(self.config, "eos_token_id", None))
 
     def identity(self) -> dict[str, Any]:
         return {

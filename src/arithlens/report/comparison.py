@@ -1,13 +1,15 @@
 """Several runs side by side."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.report import style
 from arithlens.report.layers import SERIES
 from arithlens.report.style import Picture
-from arithlens.report.summary import Summary, Table, decimal, one, percent, select
+from arithlens.report.summary import Summary, Table, decimal, extremes, one, percent, select
 from arithlens.runs.run import Run
 
 _COLUMNS = 3
@@ -27,30 +29,19 @@ def summarise(run: Run) -> Summary:
         if len(final)
         else final
     )
-    tables, gaps = [], []
+    tables, contrasts = [], []
     for title, rows in (("At the deepest layer", final), ("Scores", select(metrics, "share"))):
         cells = []
         for measure, some in rows.groupby("measure", sort=False) if len(rows) else ():
             show = percent if title == "Scores" or measure.endswith("accuracy") else decimal
             cells.append([measure, *(show(one(some, some.metric.iloc[0], run=n)) for n in names)])
-            is_control = measure.startswith(_CONTROLS)
-            if not is_control and len(some := some.dropna(subset="value")) > 1:
-                top, bottom = some.loc[some.value.idxmax()], some.loc[some.value.idxmin()]
-                gap = top.low - bottom.high
-                # Gaps in different units cannot be ranked, so a clear one in percent comes first.
-                gaps.append(((gap > 0, show is percent, gap), measure, show, top, bottom))
+            contrasts += _contrast(measure, some.dropna(subset="value"), show)
         tables += [Table(f"{title} (95% intervals)", ["", *names], cells)] * bool(cells)
     headline = f"These {len(runs)} runs share no score, so each is reported alone."
-    if gaps:
-        (is_clear, *_), measure, show, top, bottom = max(gaps, key=lambda found: found[0])
-        headline = (
-            f"The runs differ most clearly in “{measure}”: {show(top)} in {top.run}, against "
-            f"{show(bottom)} in {bottom.run}."
-            + " Read that beside the controls below."
-            * measure.startswith("Probe")
-            if is_clear
-            else "On every main score that these runs share, their intervals overlap."
-        )
+    if contrasts:
+        clarity, headline = max(contrasts)
+        if clarity <= 0:
+            headline = "On every main score that these runs share, their intervals overlap."
     tables += [
         Table(f"{each['name']}: {table['title']}", table["header"], table["rows"], brief=False)
         for each in runs
@@ -66,6 +57,25 @@ def summarise(run: Run) -> Summary:
     findings = [f"{each['name']}: {' '.join(each['findings'])}" for each in runs]
     title = "Comparison of " + ", ".join(names)
     return Summary(title, [headline, *findings], tables, [*run.info["differences"], *owned])
+
+
+def _contrast(
+    measure: str, rows: pd.DataFrame, show: Callable[[Any], str]
+) -> Iterator[tuple[float, str]]:
+    """The gap between the extreme runs' intervals, in their widths so that units drop out."""
+    # With --layer, the runs' deepest layers need not be the same one.
+    depths = rows.depth.nunique() if "depth" in rows else 0
+    if measure.startswith(_CONTROLS) or len(rows) < 2 or depths > 1:
+        return
+    bottom, top = extremes(rows)[0], extremes(rows)[-1]
+    widths = top.high - top.low + bottom.high - bottom.low
+    text = (
+        f"The runs differ most clearly in “{measure}”: {show(top)} in {top.run}, against "
+        f"{show(bottom)} in {bottom.run}."
+    )
+    if measure.startswith("Probe"):
+        text += " Read that beside the controls below."
+    yield (top.low - bottom.high) / (widths or 1), text
 
 
 def draw(run: Run) -> Iterator[Picture]:

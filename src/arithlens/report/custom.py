@@ -31,7 +31,7 @@ def summarise(run: Run) -> Summary:
     for lead in select(last, "probe_advantage").itertuples():
         verdict = "beats" if lead.low > 0 else "does not clearly beat"
         by = f"{points(lead)} points" if classes else f"{decimal(lead)} of R²"
-        findings[0] += f' It {verdict} "{SERIES[lead.series]}" ({by}).'
+        findings.append(f'The probe {verdict} "{SERIES[lead.series]}" ({by}).')
     names = ", ".join(classes[:10]) + ", …" * (len(classes) > 10) if classes else ""
     kind = f"{len(classes)} classes ({names})" if classes else "a number"
     findings.append(f"The labels were read as {kind}; --kind changes that.")

@@ -38,8 +38,9 @@ def summarise(run: Run) -> Summary:
                 f"{subject}: {f'clear changes for {named}' if named else 'no clear change'}."
             )
     caveats = grids.caveats(run, compares_before=True)
-    # The last comparison is the only one that does not lean on the model as it was before.
-    headline = findings[-1] if findings else "Too few jobs finished for any comparison."
+    # The only comparison that does not lean on the model as it was before training.
+    finished = len(select(metrics, "difference", series="partial_then_task"))
+    headline = findings[-1] if finished else "The comparison at equal steps has not finished."
     return Summary(grids.title(run, "Diagnostics"), findings, tables, caveats, headline)
 
 
@@ -94,7 +95,7 @@ def _arm(metrics: pd.DataFrame, series: str, method: str) -> pd.DataFrame:
 def draw(run: Run) -> Iterator[Picture]:
     metrics, methods = grids.pooled(run), run.info["settings"]["diagnostics"]
     figure = Figure(figsize=(8.4, 3.2))
-    figure.suptitle(grids.title(run, "Diagnostics"))
+    figure.suptitle(grids.title(run, "Diagnostics", in_figure=True))
     arms = [
         ("Task → partial products", {"item": "all"}, "subset", published_learning.TASK_TO_PARTIAL),
         (

@@ -23,9 +23,10 @@ def final_accuracy(metrics: pd.DataFrame, **conditions: Any) -> Any:
     return one(final(metrics), "accuracy", **conditions)
 
 
-def title(run: Run, study: str) -> str:
+def title(run: Run, study: str, in_figure: bool = False) -> str:
+    model = model_name(run) if in_figure else run.info["settings"]["model"]
     seeds = len(run.info["seeds"])
-    return f"{study} on {model_name(run)}, {seeds} seed{'s' * (seeds > 1)}"
+    return f"{study} on {model}, {seeds} seed{'s' * (seeds > 1)}"
 
 
 def steps_header(run: Run) -> str:

@@ -38,7 +38,7 @@ def summarise_rules(run: Run) -> Summary:
     if differences:
         header = ["Rule", "Here", *published_learning.HEADER]
         tables.append(Table("Points of accuracy over the plain rule", header, differences))
-    return _summary(run, "Rule perturbation", tables, ["rule"], "their plain rule")
+    return _summary(run, "Rule perturbation", tables, ["rule"], "the plain rule")
 
 
 def summarise_formats(run: Run) -> Summary:
@@ -73,18 +73,21 @@ def _summary(
         return " ".join(row[names])
 
     metrics = grids.pooled(run)
-    ends = extremes(grids.final(metrics))
-    span = " to ".join(f"{row.value:.1%} ({named(row)})" for row in ends)
-    headline = "Test accuracy " + (
-        f"runs from {span}. " if len(ends) > 1 else f"is {ends[0].value:.1%} throughout. "
-    )
+    scores = grids.final(metrics)
+    span = " to ".join(f"{row.value:.1%} ({named(row)})" for row in extremes(scores))
+    if scores.value.nunique() > 1:
+        headline = f"Test accuracy runs from {span}. "
+    elif len(scores) > 1:
+        headline = f"Test accuracy is {scores.value.max():.1%} throughout. "
+    else:
+        headline = f"Test accuracy is {span}. "
     changes = select(metrics, "difference")
     clear = {"above": changes[changes.low > 0], "below": changes[changes.high < 0]}
     headline += (
-        f"Of {len(changes)} compared with {reference}, {len(clear['above'])} clearly did better "
+        f"Against {reference}, {len(clear['above'])} of {len(changes)} clearly did better "
         f"and {len(clear['below'])} clearly worse."
         if len(changes)
-        else "Nothing was run to compare it with."
+        else f"There is no finished comparison with {reference}."
     )
     findings = [
         f"Clearly {way} {reference}: {', '.join(rows.apply(named, axis=1))}."
@@ -99,7 +102,7 @@ def draw_rules(run: Run) -> Iterator[Picture]:
     scores = grids.final(metrics)
     families = scores.groupby(scores.rule.map(lambda rule: Rule(rule).plain.text), sort=False)
     figure = Figure(figsize=(7.2, max(3, 1.2 + 0.22 * len(scores))))
-    figure.suptitle(grids.title(run, "Rule perturbation"))
+    figure.suptitle(grids.title(run, "Rule perturbation", in_figure=True))
     left, right = figure.subplots(1, 2)
     place = {rule: index for index, rule in enumerate(scores.rule)}
     entropy = select(metrics, "entropy", position="all").set_index("rule").value
@@ -130,7 +133,7 @@ def draw_formats(run: Run) -> Iterator[Picture]:
     metrics = grids.pooled(run)
     rules = grids.final(metrics).groupby("rule", sort=False)
     figure = Figure(figsize=(8, 0.6 + 2.2 * len(rules)))
-    figure.suptitle(grids.title(run, "Format perturbation"))
+    figure.suptitle(grids.title(run, "Format perturbation", in_figure=True))
     panels = figure.subplots(len(rules), 2, squeeze=False)
     for (left, right), (rule, rows) in zip(panels, rules, strict=True):
         dots(left, range(len(rows)), rows, style.BLUE)

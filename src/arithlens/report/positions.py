@@ -35,7 +35,7 @@ def summarise(run: Run) -> Summary:
         largest = rows[(rows.train_size == rows.train_size.max()) & (rows.decoding == "free")]
         first, last, worst = largest.iloc[0], largest.iloc[-1], largest.loc[largest.value.idxmin()]
         shape = "a U" if worst.high < min(first.low, last.low) else "no clear U"
-        shapes.setdefault(shape, []).append(str(digits))
+        shapes.setdefault(shape, []).append(f"{digits} digits ({first.train_size:,} pairs)")
         findings.append(
             f"{digits} digits, {first.train_size:,} pairs: {shape}. The first position scores "
             f"{percent(first)}, the last {percent(last)}, and the worst ({worst.position}) "
@@ -51,7 +51,7 @@ def summarise(run: Run) -> Summary:
         caveats.append("Past three digits, Q is fitted on one sample and scored on another.")
     if not all(_best_quality(metrics, digits) for digits in metrics.digits.dropna().unique()):
         caveats.append(f"Q is shown for operands of 2 to {MOST_SEARCHED_DIGITS} digits.")
-    found = [f"{shape} with operands of {', '.join(some)} digits" for shape, some in shapes.items()]
+    found = [f"{shape} for {', '.join(some)}" for shape, some in shapes.items()]
     headline = (
         f"Accuracy along the answer's digits makes {', and '.join(found)}. In a U, both ends are "
         "clearly above the worst digit."
@@ -67,7 +67,7 @@ def draw(run: Run) -> Iterator[Picture]:
     width = max(7.2, 2.6 * len(lengths))
 
     figure = Figure(figsize=(width, 5.2))
-    figure.suptitle(grids.title(run, "Position accuracy"))
+    figure.suptitle(grids.title(run, "Position accuracy", in_figure=True))
     panels = figure.subplots(2, len(lengths), sharey=True, squeeze=False)
     for row, decoding in zip(panels, ("free", "teacher_forced"), strict=True):
         for axes, digits in zip(row, lengths, strict=True):

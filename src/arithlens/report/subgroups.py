@@ -34,7 +34,7 @@ def summarise(run: Run) -> Summary:
     )
     header = ["Output", "Budget", "Inputs", "Q", "Domain size", "Entropy (bits)"]
     findings = [
-        _headline(quality),
+        _headline(quality, searched=not settings["inputs"]),
         "Q is the accuracy of the best lookup table from the inputs to the output.",
     ]
     count = quality.n.iloc[0]
@@ -49,12 +49,16 @@ def summarise(run: Run) -> Summary:
     return Summary(name, findings, [Table(title, header, rows)])
 
 
-def _headline(quality: pd.DataFrame) -> str:
+def _headline(quality: pd.DataFrame, searched: bool) -> str:
     budget = min(map(int, quality.budget), key=lambda size: abs(size - _USUAL_BUDGET))
     rows = extremes(quality[quality.budget == budget])[::-1]
-    ends = [f"{row.value:.1%} at {row.position} (from {row.inputs})" for row in rows]
-    digits = f"{budget} operand digit{'s' * (budget != 1)}"
-    return f"The best lookup table from {digits} scores {', and only '.join(ends)}."
+    ends = [f"{r.value:.1%} at {r.position}" + f" (from {r.inputs})" * searched for r in rows]
+    table = (
+        f"The best lookup table from {budget} operand digit{'s' * (budget != 1)}"
+        if searched
+        else f"A lookup table from {rows[0].inputs}"
+    )
+    return f"{table} scores {', and only '.join(ends)}."
 
 
 def draw(run: Run) -> Iterator[Picture]:

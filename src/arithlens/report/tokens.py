@@ -21,7 +21,7 @@ def summarise(run: Run) -> Summary:
         ]:
             findings.append(
                 f"These templates end in the middle of a {sign} answer's token: "
-                f"{', '.join(merged)}. Use --boundary both with probe eval or probe sign."
+                f"{', '.join(merged)} (so use --boundary both with probe eval or probe sign)."
             )
     if len(findings) == 1:
         findings.append("Every template ends where its answer's first token begins.")

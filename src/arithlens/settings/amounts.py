@@ -2,6 +2,8 @@
 
 import re
 
+from rich.filesize import decimal
+
 from arithlens.errors import ArithlensError
 
 MOST_PROMPTS = 2_000_000
@@ -18,8 +20,7 @@ def parse_bytes(text: str) -> int:
 
 
 def in_bytes(size: float) -> str:
-    unit, scale = next(((u, s) for u, s in (("GB", 1e9), ("MB", 1e6)) if size >= s), ("kB", 1e3))
-    return f"{size / scale:,.1f} {unit}"
+    return decimal(round(size))
 
 
 def require_few_prompts(count: int, cure: str) -> None:

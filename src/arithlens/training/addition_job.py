@@ -10,7 +10,7 @@ from arithlens.datasets.styles import Style
 from arithlens.datasets.sums import PLAIN, VARIED, Sum, Sums, group_of, parse_lengths
 from arithlens.engine.engine import Engine
 from arithlens.engine.learning import Example
-from arithlens.engine.text import continue_greedily, is_cut_off, require_fit
+from arithlens.engine.text import continue_greedily, cut_off_test, require_fit
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import proportion
 from arithlens.models.source import ModelSource
@@ -33,15 +33,14 @@ class SumExam:
         # With room to spare, an answer that runs long shows its own fault and is not cut off.
         self.new_tokens = max(len(example.answer) for example in self.examples) * 5 // 4 + 4
         require_fit(source.config, [example.prompt for example in self.examples], self.new_tokens)
+        self._is_cut_off = cut_off_test(source, self.new_tokens)
 
     def score(self, engine: Engine, advance: Advance = ignore_progress) -> Scores:
         tokenizer, limit, stop = self._tokenizer, self.new_tokens, self._style.stop
         prompts = (example.prompt for example in self.examples)
         continuations = continue_greedily(engine, tokenizer, prompts, limit, stop, advance)
         predictions = [
-            self._style.grade(
-                problem, decode(tokenizer, tokens), is_cut_off(tokenizer, tokens, limit, stop)
-            )
+            self._style.grade(problem, decode(tokenizer, tokens), self._is_cut_off(tokens, stop))
             for problem, tokens in zip(self.sums, continuations, strict=True)
         ]
         correct = [row["outcome"] == "correct" for row in predictions]
