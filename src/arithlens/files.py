@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,13 @@ def content_key(*parts: Any) -> str:
 def cache_folder() -> Path:
     chosen = os.environ.get("ARITHLENS_CACHE")
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("arithlens")
+
+
+def likely_meant(missing: Path) -> str:
+    """A sentence that offers the neighbouring folder with the nearest name, if one is near."""
+    names = [entry.name for entry in missing.parent.glob("*/")]
+    near = get_close_matches(missing.name, names, n=1)
+    return f" Did you mean {missing.parent / near[0]}?" if near else ""
 
 
 def free_disk(path: Path) -> int:

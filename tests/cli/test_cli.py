@@ -82,6 +82,38 @@ def test_a_dry_run_shows_the_work_and_writes_nothing(cli):
     assert not Path("runs").exists()
 
 
+def test_a_dry_run_says_what_would_become_of_the_folder(cli):
+    line = "entropy --digits 1 --out run"
+    assert "would write run" in cli(f"{line} --dry-run").stderr
+    cli(line)
+    assert "would resume run" in cli(f"{line} --dry-run").stderr
+    assert "would replace" in cli(f"{line} --dry-run --overwrite").stderr
+    assert "refused. run holds a different run" in cli(f"{line} --seed 1 --dry-run").stderr
+    assert "refused. run/figures is not a run" in cli("entropy --out run/figures --dry-run").stderr
+
+
+def test_a_repeated_option_that_takes_one_value_is_pointed_out(cli):
+    done = cli("entropy --digits 2 --digits 1 --rule a+b --rule a-b --dry-run --json")
+    assert [job["digits"] for job in json.loads(done.stdout)] == [1, 1]
+    assert "--digits takes one value" in done.stderr
+    assert "--rule" not in done.stderr
+
+
+@pytest.mark.parametrize("slashes", [("", "/"), ("/", "")])
+def test_a_trailing_slash_on_the_model_is_the_same_run(cli, folder_of, slashes):
+    for slash in slashes:
+        assert cli(f"tokens --model {folder_of('llama')}{slash}").exit_code == 0
+    assert len(list(Path("runs").iterdir())) == 1
+
+
+def test_a_faulty_file_is_refused_before_the_slow_imports():
+    Path("own.csv").write_text("question,label\n1,2\n")
+    line = [sys.executable, "-X", "importtime", "-m", "arithlens", "custom", "own.csv"]
+    errors = subprocess.run(line, capture_output=True, text=True, check=False).stderr
+    assert "no column 'prompt'" in errors
+    assert "torch" not in errors
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

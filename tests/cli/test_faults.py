@@ -145,7 +145,7 @@ def test_a_full_or_read_only_disk_leaves_earlier_results_whole(cli, monkeypatch)
 
 
 def test_probe_cache_shows_and_clears_only_its_own_files(cli, llama, cache_folder):
-    assert "0.0 kB" in cli("cache").stdout
+    assert "holds 0 bytes" in cli("cache").stdout
     acts = arithlens.capture(llama, ["3 - 8 ="]).values
     (cache_folder / "activations/mine.safetensors").write_text("keep")
     (stored,) = cache_folder.glob("activations/" + "[0-9a-f]" * 32 + ".safetensors")

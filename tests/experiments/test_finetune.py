@@ -17,7 +17,7 @@ import arithlens
 from arithlens import ArithlensError, Run
 from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
-from arithlens.training import train
+from arithlens.training import setup, train
 from arithlens.training.history import History
 
 SMALL = {"train_size": 64, "test_size": 10, "epochs": 2, "device": "cpu"}
@@ -73,8 +73,8 @@ def test_a_moved_run_is_a_model_that_passes_on_its_task(subtractor):
 
 @pytest.mark.parametrize("family", FIVE)
 def test_lora_reloads_to_the_logits_it_was_saved_with(folder_of, family, monkeypatch):
-    live, make = [], train._trainable
-    monkeypatch.setattr(train, "_trainable", lambda *args: live.append(make(*args)) or live[-1])
+    live, make = [], setup._trainable
+    monkeypatch.setattr(setup, "_trainable", lambda *args: live.append(make(*args)) or live[-1])
     run = arithlens.finetune(model=folder_of(family), learning_rate=0.01, **SMALL | {"epochs": 1})
     trained = live[0][0].eval()(TOKENS).logits
     ours = arithlens.load_model(run.path, device="cpu")(TOKENS)

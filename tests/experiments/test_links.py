@@ -111,3 +111,16 @@ def test_patching_lines_operands_up_as_they_split_in_the_prompt():
     assert "{a}{a} -{b}{b} =" in "".join(study.labels["2"])
     assert study.labels[backwards][:4] == ["Take", "{b}", "{b}", " from"]
     assert largest_single_token_number(study.model.tokenizer) == 361
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_finetune_is_said_to_be_asked_what_it_never_learnt(subtractor):
+    def warnings(**settings):
+        run = arithlens.evaluate(model=subtractor.path, pairs=5, max_new_tokens=1, **settings)
+        return " ".join(run.info["warnings"])
+
+    assert warnings(forms="a-b") == ""
+    assert "are new to it" in warnings()
+    assert "prompts like '12-34='" in warnings(forms="a-b", templates="1")
+    products = arithlens.products(model=subtractor.path, pairs=150, targets="A2*B2")
+    assert "fine-tuned on a-b" in products.info["warnings"][0]

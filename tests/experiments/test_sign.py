@@ -64,7 +64,8 @@ def test_a_model_that_subtracts_holds_the_sign_and_says_it(subtractor):
     assert not set(zip(run.predictions.a, run.predictions.b, strict=True)) & set(
         map(tuple, trained)
     )
-    assert run.info["warnings"] == []
+    (warning,) = run.info["warnings"]
+    assert "-b + a are new to it" in warning
     assert "is decodable" in summarise(run).findings[0]
 
 

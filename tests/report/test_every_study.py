@@ -68,10 +68,14 @@ def test_the_layout_check_sees_faults():
         assert fault in found
 
 
-def headline(command, change=lambda metrics: metrics):
+def stored_run(command, change=lambda metrics: metrics):
     run = arithlens.Run.open(next(path for path in STORED if path.name.startswith(command)))
     vars(run)["metrics"] = change(run.metrics)
-    summary = summarise(run)
+    return run
+
+
+def headline(*arguments):
+    summary = summarise(stored_run(*arguments))
     return summary.headline or summary.findings[0]
 
 
@@ -131,3 +135,24 @@ def test_runs_of_every_command_can_be_compared():
         "subgroups",
         "tokens",
     }
+
+
+def test_a_probe_that_loses_to_its_controls_is_not_called_decodable():
+    def scored(metrics):
+        values = metrics.metric.map({"accuracy": 0.6, "probe_advantage": -0.3}).fillna(
+            metrics.value
+        )
+        return metrics.assign(value=values, low=values - 0.05, high=values + 0.05)
+
+    run = stored_run("sign", scored)
+    finding = summarise(run).findings[0]
+    assert "decodable" not in finding
+    assert "is clearly worse than the operands alone" in finding
+
+
+def test_a_grid_that_learnt_nothing_says_so():
+    def learnt(metrics):
+        return metrics.assign(low=metrics.low.mask(metrics.metric == "accuracy", 0.9))
+
+    assert "No job clearly beats" in summarise(stored_run("diagnostics")).caveats[0]
+    assert "No job" not in " ".join(summarise(stored_run("diagnostics", learnt)).caveats)

@@ -62,6 +62,33 @@ def test_a_report_can_go_elsewhere_but_not_over_other_files(cli, runs):
     assert "not an arithlens run" in cli("report elsewhere").stderr
 
 
+def test_an_export_can_be_repeated_but_never_replaces_the_users_files(cli, runs):
+    line = f"report {runs[0].path} --out"
+    assert [cli(f"{line} export").exit_code for _ in range(2)] == [0, 0]
+    for name in ("tables.tex", "report.html", "figures/accuracy.pdf"):
+        own = Path(f"paper-{name[:3]}") / name
+        own.parent.mkdir(parents=True)
+        own.write_text("mine")
+        assert "holds other files" in cli(f"{line} paper-{name[:3]}").stderr
+        assert own.read_text() == "mine"
+
+
+def test_a_page_or_a_glob_stands_for_its_runs(cli, runs):
+    for run in runs:
+        shutil.copytree(run.path, Path("runs") / run.path.name)
+    assert cli("report runs/tiny-2x16/report.html").exit_code == 0
+    Path("runs/notes.txt").touch()
+    for _ in range(2):
+        done = cli("report " + " ".join(map(str, sorted(Path("runs").iterdir()))))
+        assert done.exit_code == 0
+        assert "notes.txt" in done.stderr
+    assert len(list(Path("runs").glob("report-*"))) == 1
+    assert "Did you mean runs/tiny-2x16?" in cli("report runs/tiny-2x61").stderr
+    assert "Did you mean runs/tiny-2x16?" in cli("sign --model ./runs/tiny-2x61").stderr
+    assert "it holds runs" in cli("report runs").stderr
+    assert "needs two runs" in cli("report runs/tiny-2x16 runs/notes.txt").stderr
+
+
 def test_models_are_compared_by_relative_depth_with_their_controls(cli, runs, subtractor):
     line = f"report {runs[0].path} {runs[1].path} --out both"
     assert "Random weights: accuracy" in cli(line).stdout

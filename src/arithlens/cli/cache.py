@@ -27,5 +27,5 @@ def cache(clear: bool, dry_run: bool, as_json: bool) -> None:
         return
     for kind, size in sizes.items():
         click.echo(f"{kind:<12}{in_bytes(size):>12}")
-    verb = "Cleared" if cleared else "The cache holds"
+    verb = "Cleared" if cleared else "Would clear" if clear else "The cache holds"
     click.echo(f"{verb} {in_bytes(sum(sizes.values()))} in {cache_folder()}")

@@ -1,5 +1,6 @@
-"""--help, in sections."""
+"""Click commands whose --help has sections."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,20 @@ class SectionedCommand(click.Command):
         super().__init__(name, params=params, **rest)
         self._sections = sections
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The last value wins, but the same flag is a list in other commands, so say so."""
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for param, count in Counter(given).items():
+            if count > 1 and not (param.multiple or ctx.resilient_parsing):
+                click.echo(
+                    f"Warning: {param.opts[0]} takes one value here. The last is used.", err=True
+                )
+        return super().parse_args(ctx, args)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, params in self._sections.items():
-            if rows := [row for param in params if (row := param.get_help_record(ctx))]:
+            options = (param for param in params if isinstance(param, click.Option))
+            if rows := [row for option in options if (row := option.get_help_record(ctx))]:
                 with formatter.section(title):
                     formatter.write_dl(rows, col_max=26)
 

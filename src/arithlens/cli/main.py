@@ -45,12 +45,14 @@ def _study(settings_class: type[Settings]) -> click.Command:
             speaks = ranks.rank() == 0
             if ranks.count() > 1 and settings_class is not FinetuneSettings:
                 raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
+            # Before the import, which takes seconds.
+            settings.check_inputs()
             study = import_module(f"arithlens.experiments.{settings.command.replace(' ', '_')}")
             from arithlens.cli.printing import print_plan, print_run
 
             if dry_run:
                 if speaks:
-                    print_plan(study.plan(settings), as_json)
+                    print_plan(study.plan(settings), as_json, settings)
                 return
             run = study.run(settings)
             if speaks:
@@ -64,7 +66,9 @@ def _study(settings_class: type[Settings]) -> click.Command:
         click.Option(["--json", "as_json"], is_flag=True, help="Print metrics.csv as a JSON list."),
     ]
     if settings_class is ReportSettings:
-        latex = click.Option(["--latex"], is_flag=True, help="Print the tables as LaTeX.")
+        latex = click.Option(
+            ["--latex"], is_flag=True, help="Print the tables as LaTeX, unless --json."
+        )
         sections[Settings.section].append(latex)
     return SectionedCommand(
         settings_class.command.split()[-1],

@@ -18,7 +18,9 @@ from arithlens.report.studies import summarise
 from arithlens.report.summary import Table
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
+from arithlens.runs.writer import outlook
 from arithlens.settings.base import Settings
+from arithlens.settings.report import ReportSettings
 
 
 def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
@@ -55,16 +57,22 @@ def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
         console.print(f"To study the model: --model {shlex.quote(str(run.path))}", soft_wrap=True)
 
 
-def print_plan(jobs: list[dict[str, Any]], as_json: bool) -> None:
+def print_plan(jobs: list[dict[str, Any]], as_json: bool, settings: Settings) -> None:
     if as_json:
         print(json.dumps(jobs))
-        return
+    else:
+        _print_table(_console(), _plan_table(jobs))
+    if not isinstance(settings, ReportSettings):
+        note(outlook(settings))
+
+
+def _plan_table(jobs: list[dict[str, Any]]) -> Table:
     header = list(jobs[0])
     rows = [[_cell(job[name]) for name in header] for job in jobs]
     title = f"Dry run: {len(jobs)} job{'s' * (len(jobs) != 1)}"
     if "tokens" in header:
         title += f", {sum(job['tokens'] for job in jobs):,} tokens"
-    _print_table(_console(), Table(title, header, rows))
+    return Table(title, header, rows)
 
 
 def _cell(value: Any) -> str:

@@ -34,8 +34,6 @@ def _names(runs: list[Run]) -> list[str]:
 
 def compare(given: list[Run]) -> Findings:
     runs = dict(zip(_names(given), given, strict=True))
-    if nested := [name for name, run in runs.items() if run.info["command"] == "report"]:
-        raise ArithlensError(f"{nested[0]} is itself a comparison. Give the runs that it compares.")
     described = [
         {"name": name, "command_line": run.info["command_line"], **asdict(summarise(run))}
         for name, run in runs.items()
@@ -66,7 +64,9 @@ def _figures(run: Run) -> Iterator[dict[str, Any]]:
 
 def _differences(runs: dict[str, Run]) -> Iterator[str]:
     if len({run.info["command"] for run in runs.values()}) > 1:
-        yield "These are runs of different commands, so only some scores are shared."
+        yield "These are runs of different commands, which measure few things alike."
+    if any("seeds" in run.info and "arms" not in run.info for run in runs.values()):
+        yield "A grid's cells are named by rule, format, operand digits and training size."
     for name in _COMPARED:
         values = {
             label: _setting(run, name)

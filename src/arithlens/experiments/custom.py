@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from arithlens.datasets.labelled_file import read_labelled
 from arithlens.datasets.labels import interpret
 from arithlens.engine.text import require_fit
 from arithlens.experiments.reading import TWIN, in_turn, read
@@ -21,8 +20,7 @@ from arithlens.settings.custom import CustomSettings
 class _CustomStudy:
     def __init__(self, settings: CustomSettings):
         self.settings = settings
-        path = Path(settings.file).expanduser()
-        rows = self.rows = read_labelled(path, settings.text, settings.label, settings.group)
+        rows = self.rows = settings.read()
         self.labels = interpret(rows.labels, rows.places, settings.kind)
         self.model = LanguageModel.of(settings, settings.model)
         source = self.model.source

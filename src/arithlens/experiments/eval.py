@@ -81,7 +81,7 @@ class _Candidate:
             for boundary in boundaries(settings.boundary):
                 condition = _Condition(questions.subset, form, count, boundary)
                 self.asked[condition] = questions.at_boundary(prompts, boundary)
-            self.warnings += questions.model_warnings()
+            self.warnings += questions.model_warnings(form != "a-b")
             is_first = questions is by_subset[0] and count == shots[0]
             if is_first and form == main_form and settings.boundary != "healed":
                 self.warnings += questions.boundary_warnings(prompts, settings.boundary)

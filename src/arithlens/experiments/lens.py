@@ -44,7 +44,7 @@ class _LensStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes
-        warnings = announced(questions.model_warnings())
+        warnings = announced(questions.model_warnings("transfer" in self.series))
         seen, lenses = {}, {}
         for name, model in in_turn(self.model, self.series, settings.seed):
             prompts = self.series[name]

@@ -68,6 +68,11 @@ class _ProductStudy:
         twin = self.model.random_twin(self.settings.seed)
         forced[CONTROL], as_written[CONTROL] = self.read("random weights", twin, self.forced, own)
         warnings = []
+        if prompts.rule.operator != "×":
+            warnings.append(
+                f"This model was fine-tuned on {prompts.rule.text}, and is asked that. It has no "
+                "use for these products, so its gains show what is decodable without multiplying."
+            )
         if self.parent:
             try:
                 start = self.model.with_source(
@@ -76,7 +81,8 @@ class _ProductStudy:
                 (forced["before"],) = self.read("the model before training", start, self.forced)
             except ArithlensError as error:
                 lacking = "There is no comparison with the model before training."
-                warnings = announced([f"{lacking} {error}"])
+                warnings.append(f"{lacking} {error}")
+        announced(warnings)
 
         probes = self.probes
         metrics = list(probes.baselines())

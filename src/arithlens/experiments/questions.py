@@ -171,7 +171,8 @@ class Questions:
             if count
         ]
 
-    def model_warnings(self) -> Iterator[str]:
+    def model_warnings(self, other_forms: bool = False) -> Iterator[str]:
+        """`other_forms` is whether a + b or -b + a is asked too."""
         source = self.model.source
         if self.chat and self._chat_is_guessed:
             yield "Prompts are in the chat template. If this is a base model, pass --no-chat."
@@ -183,6 +184,11 @@ class Questions:
             return
         if source.task.rule.text != "a-b":
             yield f"This model was fine-tuned on {source.task.rule.text}, not on a-b."
+        elif other_forms:
+            yield "This model was fine-tuned on a - b alone, so a + b and -b + a are new to it."
+        own, sample = source.task.format, difference(12, 34)
+        if any(each.prompt(sample) != own.prompt(sample) for each in self.formats):
+            yield f"This model was fine-tuned on prompts like {own.prompt(sample)!r}, not on these."
         if any(f.prompt(total(1, 2)) == f.prompt(difference(1, 2)) for f in self.formats):
             yield "This format shows no operator, so the model cannot tell a + b from a - b."
         asked = {order for pair in self.pairs for order in (pair, pair[::-1])}

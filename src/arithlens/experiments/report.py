@@ -8,16 +8,35 @@ from typing import Any
 from arithlens.errors import ArithlensError
 from arithlens.experiments.comparison import compare
 from arithlens.experiments.study import conduct
-from arithlens.report.page import write_report
+from arithlens.progress import note
+from arithlens.report.page import is_our_page, write_report
 from arithlens.runs.run import MANIFEST, Run
 from arithlens.runs.writer import locked
 from arithlens.settings.report import ReportSettings
 
-_DRAWN = {"report.html", "tables.tex", "figures", ".DS_Store"}
+_DRAWN = {"report.html", "tables.tex", "figures"}
+MOST_RUNS = 16
+
+
+def _given(settings: ReportSettings) -> tuple[ReportSettings, list[Run]]:
+    """A page stands for its run. What a shell's `runs/*` sweeps up besides runs is left out."""
+    paths = [str(Path(p).parent) if Path(p).name == "report.html" else p for p in settings.runs]
+    runs = {path: Run.open(path) for path in paths if len(paths) == 1 or not Path(path).is_file()}
+    if len(paths) > 1:
+        runs = {path: run for path, run in runs.items() if run.info["command"] != "report"}
+        if len(runs) < min(2, len(set(paths))):
+            raise ArithlensError(
+                "A comparison needs two runs. Files and other comparisons do not count."
+            )
+        if others := [path for path in paths if path not in runs]:
+            note(f"Left out, as files or comparisons: {', '.join(others)}")
+    if len(runs) > MOST_RUNS:
+        raise ArithlensError(f"That is {len(runs)} runs, and a comparison holds up to {MOST_RUNS}.")
+    return replace(settings, runs=tuple(runs)), list(runs.values())
 
 
 def run(settings: ReportSettings) -> Run:
-    runs = [Run.open(path) for path in settings.runs]
+    settings, runs = _given(settings)
     folder = settings.folder()
     if len(runs) == 1:
         return _redraw(runs[0], folder if settings.out else runs[0].path)
@@ -35,18 +54,23 @@ def _redraw(run: Run, folder: Path) -> Run:
     if folder.resolve() == run.path.resolve():
         with locked(folder):
             write_report(run)
-    elif folder.is_file() or {entry.name for entry in folder.glob("*")} - _DRAWN:
+    elif folder.is_file() or not _is_free(folder):
         raise ArithlensError(f"{folder} holds other files. Give --out a new or empty folder.")
     else:
         write_report(run, folder)
     return run
 
 
+def _is_free(folder: Path) -> bool:
+    """Empty, or an earlier export. Without our page, a tables.tex or figures/ is the user's."""
+    names = {entry.name for entry in folder.glob("*")} - {".DS_Store"}
+    return not names or (names <= _DRAWN and is_our_page(folder / "report.html"))
+
+
 def plan(settings: ReportSettings) -> list[dict[str, Any]]:
-    runs = map(Run.open, settings.runs)
     return [
         {"job": str(run.path), "command": run.info["command"], "status": run.info["status"]}
-        for run in runs
+        for run in _given(settings)[1]
     ]
 
 

@@ -55,8 +55,8 @@ class _SignStudy:
             if "literal" in self.asked
             else []
         )
-        warnings = announced([*merges, *questions.model_warnings()])
         series, seen, controls = self.series(), {}, {}
+        warnings = announced([*merges, *questions.model_warnings("transfer" in series)])
         for name, model in in_turn(self.model, series, settings.seed):
             if name in self.asked:
                 seen[name] = self.answer(name)

@@ -69,7 +69,7 @@ class _SteerStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, held_out = self.settings, [*self.test, *self.sums]
-        warnings = announced(self.questions.model_warnings())
+        warnings = announced(self.questions.model_warnings(other_forms=True))
         train = read("training pairs", self.model, [p.tokens for p in self.train]).activations
         negative = np.array([prompt.case == "a<b" for prompt in self.train])
         directions = np.stack([mean_difference(layer, negative) for layer in train])

@@ -19,7 +19,7 @@ from transformers import (
 from arithlens.datasets.styles import Style
 from arithlens.datasets.task import Task
 from arithlens.errors import ArithlensError
-from arithlens.files import content_key
+from arithlens.files import content_key, likely_meant
 from arithlens.models import hub
 from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.names import hub_id
@@ -100,12 +100,17 @@ def find_model(
     if not name.strip():
         raise hub.unknown_model(name)
     if folder.is_file():
-        raise ArithlensError(f"{name} is a file. Give --model the folder that holds config.json.")
+        raise ArithlensError(f"{name} is a file. Give --model the folder of a model or a run.")
     if not folder.is_dir() or (hub_id(name) != name and not any(folder.glob("*config.json"))):
         repo = hub_id(name)
-        if repo.count("/") != 1 or repo.startswith((".", "/", "~")):
-            raise hub.unknown_model(name)
-        commit = hub.resolve_commit(repo, revision)
+        try:
+            if repo.count("/") != 1 or repo.startswith((".", "/", "~")):
+                raise hub.unknown_model(name)
+            commit = hub.resolve_commit(repo, revision)
+        except ArithlensError as error:
+            if "/" in name.rstrip("/") and (hint := likely_meant(folder)):
+                raise ArithlensError(f"There is no folder {name}.{hint}") from error
+            raise
         return _describe(name, repo, commit, content_key(repo, commit), trust_remote_code)
     if revision:
         raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")

@@ -63,7 +63,7 @@ def draw(run: Run) -> Iterator[Picture]:
         for subset, label, dashes in (("in_range", "in range", ":"), ("repeats", "beyond", "-")):
             rows = select(metrics, "error_rate", style=name, subset=subset).query("n >= 10")
             if len(rows := rows.sort_values("trailing_run")):
-                look = {"label": f"{STYLES[name]}, {label}", "linestyle": dashes}
+                look: dict[str, Any] = {"label": f"{STYLES[name]}, {label}", "linestyle": dashes}
                 style.band(panels[0], rows.trailing_run, rows, **_LOOKS[name], **look)
     style.count_axis(panels[0], "Repeats of an operand's last digit")
     style.share_axis(panels[0], "Error rate")

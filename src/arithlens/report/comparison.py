@@ -23,20 +23,23 @@ _CONTROLS = (
 def summarise(run: Run) -> Summary:
     metrics, runs = run.metrics, run.info["runs"]
     names = [each["name"] for each in runs]
+    commands = [each["command_line"].split()[1] for each in runs]
+    mixed = len(set(commands)) > 1
+    header = ["", *(f"{n} ({c})" if mixed else n for n, c in zip(names, commands, strict=True))]
     final = select(metrics, "by_layer")
     final = (
         final[final.depth == final.groupby(["run", "measure"]).depth.transform("max")]
         if len(final)
         else final
     )
-    tables, contrasts = [], []
+    tables, contrasts = [], list[tuple[float, str]]()
     for title, rows in (("At the deepest layer", final), ("Scores", select(metrics, "share"))):
         cells = []
         for measure, some in rows.groupby("measure", sort=False) if len(rows) else ():
             show = percent if title == "Scores" or measure.endswith("accuracy") else decimal
             cells.append([measure, *(show(one(some, some.metric.iloc[0], run=n)) for n in names)])
             contrasts += _contrast(measure, some.dropna(subset="value"), show)
-        tables += [Table(f"{title} (95% intervals)", ["", *names], cells)] * bool(cells)
+        tables += [Table(f"{title} (95% intervals)", header, cells)] * bool(cells)
     headline = f"These {len(runs)} runs share no score, so each is reported alone."
     if contrasts:
         clarity, headline = max(contrasts)

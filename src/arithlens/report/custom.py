@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 from arithlens.report import style
 from arithlens.report.layers import SERIES, plot_series, series_table, skipped_controls
 from arithlens.report.style import Picture, share_axis, shorten
-from arithlens.report.summary import Summary, decimal, one, percent, points, select
+from arithlens.report.summary import Summary, decimal, one, percent, points, select, verdict
 from arithlens.runs.run import Run
 
 
 def _subject(run: Run) -> str:
     settings = run.info["settings"]
-    return f"{settings['label']} of {Path(settings['file']).name}"
+    return f"Column “{settings['label']}” of {Path(settings['file']).name}"
 
 
 def summarise(run: Run) -> Summary:
@@ -22,16 +22,15 @@ def summarise(run: Run) -> Summary:
     classes, last = info["classes"], metrics[metrics.layer == metrics.layer.max()]
     score = one(last, "accuracy" if classes else "r2", series="probe")
     shown = f"accuracy {percent(score)}" if classes else f"R² {decimal(score)}"
-    verdict = "is" if one(last, "probe_advantage", series="majority").low > 0 else "is not clearly"
-    findings = [f"The label {verdict} decodable from the final layer: {shown}."]
+    found = "is" if one(last, "probe_advantage", series="majority").low > 0 else "is not clearly"
+    findings = [f"The label {found} decodable from the final layer: {shown}."]
     controls = select(last, score.metric).query("series != 'probe'").itertuples()
     pattern = "{:.1%}" if classes else "{:z.2f}"
     beside = ", ".join(f"{SERIES[c.series].lower()} {pattern.format(c.value)}" for c in controls)
     headline = f"{findings[0]} Its controls: {beside}."
     for lead in select(last, "probe_advantage").itertuples():
-        verdict = "beats" if lead.low > 0 else "does not clearly beat"
         by = f"{points(lead)} points" if classes else f"{decimal(lead)} of R²"
-        findings.append(f'The probe {verdict} "{SERIES[lead.series]}" ({by}).')
+        findings.append(f'The probe {verdict(lead)} "{SERIES[lead.series]}" ({by}).')
     names = ", ".join(classes[:10]) + ", …" * (len(classes) > 10) if classes else ""
     kind = f"{len(classes)} classes ({names})" if classes else "a number"
     findings.append(f"The labels were read as {kind}; --kind changes that.")

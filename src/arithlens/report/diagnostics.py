@@ -37,7 +37,7 @@ def summarise(run: Run) -> Summary:
             findings.append(
                 f"{subject}: {f'clear changes for {named}' if named else 'no clear change'}."
             )
-    caveats = grids.caveats(run, compares_before=True)
+    caveats = grids.unlearnt(run) + grids.caveats(run, compares_before=True)
     # The only comparison that does not lean on the model as it was before training.
     finished = len(select(metrics, "difference", series="partial_then_task"))
     headline = findings[-1] if finished else "The comparison at equal steps has not finished."

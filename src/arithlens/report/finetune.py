@@ -35,6 +35,8 @@ def summarise(run: Run) -> Summary:
         findings.insert(
             0, "Training diverged: the loss ended above its start. Lower --learning-rate."
         )
+    if recipe["warmup_steps"] >= info["steps"]:
+        caveats.append("Training ended before the warm-up did. Lower --warmup-steps.")
     if (method := info["settings"]["train_on"]) != "task":
         caveats.append(f"Training and validation used {method} partial products, not the task.")
     columns = [("before", "free"), ("after", "free"), ("after", "teacher_forced")]

@@ -44,10 +44,24 @@ def steps_to_target(run: Run, **conditions: Any) -> str:
     )
 
 
+def unlearnt(run: Run) -> list[str]:
+    """For grids that compare whole answers, which at zero cannot differ."""
+    metrics = pooled(run)
+    if final(metrics).low.max() > select(metrics, "majority_accuracy").value.min():
+        return []
+    return [
+        "No job clearly beats always giving the commonest answer, so the comparisons say little. "
+        "Raise --epochs or --train-size."
+    ]
+
+
 def caveats(run: Run, compares_before: bool = False) -> list[str]:
     info = run.info
     found = [f"Job {name} failed, and is left out. {why}" for name, why in info["failed"].items()]
-    found += [f"Job {name} diverged: its loss ended above its start." for name in info["blew_up"]]
+    found += [
+        f"Job {name} diverged: its loss ended above its start. Lower --learning-rate."
+        for name in info["blew_up"]
+    ]
     if queued := info.get("queued"):
         found.append(f"{len(queued)} Slurm jobs had not finished, and are left out.")
     if len(info["seeds"]) == 1:

@@ -1,6 +1,7 @@
 """Writing a run's figures and its self-contained page."""
 
 import base64
+import re
 import shlex
 from io import BytesIO
 from pathlib import Path
@@ -43,6 +44,13 @@ def write_report(run: Run, folder: Path | None = None) -> None:
         info=run.info,
     )
     write_text(folder / "report.html", page)
+
+
+def is_our_page(path: Path) -> bool:
+    return (
+        path.is_file()
+        and re.search(rb"<footer>.*arithlens \d", path.read_bytes(), re.S) is not None
+    )
 
 
 def _commands(run: Run) -> list[str]:

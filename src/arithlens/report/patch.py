@@ -37,7 +37,7 @@ def summarise(run: Run) -> Summary:
             top = cells.loc[cells.value.abs().idxmax()]
             control = {"series": "same_sign", "layer": top.layer, "token": token}
             rows.append(
-                [visible(labels[token]), str(top.layer), decimal(top)]
+                [_named(labels, token), str(top.layer), decimal(top)]
                 + [
                     decimal(one(metrics, m, **control))
                     for m in ("margin_change", "absolute_change")
@@ -49,6 +49,7 @@ def summarise(run: Run) -> Summary:
     caveats = [
         *run.info["warnings"],
         "The table's layers were picked on these prompts, which flatters them.",
+        "The control's donor has the same sign. Its absolute change is what any patch does there.",
     ]
     title = f"Patching the sign in {run.info['settings']['model']} ({run.info['pairs']} pairs)"
     return Summary(title, findings, tables, caveats)
@@ -58,6 +59,13 @@ def _arrival(metrics: pd.DataFrame, gap: float) -> int | None:
     last = select(metrics, "margin_change", series="swapped", token=metrics.token.max())
     reached = last.layer[last.value >= gap / 2]
     return int(reached.min()) if len(reached) else None
+
+
+def _named(labels: list[str], token: int) -> str:
+    """An operand's tokens are numbered, if it has several."""
+    label = labels[token]
+    is_part = label in ("{a}", "{b}") and labels.count(label) > 1
+    return f"{label}{labels[: token + 1].count(label)}" if is_part else visible(label)
 
 
 def draw(run: Run) -> Iterator[Picture]:
@@ -76,7 +84,7 @@ def draw(run: Run) -> Iterator[Picture]:
                 grid, "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", origin="lower"
             )
             axes.grid(False)
-            names = [style.shorten(visible(labels[token]), 12) for token in grid.columns]
+            names = [style.shorten(_named(labels, token), 12) for token in grid.columns]
             crowded = count * (1 + max(map(len, names))) > 36
             shown = range(0, count, -(-count // _MOST_LABELS))
             axes.set_xticks(shown, names[:: shown.step], rotation=90 * crowded, family="monospace")

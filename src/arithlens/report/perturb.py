@@ -94,7 +94,8 @@ def _summary(
         for way, rows in clear.items()
         if len(rows)
     ]
-    return Summary(grids.title(run, study), [headline, *findings], tables, grids.caveats(run))
+    caveats = grids.unlearnt(run) + grids.caveats(run)
+    return Summary(grids.title(run, study), [headline, *findings], tables, caveats)
 
 
 def draw_rules(run: Run) -> Iterator[Picture]:

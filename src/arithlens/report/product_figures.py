@@ -20,6 +20,7 @@ _SERIES = {
 }
 _BASELINES = {"operands": ("Operands only", style.GREEN), "majority": ("Majority", style.GREY)}
 _PANELS_PER_FIGURE = 12
+_CONTINUED = "The same, for further targets."
 
 
 def draw(run: Run) -> Iterator[Picture]:
@@ -79,7 +80,7 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
         "Gain by layer, at each target's best site on training pairs. Site Ck is the token that "
         "predicts answer digit k. Bands are 95% intervals; gains below -0.6 are cut off."
     )
-    return Picture(f"gain{suffix}", caption, figure)
+    return Picture(f"gain{suffix}", _CONTINUED if suffix else caption, figure)
 
 
 def _maps(by_target: dict[str, pd.DataFrame], sites: list[str], name: str, suffix: str) -> Picture:
@@ -106,7 +107,7 @@ def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix:
         axes.set_title(f"{shorten(own.target, 12)}, {digit}, at {own.site}", size=9)
     style.legend_below(figure, 4)
     caption = "Ten-way probes for each digit of a target, at its best site on training pairs."
-    return Picture(f"digits{suffix}", caption, figure)
+    return Picture(f"digits{suffix}", _CONTINUED if suffix else caption, figure)
 
 
 def _output(metrics: pd.DataFrame, positions: list[str], name: str) -> Picture:

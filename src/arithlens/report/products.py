@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.report.finetune import FROM_SCRATCH, ROW_SPLIT
+from arithlens.report.finetune import ROW_SPLIT
 from arithlens.report.summary import GAP, Named, Summary, Table, decimal, one, percent, select
 from arithlens.runs.run import Run
 
@@ -34,11 +34,13 @@ def summarise(run: Run) -> Summary:
         f"{first} The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
         *others,
         *_link_findings(link),
+        "Gain is the share of error that activations remove, of that left by a baseline on the "
+        "operands' and answer's digits. A pair split holds out operand pairs, and a fact split "
+        "whole digit facts such as 7 × 8.",
     ]
     tables = [_gains(chosen), _raw(metrics, chosen), _digits(chosen), _link(link)]
     caveats = [
         *info["warnings"],
-        *[FROM_SCRATCH] * info["from_scratch"],
         *[ROW_SPLIT] * info["row_split"],
     ]
     if not len(select(link, "emitted_accuracy")):
@@ -46,7 +48,8 @@ def summarise(run: Run) -> Summary:
     caveats += [
         "Random features also gain on held-out pairs, so read the gain over random weights. No "
         "gain on held-out facts means no linear code of the value, not that it is absent.",
-        "Decodable does not mean used: nothing here intervenes on the model.",
+        "Decodable does not mean used. Models that cannot multiply gain too, perhaps from a smooth "
+        "code of the digits' sizes, and nothing here intervenes on the model.",
     ]
     title = (
         f"Partial products in {info['settings']['model']} ({info['rule']}, {said.digits} digits)"

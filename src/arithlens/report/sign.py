@@ -5,7 +5,17 @@ import pandas as pd
 from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report.layers import series_table, skipped_controls
 from arithlens.report.published_subtraction import PROBE_ACCURACY
-from arithlens.report.summary import Named, Summary, Table, decimal, one, percent, points, select
+from arithlens.report.summary import (
+    Named,
+    Summary,
+    Table,
+    decimal,
+    one,
+    percent,
+    points,
+    select,
+    verdict,
+)
 from arithlens.runs.run import Run
 
 _COLUMNS = {
@@ -42,7 +52,10 @@ def summarise(run: Run) -> Summary:
         caveats.append("Rows were split at random, so test pairs were trained on. Scores leak.")
     shuffled = one(last, "accuracy", series="shuffled")
     if shuffled is not None and shuffled.low > 0.5:
-        caveats.append(f"Shuffled labels score above chance, at {percent(shuffled)}.")
+        caveats.append(
+            f"Shuffled labels score above chance, at {percent(shuffled)}. Read the probe against "
+            "that, and not 50%."
+        )
     caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
     title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs)"
     tables = [series_table(last, _COLUMNS), *_answers(metrics)]
@@ -66,25 +79,31 @@ def decodable(last: pd.DataFrame) -> str:
     probe = one(last, "accuracy", series="probe")
     if probe.low <= 0.5:
         return f"The sign is not clearly decodable from the final layer: {percent(probe)}."
-    verdicts = []
-    for series, name in (("operands", "the operands alone"), ("random_weights", "random weights")):
-        if (lead := one(last, "probe_advantage", series=series)) is not None:
-            verdict = "beats" if lead.low > 0 else "does not clearly beat"
-            verdicts.append(f"{verdict} {name} ({points(lead)} points)")
+    leads = {
+        name: lead
+        for series, name in (
+            ("operands", "the operands alone"),
+            ("random_weights", "random weights"),
+        )
+        if (lead := one(last, "probe_advantage", series=series)) is not None
+    }
     text = f"The sign is decodable from the final layer: {percent(probe)}."
+    if leads and all(lead.low <= 0 for lead in leads.values()):
+        text = f"The probe scores {percent(probe)}, which is not clearly above its controls."
+    verdicts = [f"{verdict(lead)} {name} ({points(lead)} points)" for name, lead in leads.items()]
     return text + f" That {', and '.join(verdicts)}." * bool(verdicts)
 
 
 def _transfers(last: pd.DataFrame) -> list[str]:
     accuracy, ranking = (one(last, metric, series="transfer") for metric in ("accuracy", "auroc"))
-    if accuracy is None:
+    if accuracy is None or one(last, "accuracy", series="probe").low <= 0.5:
         return []
     if accuracy.low > 0.5:
-        verdict = "survives" if accuracy.value >= 0.9 else "partly survives"
+        outcome = "survives" if accuracy.value >= 0.9 else "partly survives"
     else:
-        verdict = "does not survive"
+        outcome = "does not survive"
     text = (
-        f"The probe {verdict} the change to −b + a: {percent(accuracy)}, AUROC {decimal(ranking)}."
+        f"The probe {outcome} the change to −b + a: {percent(accuracy)}, AUROC {decimal(ranking)}."
     )
     if ranking.high < 0.5:
         text += " It points the wrong way, as it would if it read which operand comes first."
@@ -101,7 +120,7 @@ def _says(metrics: pd.DataFrame) -> list[str]:
         findings[0] += f" In {unread.value:.1%} it gives no readable answer."
     if (known := one(metrics, "unsaid_minus_decoded")) is not None:
         findings.append(
-            f"Of the {known.n:,} such prompts answered without a minus, the probe calls "
+            f"Of such prompts answered without a minus (n = {known.n:,}), the probe calls "
             f"{percent(known)} negative. It wrongly says so for "
             f"{percent(one(metrics, 'false_positive_rate'))} of those with a > b."
         )

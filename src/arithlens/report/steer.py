@@ -53,14 +53,18 @@ def summarise(run: Run) -> Summary:
 
     count = one(metrics, "minus_rate", case="a<b", **arms["Unsteered"]).n
     signs = {"a < b": "a<b", "a > b (spurious)": "a>b", "a + b (spurious)": "a+b"}
-    answers = {"Repaired": ("repair_rate", "a<b"), "Correct, a − b": ("answer_accuracy", "a-b")}
+    answers = {"Correct, a − b": ("answer_accuracy", "a-b")}
+    title = "Whole answers"
+    if select(metrics, "repair_rate").value.notna().any():
+        answers = {"Repaired": ("repair_rate", "a<b")} | answers
+        title += ". Repaired: now correct, of those with a < b that had no minus"
     tables = [
         table(
             f"Answers that start with a minus (test pairs; n = {count:,} with a < b)",
             {name: ("minus_rate", case) for name, case in signs.items()},
         ),
         table(
-            "Whole answers. Repaired: now correct, of those with a < b that had no minus",
+            title,
             answers | {"Magnitude right": ("magnitude_accuracy", "a-b")},
         ),
     ]

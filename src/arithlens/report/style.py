@@ -86,7 +86,9 @@ def bars(axes: Axes, names: list[str], series: Mapping[str, Sequence[Any]], labe
         axes.barh(places, values, height, color=colour, label=title, hatch=hatch, ec="white", lw=0)
         axes.hlines(places, [r.low for _, r in found], [r.high for _, r in found], BLACK, lw=0.8)
         # A score of zero has no bar to show its colour.
-        axes.plot(values, places, "o", color=colour, mec=BLACK, mew=0.5, clip_on=False)
+        axes.plot(
+            values, places, "o", c=colour, ms=5, mec="white", mew=0.5, clip_on=False, zorder=3
+        )
     category_axes(axes, names, label)
     axes.set_xlim(0, 1.02)
     axes.grid(False, axis="y")

@@ -52,6 +52,13 @@ def extremes(rows: pd.DataFrame) -> list[Any]:
     return [rows.loc[index] for index in dict.fromkeys((rows.value.idxmin(), rows.value.idxmax()))]
 
 
+def verdict(lead: Any) -> str:
+    """What a paired difference allows one to say."""
+    if lead.low > 0:
+        return "beats"
+    return "is clearly worse than" if lead.high < 0 else "does not clearly beat"
+
+
 def percent(row: Any) -> str:
     return _with_interval(row, "{:.1f}", 100, "%")
 

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from arithlens.errors import ArithlensError
+from arithlens.files import likely_meant
 from arithlens.runs.tables import read_metrics, read_predictions
 
 FORMAT = 1
@@ -37,9 +38,7 @@ class Run:
         except ArithlensError:
             raise
         except (OSError, ValueError, LookupError, TypeError) as error:
-            raise ArithlensError(
-                f"{folder} is not an arithlens run: its {MANIFEST} is missing or damaged."
-            ) from error
+            raise ArithlensError(f"{folder} is not an arithlens run: {_why_not(folder)}") from error
         return cls(folder, info)
 
     @property
@@ -70,3 +69,15 @@ class Run:
                 f"{self.path / name} is damaged, or was saved in another form (by a spreadsheet, "
                 f"perhaps): {str(error)[:200]}. Restore it, or delete it and run the command again."
             ) from error
+
+
+def _why_not(folder: Path) -> str:
+    if not folder.exists():
+        return f"it does not exist.{likely_meant(folder)}"
+    if folder.is_file():
+        return "it is a file. Give the run's folder."
+    if (folder / MANIFEST).exists():
+        return f"its {MANIFEST} is damaged. Restore it, or delete the folder and run it again."
+    if inner := sorted(folder.glob(f"*/{MANIFEST}")):
+        return f"it holds runs, such as {inner[0].parent}. Give one of those."
+    return f"it has no {MANIFEST}. Give the folder that a study wrote."

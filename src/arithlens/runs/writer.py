@@ -68,10 +68,7 @@ def is_complete(path: Path) -> bool:
 def claim(settings: Settings, models: list[dict[str, Any]]) -> Iterator[RunWriter]:
     """Hold the folder of `settings` against other processes, for a new or a resumed run."""
     path = settings.folder()
-    if path.is_file() or (not (path / MANIFEST).exists() and _has_foreign_files(path)):
-        raise ArithlensError(
-            f"{path} is not a run, so it is left alone. Give --out a new or empty folder."
-        )
+    _refuse_foreign(path)
     path.mkdir(parents=True, exist_ok=True)
     with locked(path):
         yield _start(path, settings, models)
@@ -92,11 +89,38 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def _has_foreign_files(path: Path) -> bool:
-    return path.is_dir() and any(
-        entry.name not in (_LOCK, ".DS_Store") and entry.suffix != PARTIAL_SUFFIX
-        for entry in path.iterdir()
+def outlook(settings: Settings) -> str:
+    """What the command would do with its folder, as far as that is known without its model."""
+    path = settings.folder()
+    try:
+        _refuse_foreign(path)
+        if not any((path / name).exists() for name in _PARTS):
+            return f"It would write {path}."
+        if settings.overwrite:
+            return f"It would replace the run in {path}."
+        _refuse_changes(path, _changed_settings(Run.open(path).info, settings))
+    except ArithlensError as error:
+        return f"It would be refused. {error}"
+    return f"It would resume {path}, and skip whatever is done there already."
+
+
+def _refuse_foreign(path: Path) -> None:
+    own = (
+        entry.name in (_LOCK, ".DS_Store") or entry.suffix == PARTIAL_SUFFIX
+        for entry in path.glob("*")
     )
+    if path.is_file() or not ((path / MANIFEST).exists() or all(own)):
+        raise ArithlensError(
+            f"{path} is not a run, so it is left alone. Give --out a new or empty folder."
+        )
+
+
+def _refuse_changes(path: Path, changes: list[str]) -> None:
+    if changes:
+        raise ArithlensError(
+            f"{path} holds a different run ({'; '.join(changes)}). Give --out another folder, or "
+            "pass --overwrite to replace it."
+        )
 
 
 def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunWriter:
@@ -107,11 +131,10 @@ def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunW
         if settings.overwrite:
             _clear(earlier, parts, models)
         elif parts:
-            if changes := _changes(earlier.info, settings, models):
-                raise ArithlensError(
-                    f"{path} holds a different run ({'; '.join(changes)}). Give --out another "
-                    "folder, or pass --overwrite to replace it."
-                )
+            _refuse_changes(
+                path,
+                _changed_settings(earlier.info, settings) or _changed_models(earlier.info, models),
+            )
             extents = [s.name for s in settings.described() if s.option.extends]
             same = all(earlier.info["settings"].get(n) == getattr(settings, n) for n in extents)
             if same and is_complete(path):
@@ -151,7 +174,7 @@ def _clear(earlier: RunWriter, parts: list[Path], models: list[dict[str, Any]]) 
             part.unlink()
 
 
-def _changes(info: dict[str, Any], settings: Settings, models: list[dict[str, Any]]) -> list[str]:
+def _changed_settings(info: dict[str, Any], settings: Settings) -> list[str]:
     if info["command"] != settings.command:
         return [f"made by probe {info['command']}"]
     now = settings.as_json()
@@ -168,8 +191,13 @@ def _changes(info: dict[str, Any], settings: Settings, models: list[dict[str, An
     changes += [
         f"{name} has changed" for name, content in hashes if info["inputs"][name] != content
     ]
-    then = Run(Path(), info).models
-    if [model["fingerprint"] for model in models] != [model["fingerprint"] for model in then]:
-        names = ", ".join(model["name"] for model in then)
-        changes.append(f"the weights of --model differ from those of {names} then")
     return changes
+
+
+def _changed_models(info: dict[str, Any], models: list[dict[str, Any]]) -> list[str]:
+    then = Run(Path(), info).models
+    if [model["fingerprint"] for model in models] == [model["fingerprint"] for model in then]:
+        return []
+    return [
+        f"the weights of --model differ from those of {', '.join(m['name'] for m in then)} then"
+    ]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from inspect import get_annotations
 from pathlib import Path
@@ -51,6 +52,9 @@ class Settings:
         del values["out"], values["overwrite"]
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
+    def check_inputs(self) -> None:
+        """Raise if a file that the study reads is unusable."""
+
     def input_hashes(self) -> dict[str, str]:
         """A content hash for each file that the study reads."""
         return {}
@@ -76,8 +80,15 @@ class Settings:
     def folder(self) -> Path:
         if self.out is not None:
             return Path(self.out).expanduser()
-        models = getattr(self, "model", ())
-        words = [*self.command.split(), *([models] if isinstance(models, str) else models)]
+        given = getattr(self, "model", ())
+        models = [given] if isinstance(given, str) else given
+        # Tab completion adds a slash to a folder's name, and the run is the same with or without.
+        bare = [model.rstrip("/") for model in models]
+        folders = list(map(self._named, (models, bare, [f"{model}/" for model in bare])))
+        return next((folder for folder in folders if folder.exists()), folders[0])
+
+    def _named(self, models: Sequence[str]) -> Path:
+        words = [*self.command.split(), *models]
         for setting, value in self.chosen():
             if setting.name != "model" and not setting.option.extends:
                 shown = value if setting.is_list else [] if value is True else [value]

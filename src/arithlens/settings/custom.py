@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from arithlens.datasets.labelled_file import Labelled, read_labelled
 from arithlens.settings.base import Settings
 from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import SEEDS, folds_option, option, skip_option
@@ -41,6 +42,12 @@ class CustomSettings(SweepSettings, ReadingSettings):
         None, "Rows that agree in this column share a fold. By default group, if there is one."
     )
     skip_controls: tuple[str, ...] = skip_option(CONTROLS)
+
+    def read(self) -> Labelled:
+        return read_labelled(Path(self.file).expanduser(), self.text, self.label, self.group)
+
+    def check_inputs(self) -> None:
+        self.read()
 
     def input_hashes(self) -> dict[str, str]:
         with Path(self.file).expanduser().open("rb") as content:

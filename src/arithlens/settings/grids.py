@@ -171,7 +171,10 @@ class PositionsSettings(GridSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DiagnosticsSettings(GridSettings, DiagnosticItemSettings):
-    """Test whether a product and its steps teach each other."""
+    """Test whether a product and its steps teach each other.
+
+    --diagnostic chooses the methods of multiplication. --method is the way of training.
+    """
 
     command = "diagnostics"
     presets: ClassVar = {

@@ -8,12 +8,13 @@ from arithlens.files import content_key
 from arithlens.settings.base import Settings
 from arithlens.settings.options import option
 
-MOST_RUNS = 16
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings(Settings):
-    """Redraw a run from its files alone, or compare several."""
+    """Redraw a run from its files alone, or compare several.
+
+    RUNS are run folders. One is redrawn in place, or in an empty --out. Several make a new run.
+    """
 
     command = "report"
 
@@ -21,8 +22,8 @@ class ReportSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < len(self.runs) <= MOST_RUNS:
-            raise ArithlensError(f"Give from 1 to {MOST_RUNS} run folders.")
+        if not self.runs:
+            raise ArithlensError("Give at least one run folder.")
 
     def folder(self) -> Path:
         if self.out is not None:
