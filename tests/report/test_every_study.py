@@ -24,13 +24,21 @@ def test_every_command_has_a_stored_run():
 
 
 @pytest.fixture(scope="module", params=STORED, ids=lambda path: path.name[:12])
-def redrawn(request, tmp_path_factory):
-    return arithlens.make_report(shutil.copytree(request.param, tmp_path_factory.mktemp("r") / "r"))
+def original(request):
+    return arithlens.Run.open(request.param)
 
 
-def test_a_stored_run_is_redrawn(redrawn):
-    assert "</html>" in (redrawn.path / "report.html").read_text(encoding="utf-8")
+@pytest.fixture(scope="module")
+def redrawn(original, tmp_path_factory):
+    return arithlens.make_report(shutil.copytree(original.path, tmp_path_factory.mktemp("r") / "r"))
+
+
+def test_a_stored_run_is_redrawn(original, redrawn):
+    page = (redrawn.path / "report.html").read_text(encoding="utf-8")
+    assert "</html>" in page
+    assert ("explorer-data" in page) == bool({"output", "label"} & set(original.predictions))
     assert r"\toprule" in (redrawn.path / "tables.tex").read_text(encoding="utf-8")
+    assert arithlens.Run.open(redrawn.path).metrics.equals(original.metrics)
 
 
 def test_a_page_opens_with_a_finding_and_has_every_part(browser, redrawn):

@@ -44,11 +44,11 @@ def continue_greedily(
     return engine.run(rows, decoding, advance).continuations
 
 
-def cut_off_test(source: ModelSource, limit: int) -> Callable[[Sequence[int], StopRule], bool]:
-    """Whether only `limit` ended a continuation. It needs no weights, so it suits cached ones."""
+def cut_off_test(source: ModelSource) -> Callable[[Sequence[int], int, StopRule], bool]:
+    """Whether only a limit ended a continuation. It needs no weights, so it suits cached ones."""
     ends = _stop_tokens(source.tokenizer, source.generation_config())
 
-    def is_cut_off(tokens: Sequence[int], stop: StopRule) -> bool:
+    def is_cut_off(tokens: Sequence[int], limit: int, stop: StopRule) -> bool:
         ended = len(tokens) < limit or tokens[-1] in ends
         return not (ended or stop(decode(source.tokenizer, tokens)))
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from arithlens.datasets.labels import interpret
 from arithlens.engine.text import require_fit
-from arithlens.experiments.reading import TWIN, in_turn, read
+from arithlens.experiments.reading import in_turn, read
 from arithlens.experiments.study import Findings, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import encode
 from arithlens.probes.baselines import token_features
 from arithlens.probes.labelled import LabelProbes
 from arithlens.probes.saved import labels_of, save_probes
+from arithlens.probes.scorers import CONTROL
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.custom import CustomSettings
@@ -20,7 +21,7 @@ from arithlens.settings.custom import CustomSettings
 class _CustomStudy:
     def __init__(self, settings: CustomSettings):
         self.settings = settings
-        rows = self.rows = settings.read()
+        rows = self.rows = settings.rows
         self.labels = interpret(rows.labels, rows.places, settings.kind)
         self.model = LanguageModel.of(settings, settings.model)
         source = self.model.source
@@ -34,9 +35,9 @@ class _CustomStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, probes, rows = self.settings, self.probes, self.rows
-        series = [name for name in ("probe", TWIN) if name not in settings.skip_controls]
+        series = [name for name in ("probe", CONTROL) if name not in settings.skip_controls]
         seen = {
-            name: read("random weights" if name == TWIN else "the model", model, self.tokens)
+            name: read("random weights" if name == CONTROL else "the model", model, self.tokens)
             for name, model in in_turn(self.model, series, settings.seed)
         }
         fitted = probes.fit("probe", seen["probe"].activations)
@@ -46,8 +47,8 @@ class _CustomStudy:
             probes.fit_shuffled(seen["probe"].activations)
         if "tokens" not in settings.skip_controls:
             probes.fit("tokens", [token_features(self.tokens)])
-        if TWIN in seen:
-            probes.fit(TWIN, seen[TWIN].activations)
+        if CONTROL in seen:
+            probes.fit(CONTROL, seen[CONTROL].activations)
         predicted = [labels_of(scores, self.labels.classes) for scores in fitted.scores]
         predictions = [
             {

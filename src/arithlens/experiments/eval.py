@@ -87,6 +87,7 @@ class _Candidate:
                 self.warnings += questions.boundary_warnings(prompts, settings.boundary)
 
     def answers(self) -> Iterator[dict[str, Any]]:
+        is_cut_off = cut_off_test(self.model.source)
         for place, (condition, prompts) in enumerate(self.asked.items(), start=1):
             asked = list(product(prompts, range(self.samples)))
             limit = self.new_tokens + (condition.boundary == "healed")
@@ -100,11 +101,10 @@ class _Candidate:
                 stop=stops,
                 sampling=self.sampling,
             )
-            is_cut_off = cut_off_test(self.model.source, limit)
             for index, (prompt, sample) in enumerate(asked):
                 row = prompt.prediction(seen.outputs[index])
                 row |= {"model": self.name, **asdict(condition), "sample": sample}
-                row["cut_off"] = is_cut_off(seen.continuations[index], stops[index])
+                row["cut_off"] = is_cut_off(seen.continuations[index], limit, stops[index])
                 yield self._reread(row)
         self.model.unload()
 

@@ -12,10 +12,11 @@ from arithlens.engine.engine import Engine
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.intervals import auroc, mean, proportion
 from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, planned
-from arithlens.experiments.reading import TWIN, announced, in_turn, read
+from arithlens.experiments.reading import announced, in_turn, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.activations import Activations
 from arithlens.models.loading import LanguageModel
+from arithlens.probes.scorers import CONTROL
 from arithlens.probes.sign import SignProbes
 from arithlens.progress import stage
 from arithlens.runs.run import Run
@@ -35,8 +36,8 @@ class _LensStudy:
         self.series = {"model": self.prompts}
         if "transfer" not in settings.skip_controls:
             self.series["transfer"] = questions.at_fork(questions.write(negated_first))
-        if TWIN not in settings.skip_controls:
-            self.series[TWIN] = self.prompts
+        if CONTROL not in settings.skip_controls:
+            self.series[CONTROL] = self.prompts
         problems = [prompt.problem for prompt in self.prompts]
         self.probes = SignProbes(
             problems, self.model.layers, folds=settings.folds, seed=settings.seed

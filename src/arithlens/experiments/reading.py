@@ -7,9 +7,8 @@ from arithlens.engine.rows import Row
 from arithlens.hooks.capture import Observation, observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
+from arithlens.probes.scorers import CONTROL
 from arithlens.progress import note, stage
-
-TWIN = "random_weights"
 
 
 def read(
@@ -23,13 +22,13 @@ def in_turn(
     model: LanguageModel, series: Collection[str], seed: int
 ) -> Iterator[tuple[str, LanguageModel]]:
     """Each series with the model that it reads. None stays loaded afterwards."""
-    if TWIN in series:
+    if CONTROL in series:
         model.require_room_for_twin()
-    yield from ((name, model) for name in series if name != TWIN)
+    yield from ((name, model) for name in series if name != CONTROL)
     model.unload()
-    if TWIN in series:
+    if CONTROL in series:
         twin = model.random_twin(seed)
-        yield TWIN, twin
+        yield CONTROL, twin
         twin.unload()
 
 

@@ -8,10 +8,11 @@ from arithlens.datasets.subtraction import difference, negated_first
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.signs import answer_metrics, joint_metrics
 from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, boundaries, planned
-from arithlens.experiments.reading import TWIN, announced, in_turn, read
+from arithlens.experiments.reading import announced, in_turn, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.capture import Observation
 from arithlens.probes.saved import save_probes
+from arithlens.probes.scorers import CONTROL
 from arithlens.probes.sign import SignProbes
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
@@ -46,7 +47,7 @@ class _SignStudy:
         if "transfer" not in skipped:
             other = self.questions.write(negated_first)
             series["transfer"] = self.questions.at_boundary(other, self.boundary)
-        return series | ({} if TWIN in skipped else {TWIN: self.prompts})
+        return series | ({} if CONTROL in skipped else {CONTROL: self.prompts})
 
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes

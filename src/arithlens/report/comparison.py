@@ -70,7 +70,8 @@ def _contrast(
     depths = rows.depth.nunique() if "depth" in rows else 0
     if measure.startswith(_CONTROLS) or len(rows) < 2 or depths > 1:
         return
-    bottom, top = extremes(rows)[0], extremes(rows)[-1]
+    ends = extremes(rows)
+    bottom, top = ends[0], ends[-1]
     widths = top.high - top.low + bottom.high - bottom.low
     text = (
         f"The runs differ most clearly in “{measure}”: {show(top)} in {top.run}, against "

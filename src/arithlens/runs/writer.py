@@ -57,6 +57,9 @@ class RunWriter:
 
 def is_complete(path: Path) -> bool:
     """Whether `path` holds a finished run, with all its files."""
+    # Asked of every job of a grid, and `Run.open` would search for what was meant instead.
+    if not os.access(path / MANIFEST, os.F_OK):
+        return False
     try:
         info = Run.open(path).info
     except ArithlensError:
@@ -105,14 +108,17 @@ def outlook(settings: Settings) -> str:
 
 
 def _refuse_foreign(path: Path) -> None:
-    own = (
-        entry.name in (_LOCK, ".DS_Store") or entry.suffix == PARTIAL_SUFFIX
-        for entry in path.glob("*")
-    )
-    if path.is_file() or not ((path / MANIFEST).exists() or all(own)):
+    if path.is_file() or (not (path / MANIFEST).exists() and _has_foreign_files(path)):
         raise ArithlensError(
             f"{path} is not a run, so it is left alone. Give --out a new or empty folder."
         )
+
+
+def _has_foreign_files(path: Path) -> bool:
+    return path.is_dir() and any(
+        entry.name not in (_LOCK, ".DS_Store") and entry.suffix != PARTIAL_SUFFIX
+        for entry in path.iterdir()
+    )
 
 
 def _refuse_changes(path: Path, changes: list[str]) -> None:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from inspect import get_annotations
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -34,13 +35,14 @@ class Settings:
         object.__setattr__(self, name, value)
 
     @classmethod
-    def described(cls) -> list[Setting]:
+    @cache
+    def described(cls) -> tuple[Setting, ...]:
         sections = {
             name: vars(owner).get("section", OWN_SECTION)
             for owner in cls.__mro__
             for name in get_annotations(owner)
         }
-        return [Setting.of(declared, sections[declared.name]) for declared in fields(cls)]
+        return tuple(Setting.of(declared, sections[declared.name]) for declared in fields(cls))
 
     def with_preset(self) -> Self:
         """With the preset's values wherever the user gave none."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from arithlens.datasets.labelled_file import Labelled, read_labelled
@@ -43,11 +44,12 @@ class CustomSettings(SweepSettings, ReadingSettings):
     )
     skip_controls: tuple[str, ...] = skip_option(CONTROLS)
 
-    def read(self) -> Labelled:
+    @cached_property
+    def rows(self) -> Labelled:
         return read_labelled(Path(self.file).expanduser(), self.text, self.label, self.group)
 
     def check_inputs(self) -> None:
-        self.read()
+        self.rows  # noqa: B018
 
     def input_hashes(self) -> dict[str, str]:
         with Path(self.file).expanduser().open("rb") as content:

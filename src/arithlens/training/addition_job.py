@@ -33,14 +33,16 @@ class SumExam:
         # With room to spare, an answer that runs long shows its own fault and is not cut off.
         self.new_tokens = max(len(example.answer) for example in self.examples) * 5 // 4 + 4
         require_fit(source.config, [example.prompt for example in self.examples], self.new_tokens)
-        self._is_cut_off = cut_off_test(source, self.new_tokens)
+        self._is_cut_off = cut_off_test(source)
 
     def score(self, engine: Engine, advance: Advance = ignore_progress) -> Scores:
         tokenizer, limit, stop = self._tokenizer, self.new_tokens, self._style.stop
         prompts = (example.prompt for example in self.examples)
         continuations = continue_greedily(engine, tokenizer, prompts, limit, stop, advance)
         predictions = [
-            self._style.grade(problem, decode(tokenizer, tokens), self._is_cut_off(tokens, stop))
+            self._style.grade(
+                problem, decode(tokenizer, tokens), self._is_cut_off(tokens, limit, stop)
+            )
             for problem, tokens in zip(self.sums, continuations, strict=True)
         ]
         correct = [row["outcome"] == "correct" for row in predictions]
