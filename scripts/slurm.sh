@@ -3,13 +3,37 @@
 set -euo pipefail
 link="$(cd "$(dirname "$0")/.." && pwd)/.slurm"
 
+# Repeats a command until it succeeds, for at most so many seconds.
+within() {
+  local deadline=$((SECONDS + $1))
+  shift
+  until "$@"; do
+    [ "$SECONDS" -lt "$deadline" ] || return 1
+    sleep 0.2
+  done
+}
+
+# The id may have been reused, so check what it names. A zombie has ended too.
+ended() {
+  [ ! -f "$link/$1.started" ] || ! grep -qs "^[0-9]* ($1) [^Z]" "/proc/$(<"$link/$1.started")/stat"
+}
+
+no_jobs() { [ -z "$(timeout 5 squeue --noheader 2>/dev/null)" ]; }
+
+idle() { [ "$(sinfo --noheader --partition=main --format=%T 2>/dev/null)" = idle ]; }
+
 stop() {
   [ -d "$link" ] || return 0
-  SLURM_CONF="$link/slurm.conf" timeout 5 scancel --me 2>/dev/null || true
-  for file in "$link"/*.started; do
-    # The id may have been reused since, so check what it names.
-    pid="$(cat "$file")"
-    if [ "$(cat "/proc/$pid/comm" 2>/dev/null)" = "$(basename "$file" .started)" ]; then kill "$pid"; fi
+  export SLURM_CONF="$link/slurm.conf"
+  if ! ended slurmctld; then
+    # A job's step outlives the daemons, unless it can tell them that it is over.
+    timeout 5 scancel --me || true
+    within 40 no_jobs || echo "Some jobs did not end when they were cancelled." >&2
+  fi
+  for daemon in slurmd slurmctld munged; do
+    # KILL, because on TERM the daemons write their state into the folder that is to go.
+    ended "$daemon" || kill -KILL -- "-$(cat "$link/$daemon.started")"
+    within 30 ended "$daemon"
   done
   rm -rf "$(readlink "$link")" "$link"
 }
@@ -17,6 +41,11 @@ stop() {
 launch() {
   setsid "$@" >"$home/$1.log" 2>&1 </dev/null &
   echo $! >"$home/$1.started"
+}
+
+fail() {
+  tail "$home"/*.log >&2
+  exit 1
 }
 
 start() {
@@ -60,18 +89,11 @@ CONF
   export SLURM_CONF="$home/slurm.conf"
   launch munged -F -f --key-file="$home/munge.key" --socket="$home/munge.socket" \
     --pid-file="$home/munged.pid" --seed-file="$home/munged.seed"
-  until [ -S "$home/munge.socket" ] || [ $((SECONDS - ${began:=$SECONDS})) -gt 10 ]; do sleep 0.2; done
+  within 10 test -S "$home/munge.socket" || fail
   launch slurmctld -D
   launch slurmd -D -N n1
-  for _ in $(seq 60); do
-    if sinfo --noheader --partition=main --format=%T 2>/dev/null | grep -qx idle; then
-      echo "Slurm is up. To use it: export SLURM_CONF=$link/slurm.conf"
-      return
-    fi
-    sleep 1
-  done
-  tail "$home"/*.log >&2
-  exit 1
+  within 60 idle || fail
+  echo "Slurm is up. To use it: export SLURM_CONF=$link/slurm.conf"
 }
 
 case "${1:-}" in
