@@ -54,7 +54,9 @@ def test_a_stored_runs_command_resumes_in_the_same_folder(cli, stored):
     again = arithlens.Run.open(run.path)
     assert set(again.metrics) >= set(metrics)
     assert set(again.predictions) >= set(predictions)
-    assert list(again.metrics.metric) == list(metrics.metric)
+    # A release may add kinds of metric, but no rows to a kind that a program selects.
+    released = again.metrics.metric[again.metrics.metric.isin(metrics.metric)]
+    assert list(released) == list(metrics.metric)
     # Elsewhere, training or a tie can turn another machine's rounding into a different score.
     if run.info["command"] in ("entropy", "subgroups", "tokens", "eval", "patch"):
         pd.testing.assert_frame_equal(again.metrics[list(metrics)], metrics, atol=1e-5)

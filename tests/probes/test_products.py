@@ -34,7 +34,7 @@ def planted(*parts, seed=0, width=256):
 
 
 def swept(names, model, control, sample=SAMPLE):
-    probes = ProductProbes(sample, choose_targets(A, B, 2, (), names))
+    probes = ProductProbes(sample, choose_targets(A, B, 2, (), names), model[0].shape[1])
     series = {"probe": model, "random_weights": control}
     layers = {name: [x[:, None] for x in each] for name, each in series.items()}
     return pd.DataFrame([*probes.baselines(), *probes.sweep(layers, ["equals"])])
@@ -86,6 +86,33 @@ def test_digit_probes_read_a_lookup_code_and_not_operands_alone(cases):
     operands = one(units, "digit_accuracy", series="operands").value
     assert one(units, "digit_accuracy", series="probe", layer=0).value < operands + 0.05 < 0.5
     assert one(units, "digit_accuracy", series="majority").value == pytest.approx(17 / 90, abs=0.02)
+
+
+def test_a_smooth_code_of_digit_sizes_passes_every_control_but_its_own():
+    sizes = np.stack([A // 10, A % 10, B // 10, B % 10], axis=1) / 4.5 - 1
+    dice = np.random.default_rng(2)
+    smooth = planted(np.tanh(sizes @ dice.normal(size=(4, 64)) + dice.normal(size=64)), width=128)
+    rows = swept(["A1*B2"], [smooth], [planted(DIGITS, width=128)])
+    for split in ("pair", "fact"):
+        over_sizes = one(rows, "best_gain_over_sizes", split=split)
+        own = one(rows, "best_gain", series="probe", split=split)
+        assert one(rows, "best_gain_over_random", split=split).low > 0.5
+        assert over_sizes.high < 0
+        control = one(rows, "sizes_gain", split=split)
+        assert over_sizes.value == pytest.approx(own.value - control.value)
+
+
+def test_digit_sizes_do_not_give_what_is_not_smooth():
+    held = planted(np.eye(7)[A * B % 7], width=64)
+    rows = swept(["(a*b)%7"], [held], [planted(DIGITS, width=64)])
+    assert one(rows, "sizes_gain").value == pytest.approx(0, abs=0.02)
+    assert one(rows, "best_gain_over_sizes").low > 0.9
+    assert one(rows, "sizes_digit_accuracy").value < 0.3
+    assert one(rows, "best_digit_accuracy_over_sizes").low > 0.65
+
+
+def test_digit_sizes_cannot_be_told_from_the_product_itself(cases):
+    assert select(cases, "best_gain_over_sizes").value.tolist() == pytest.approx([0, 0], abs=0.01)
 
 
 def test_the_best_of_many_noisy_layers_is_not_inflated():
@@ -162,7 +189,7 @@ def test_a_digit_that_training_lacks_does_not_meet_the_mean_of_the_activations()
 
 def test_noise_as_wide_as_the_sample_neither_gains_nor_loses():
     sample = Sample(A[:600], B[:600], SAMPLE.answers[:600], 3, 0)
-    probes = ProductProbes(sample, choose_targets(sample.a, sample.b, 2, (), ["A2*b"]))
+    probes = ProductProbes(sample, choose_targets(sample.a, sample.b, 2, (), ["A2*b"]), 340)
     layers = np.random.default_rng(0).normal(size=(2, 1, 600, 1, 340))
     rows = pd.DataFrame(probes.sweep({"probe": layers[0], "random_weights": layers[1]}, ["equals"]))
     assert select(rows, "gain").value.tolist() == pytest.approx([0, 0], abs=0.03)
@@ -182,10 +209,12 @@ def test_more_targets_need_no_more_factorisations(monkeypatch):
     calls = []
     monkeypatch.setattr(beyond, "ridge", lambda *args: calls.append(1) or ridge(*args))
     for names in (["A2*b"], ["A2*b", "B2*a", "carry1", "column1", "C3"]):
-        probes = ProductProbes(SAMPLE, choose_targets(A, B, 2, (), names))
+        probes = ProductProbes(SAMPLE, choose_targets(A, B, 2, (), names), 40)
         layers = [DIGITS[:, None]]
         list(probes.sweep({"probe": layers, "random_weights": layers}, ["equals"]))
-    assert len(calls) == 2 * (2 * 2 * SAMPLE.folds)
+    assert len(calls) == 2 * (
+        3 * 2 * SAMPLE.folds
+    )  # The model and two controls; values and digits.
 
 
 def test_splits_hold_out_what_they_name():

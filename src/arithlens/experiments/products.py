@@ -37,7 +37,7 @@ class _ProductStudy:
         self.targets = choose_targets(
             sample.a, sample.b, self.prompts.digits, settings.methods, settings.targets
         )
-        self.probes = ProductProbes(sample, self.targets)
+        self.probes = ProductProbes(sample, self.targets, self.model.width)
         self.forced = self.prompts.teacher_forced()
         self.layers = self.model.layers
         self.parent = source.run

@@ -1,14 +1,16 @@
-"""Partial-product probes at every layer and site, each beside its random-weight control."""
+"""Partial-product probes at every layer and site, each beside its controls."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from numpy.typing import NDArray
 
 from arithlens.evaluation.intervals import Rows
+from arithlens.probes.baselines import mixed_digit_sizes
 from arithlens.probes.sample import Sample
-from arithlens.probes.scorers import CONTROL, Digits, Gains, RawValues, Scorer, Scores
+from arithlens.probes.scorers import CONTROL, SIZES, Digits, Gains, RawValues, Scorer, Scores
 from arithlens.probes.selection import BestPlace
 from arithlens.probes.sweep import in_threads
 from arithlens.probes.targets import Target
@@ -18,8 +20,9 @@ IDENTIFIABLE_UP_TO = 0.99
 
 
 class ProductProbes:
-    def __init__(self, sample: Sample, targets: Sequence[Target]):
-        self._sample = sample
+    def __init__(self, sample: Sample, targets: Sequence[Target], width: int):
+        """`width` is that of the activations."""
+        self._sample, self._width = sample, width
         self._constants: list[dict[str, Any]] = []
         self._gains: list[Scorer] = []
         by_baseline = sorted(targets, key=_is_egyptian)
@@ -45,6 +48,13 @@ class ProductProbes:
             kept += [target] * bool(identifiable)
         return kept
 
+    @cached_property
+    def _sizes(self) -> dict[Scorer, Scores]:
+        """A product is smooth in its digits, so a code of their sizes can pass for it."""
+        features = mixed_digit_sizes(self._sample.operand_digits(), self._width, self._sample.seed)
+        scored = _score([*self._gains, self._digits], {SIZES: features})
+        return {scorer: scores for scorer, (scores, _) in scored.items()}
+
     def baselines(self) -> Rows:
         """The rows that need no activations."""
         yield from self._constants
@@ -54,6 +64,10 @@ class ProductProbes:
         hits["operands"] = digits.hits(operands.values)
         for index, label in enumerate(digits.labels):
             yield from (row | label for row in digits.rows(hits, index))
+        for scorer, scores in self._sizes.items():
+            for index, label in enumerate(scorer.labels):
+                for row in scorer.rows(scores, index):
+                    yield row | label | {"metric": f"sizes_{row['metric']}"}
 
     def sweep(
         self,
@@ -88,7 +102,7 @@ class ProductProbes:
                     best[scorer, series].offer(place, errors[CONTROL] - errors[series], pair)
             advance(1)
         for (scorer, series), chosen in best.items():
-            yield from _best_rows(scorer, series, chosen)
+            yield from _best_rows(scorer, series, chosen, self._sizes[scorer])
 
 
 def _is_egyptian(target: Target) -> bool:
@@ -106,9 +120,10 @@ def _score(
     return scored
 
 
-def _best_rows(scorer: Scorer, series: str, chosen: BestPlace) -> Rows:
+def _best_rows(scorer: Scorer, series: str, chosen: BestPlace, sizes: Scores) -> Rows:
     for index, label in enumerate(scorer.labels):
         layer, site = chosen.place(index)
-        for row in scorer.rows(chosen.scores, index):
+        for row in scorer.rows(chosen.scores | sizes, index):
             where = {"layer": layer, "site": site, "chosen_for": series}
-            yield row | label | where | {"metric": f"best_{row['metric']}"}
+            if row["series"] != SIZES:  # It has no place, and is among the baselines.
+                yield row | label | where | {"metric": f"best_{row['metric']}"}

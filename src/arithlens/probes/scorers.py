@@ -19,6 +19,7 @@ from arithlens.probes.sample import Sample
 from arithlens.probes.targets import Target
 
 CONTROL = "random_weights"
+SIZES = "digit_sizes"
 
 Scores = dict[str, NDArray]
 """By series, [scored row, label]."""
@@ -33,6 +34,14 @@ class Scorer(Protocol):
         ...
 
     def rows(self, scores: Scores, label: int) -> Rows: ...
+
+
+_LEADS = {CONTROL: "over_random", SIZES: "over_sizes"}
+
+
+def _controls(scores: Scores, series: str) -> list[tuple[str, NDArray]]:
+    """The controls among `scores` that `series` is paired with, by their metrics' ending."""
+    return [(end, scores[c]) for c, end in _LEADS.items() if c in scores and series not in _LEADS]
 
 
 def values_of(targets: Sequence[Target]) -> NDArray[np.float64]:
@@ -63,9 +72,9 @@ class Gains:
         for series, errors in scores.items():
             found = gain(baseline - errors[:, label], baseline, self._groups)
             yield {"metric": "gain", **found, "series": series}
-            if series != CONTROL:
-                lead = gain(scores[CONTROL][:, label] - errors[:, label], baseline, self._groups)
-                yield {"metric": "gain_over_random", **lead, "series": series}
+            for end, control in _controls(scores, series):
+                lead = gain(control[:, label] - errors[:, label], baseline, self._groups)
+                yield {"metric": f"gain_{end}", **lead, "series": series}
 
     def baseline_r2(self, label: int) -> dict[str, Any]:
         truth, guess = self.regression.truth[:, label], self.regression.baseline[:, label]
@@ -113,9 +122,9 @@ class Digits:
         for series, hits in scores.items():
             share = proportion(hits[:, label], self._groups)
             yield {"metric": "digit_accuracy", **share, "series": series}
-            if series != CONTROL and CONTROL in scores:
-                lead = paired_difference(hits[:, label], scores[CONTROL][:, label], self._groups)
-                yield {"metric": "digit_accuracy_over_random", **lead, "series": series}
+            for end, control in _controls(scores, series):
+                lead = paired_difference(hits[:, label], control[:, label], self._groups)
+                yield {"metric": f"digit_accuracy_{end}", **lead, "series": series}
 
     def _by_digit(self, columns: NDArray) -> NDArray:
         return columns[:, -10 * len(self.labels) :].reshape(len(columns), -1, 10)

@@ -18,7 +18,11 @@ _SERIES = {
     "before": ("Before training", style.PURPLE),
     "random_weights": ("Random weights", style.ORANGE),
 }
-_BASELINES = {"operands": ("Operands only", style.GREEN), "majority": ("Majority", style.GREY)}
+_BASELINES = {
+    "digit_sizes": ("Digit sizes only", style.RED),
+    "operands": ("Operands only", style.GREEN),
+    "majority": ("Majority", style.GREY),
+}
 _PANELS_PER_FIGURE = 12
 _CONTINUED = "The same, for further targets."
 
@@ -53,6 +57,11 @@ def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
+def _with_baselines(rows: pd.DataFrame, metric: str, site: str, **where: str) -> pd.DataFrame:
+    rows = pd.concat([select(rows, name, **where) for name in (metric, f"sizes_{metric}")])
+    return rows[rows.site.fillna(site) == site]
+
+
 def _by_layer(axes: Axes, rows: pd.DataFrame) -> None:
     for series, (label, colour) in _SERIES.items():
         if len(curve := rows[rows.series == series]):
@@ -67,7 +76,7 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
     figure, panels = _panels(len(by_target), f"Gain over operand and answer digits in {name}")
     for axes, (target, rows) in zip(panels, by_target.items(), strict=True):
         site = best(rows, "gain", split="pair").site
-        _by_layer(axes, select(rows, "gain", site=site, split="pair"))
+        _by_layer(axes, _with_baselines(rows, "gain", site, split="pair"))
         for series, curve in select(rows, "gain", site=site, split="fact").groupby("series"):
             label = "Held-out facts" if series == "probe" else "_"
             axes.plot(
@@ -75,7 +84,7 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
             )
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set(title=f"{shorten(target, 18)} at {site}", ylabel="Gain", ylim=(-0.6, 1.03))
-    style.legend_below(figure, 4)
+    style.legend_below(figure, 5)
     caption = (
         "Gain by layer, at each target's best site on training pairs. Site Ck is the token that "
         "predicts answer digit k. Bands are 95% intervals; gains below -0.6 are cut off."
@@ -100,12 +109,12 @@ def _maps(by_target: dict[str, pd.DataFrame], sites: list[str], name: str, suffi
 def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix: str) -> Picture:
     figure, panels = _panels(len(chosen), f"Digit probes in {name}")
     for axes, own in zip(panels, chosen, strict=True):
-        rows = select(by_target[own.target], "digit_accuracy", position=own.position)
-        _by_layer(axes, rows[rows.site.fillna(own.site) == own.site])
+        rows = by_target[own.target]
+        _by_layer(axes, _with_baselines(rows, "digit_accuracy", own.site, position=own.position))
         share_axis(axes, "Accuracy")
         digit = own.position.replace("C", "digit ")
         axes.set_title(f"{shorten(own.target, 12)}, {digit}, at {own.site}", size=9)
-    style.legend_below(figure, 4)
+    style.legend_below(figure, 6)
     caption = "Ten-way probes for each digit of a target, at its best site on training pairs."
     return Picture(f"digits{suffix}", _CONTINUED if suffix else caption, figure)
 

@@ -5,7 +5,17 @@ from typing import Any
 import pandas as pd
 
 from arithlens.report.finetune import ROW_SPLIT
-from arithlens.report.summary import GAP, Named, Summary, Table, decimal, one, percent, select
+from arithlens.report.summary import (
+    GAP,
+    Named,
+    Summary,
+    Table,
+    decimal,
+    extremes,
+    one,
+    percent,
+    select,
+)
 from arithlens.runs.run import Run
 
 _MOST_COMPARED = 6
@@ -31,7 +41,8 @@ def summarise(run: Run) -> Summary:
     ]
     first, *others = _gain_findings(chosen)
     findings = [
-        f"{first} The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
+        " ".join([first, *_sizes_finding(chosen)]),
+        f"The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
         *others,
         *_link_findings(link),
         "Gain is the share of error that activations remove, of that left by a baseline on the "
@@ -43,13 +54,17 @@ def summarise(run: Run) -> Summary:
         *info["warnings"],
         *[ROW_SPLIT] * info["row_split"],
     ]
+    if select(chosen, "sizes_digit_accuracy").empty:
+        caveats.append(
+            "This run lacks the control on digit sizes. --overwrite repeats it with that."
+        )
     if not len(select(link, "emitted_accuracy")):
         caveats.append("The model wrote too few digits to link probes to its own answers.")
     caveats += [
         "Random features also gain on held-out pairs, so read the gain over random weights. No "
         "gain on held-out facts means no linear code of the value, not that it is absent.",
-        "Decodable does not mean used. Models that cannot multiply gain too, perhaps from a smooth "
-        "code of the digits' sizes, and nothing here intervenes on the model.",
+        "Decodable does not mean used. Models that cannot multiply gain too, and nothing here "
+        "intervenes on the model.",
     ]
     title = (
         f"Partial products in {info['settings']['model']} ({info['rule']}, {said.digits} digits)"
@@ -86,6 +101,22 @@ def _gain_findings(chosen: pd.DataFrame) -> list[str]:
     return findings
 
 
+def _sizes_finding(chosen: pd.DataFrame) -> list[str]:
+    own = select(chosen, "sizes_gain", split="pair")
+    if own.empty:
+        return []
+    leads = select(chosen, "best_gain_over_sizes", series="probe", split="pair")
+    span = " to ".join(dict.fromkeys(f"{row.value:.2f}" for row in extremes(own)))
+    above = ", ".join(f"{r.target} ({r.value:+.2f})" for r in leads[leads.low > 0].itertuples())
+    # Where the control is near 1, even the product itself cannot beat it.
+    reading = (
+        f". The model clearly gains more on {above}."
+        if above
+        else ", so these gains do not show whether the model multiplies."
+    )
+    return [f"A random layer on the digits' sizes multiplies nothing and gains {span}{reading}"]
+
+
 def _link_findings(link: pd.DataFrame) -> list[str]:
     rows = select(link, "decodable_when_wrong", series="probe").dropna(subset="value")
     if rows.empty:
@@ -103,20 +134,26 @@ def _place(row: Any) -> str:
     return f"{row.layer}, {row.site}"
 
 
+def _bare(row: Any, spec: str = ".1%") -> str:
+    return GAP if row is None else format(row.value, spec)
+
+
 def _gains(chosen: pd.DataFrame) -> Table:
     before = len(select(chosen, "best_gain", series="before")) > 0
     rows = []
     for target in targets_of(chosen):
         if target in targets_of(chosen, identifiable=False):
-            rows.append([target, GAP, "not identifiable", *[GAP] * (3 + before)])
+            rows.append([target, GAP, "not identifiable", *[GAP] * (4 + before)])
         for split in ("pair", "fact"):
             where = {"target": target, "split": split}
             if (own := best(chosen, "gain", **where)) is not None:
                 control = best(chosen, "gain", "random_weights", **where)
                 leads = [best(chosen, "gain_over_random", s, **where) for s in ("probe", "before")]
-                scores = [decimal(own), f"{control.value:.2f}", *map(decimal, leads[: 1 + before])]
+                sizes = one(chosen, "sizes_gain", **where)
+                scores = [decimal(own), _bare(sizes, ".2f"), _bare(control, ".2f")]
+                scores += map(decimal, leads[: 1 + before])
                 rows.append([target, split, _place(own), *scores])
-    header = ["Target", "Split", "Layer, site", "Gain", "Random", "Over random"]
+    header = ["Target", "Split", "Layer, site", "Gain", "Digit sizes", "Random", "Over random"]
     header += ["Same, before training"] * before
     return Table("Gain at the place chosen on training pairs (95% intervals)", header, rows)
 
@@ -144,12 +181,13 @@ def _digits(chosen: pd.DataFrame) -> Table:
     for own in select(chosen, "best_digit_accuracy", series="probe").itertuples():
         where = {"target": own.target, "position": own.position}
         others = [best(chosen, "digit_accuracy", "random_weights", **where)]
+        others.append(one(chosen, "sizes_digit_accuracy", **where))
         others += [
             one(chosen, "digit_accuracy", series=s, **where) for s in ("operands", "majority")
         ]
-        shown = [f"{other.value:.1%}" for other in others]
-        rows.append([own.target, own.position, _place(own), percent(own), *shown])
-    header = ["Target", "Digit", "Layer, site", "Probe", "Random weights", "Operands", "Majority"]
+        rows.append([own.target, own.position, _place(own), percent(own), *map(_bare, others)])
+    header = ["Target", "Digit", "Layer, site", "Probe", "Random weights"]
+    header += ["Digit sizes", "Operands", "Majority"]
     return Table("Digit accuracy at the place chosen on training pairs", header, rows, brief=False)
 
 
@@ -162,7 +200,7 @@ def _link(link: pd.DataFrame) -> Table:
             for s in ("probe", "random_weights", "operands")
         ]
         alarms = [decimal(one(digit, "error_auroc", series=s)) for s in ("probe", "model")]
-        controls = [GAP if row is None else f"{row.value:.1%}" for row in right[1:]]
+        controls = map(_bare, right[1:])
         rows.append([said.position, f"{said.value:.1%}", percent(right[0]), *controls, *alarms])
     header = ["Digit", "Written right", "Decodable when wrong", "Random", "Operands"]
     header += ["Error AUROC: probe", "Error AUROC: confidence"]
