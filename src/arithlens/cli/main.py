@@ -1,6 +1,9 @@
 """The `probe` command. Studies are imported only when run, which keeps --help quick."""
 
+import functools
+import gc
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import click
@@ -35,6 +38,17 @@ from arithlens.settings.subtraction import (
 from arithlens.settings.training import FinetuneSettings
 
 
+@functools.cache
+def _imported(command: str) -> ModuleType:
+    # Imported objects live until exit, and searching them for cycles takes seconds.
+    gc.disable()
+    try:
+        return import_module(f"arithlens.experiments.{command.replace(' ', '_')}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _study(settings_class: type[Settings]) -> click.Command:
     """A command that runs the module of `arithlens.experiments` with the same name."""
 
@@ -47,7 +61,7 @@ def _study(settings_class: type[Settings]) -> click.Command:
                 raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
             # Before the import, which takes seconds.
             settings.check_inputs()
-            study = import_module(f"arithlens.experiments.{settings.command.replace(' ', '_')}")
+            study = _imported(settings.command)
             from arithlens.cli.printing import print_plan, print_run
 
             if dry_run:
