@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from families import save, tokenizer_with
 
 import arithlens
 from arithlens import ArithlensError
@@ -52,6 +53,24 @@ def test_groups_and_identical_prompts_are_both_kept_whole_and_an_edit_is_noticed
     assert run.info["command_line"].startswith("probe custom rows.tsv --model tiny")
     table[1:].to_csv("rows.tsv", sep="\t", index=False)
     assert "FILE has changed" in cli(line).stderr
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_chat_prompts_equal_those_written_out_and_the_saved_probe_follows(tmp_path):
+    template = "{{ bos_token }}{% for m in messages %}[{{ m.content }}]{% endfor %}A:"
+    model = save(tmp_path / "chat", tokenizer=tokenizer_with(bos=True, chat_template=template))
+    rows = ROWS.assign(label=LABELS["two"])
+    rows.to_csv("bare.csv", index=False)
+    rows.assign(prompt="[" + rows.prompt + "]A:").to_csv("written.csv", index=False)
+    chat = arithlens.custom("bare.csv", model=model, chat=True)
+    written = arithlens.custom("written.csv", model=model)
+    pd.testing.assert_frame_equal(chat.metrics, written.metrics)
+    loaded = arithlens.load_model(model)
+    assert arithlens.apply_probe(chat, loaded, "77 then 0").score[0] == pytest.approx(
+        arithlens.apply_probe(written, loaded, "[77 then 0]A:").score[0]
+    )
+    with pytest.raises(ArithlensError, match="no chat template"):
+        arithlens.custom("bare.csv", model="tiny", chat=True)
 
 
 @pytest.mark.parametrize(

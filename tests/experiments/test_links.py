@@ -11,7 +11,7 @@ from arithlens.experiments.steer import _SteerStudy
 from arithlens.models.tokens import largest_single_token_number
 from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
-from arithlens.settings.subtraction import PatchSettings, SteerSettings
+from arithlens.settings.subtraction import CONTROLS, PatchSettings, SteerSettings
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +30,20 @@ def test_probe_and_lens_find_the_sign_in_a_model_that_subtracts(subtractor):
     assert one(run.metrics, "lens_auroc", series="model", layer=0).value == 0.5
     final_margin = run.predictions.lens_margins.str[-1]
     assert ((final_margin > 0) == run.predictions["output"].str.startswith("-")).mean() > 0.98
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_lens_fits_the_same_kind_of_probe_as_the_sign_study(subtractor):
+    options = {"model": subtractor.path, "pairs": 20, "skip_controls": CONTROLS}
+    scores = [
+        study(probe=kind, **options).predictions.probe_scores.tolist()
+        for study, kind in (
+            (arithlens.lens, "mass-mean"),
+            (arithlens.sign, "mass-mean"),
+            (arithlens.lens, "logistic"),
+        )
+    ]
+    assert scores[0] == scores[1] != scores[2]
 
 
 @pytest.mark.parametrize("dose", [-3, 3])

@@ -8,7 +8,7 @@ from arithlens.engine.text import require_fit
 from arithlens.experiments.reading import in_turn, read
 from arithlens.experiments.study import Findings, conduct
 from arithlens.models.loading import LanguageModel
-from arithlens.models.tokens import encode
+from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.baselines import token_features
 from arithlens.probes.labelled import LabelProbes
 from arithlens.probes.saved import labels_of, save_probes
@@ -25,7 +25,11 @@ class _CustomStudy:
         self.labels = interpret(rows.labels, rows.places, settings.kind)
         self.model = LanguageModel.of(settings, settings.model)
         source = self.model.source
-        self.tokens = encode(source.tokenizer, rows.prompts)
+        self.texts = rows.prompts
+        if settings.chat:
+            source.require_chat_template()
+            self.texts = [as_chat(source.tokenizer, prompt) for prompt in rows.prompts]
+        self.tokens = encode(source.tokenizer, self.texts, settings.chat)
         require_fit(
             source.config, self.tokens, 0, [f"The prompt in {place}" for place in rows.places]
         )
@@ -64,6 +68,7 @@ class _CustomStudy:
             "classes": self.labels.classes,
             "groups": int(probes.group.max()) + 1,
             "has_groups": rows.groups is not None,
+            "chat": settings.chat,
         }
         shared = {"model": settings.model, "seed": settings.seed}
         return Findings([row | shared for row in probes.metrics()], predictions, details)
@@ -83,7 +88,7 @@ def plan(settings: CustomSettings) -> list[dict[str, Any]]:
             "prompts": len(study.tokens),
             "groups": int(study.probes.group.max()) + 1,
             "tokens": sum(map(len, study.tokens)),
-            "sample": study.rows.prompts[0],
+            "sample": study.texts[0],
             "label": study.rows.labels[0],
         }
     ]

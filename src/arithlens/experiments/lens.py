@@ -40,7 +40,11 @@ class _LensStudy:
             self.series[CONTROL] = self.prompts
         problems = [prompt.problem for prompt in self.prompts]
         self.probes = SignProbes(
-            problems, self.model.layers, folds=settings.folds, seed=settings.seed
+            problems,
+            self.model.layers,
+            kind=settings.probe,
+            folds=settings.folds,
+            seed=settings.seed,
         )
 
     def work(self, writer: RunWriter) -> Findings:

@@ -11,7 +11,6 @@ from arithlens.datasets.problems import Pair, Problem, unordered
 from arithlens.datasets.shots import Shots, with_examples
 from arithlens.datasets.subtraction import MOST_PAIRS, difference, subset_pairs, total
 from arithlens.engine.rows import Branches, Row
-from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.experiments.study import Findings
 from arithlens.models.boundary import Boundary, Start
@@ -78,8 +77,8 @@ class Questions:
         source, task = model.source, model.source.task
         self.chat = source.is_chat if chat is None else chat
         self._chat_is_guessed = chat is None
-        if self.chat and not source.tokenizer.chat_template:
-            raise ArithlensError(f"{source.name} has no chat template. Leave out --chat.")
+        if self.chat:
+            source.require_chat_template()
         self.formats: Sequence[Format] = find_templates(templates) or (
             [task.format] if task else BOXED_FORMATS
         )

@@ -63,6 +63,10 @@ class ModelSource:
         # Qwen's base models ship a chat template too.
         return bool(self.tokenizer.chat_template) and "base" not in Path(self.location).name.lower()
 
+    def require_chat_template(self) -> None:
+        if not self.tokenizer.chat_template:
+            raise ArithlensError(f"{self.name} has no chat template. Leave out --chat.")
+
     def generation_config(self) -> GenerationConfig:
         """What the loaded model would have, without loading it."""
         if self.random_seed is None:

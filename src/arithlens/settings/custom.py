@@ -43,6 +43,7 @@ class CustomSettings(SweepSettings, ReadingSettings):
         None, "Rows that agree in this column share a fold. By default group, if there is one."
     )
     skip_controls: tuple[str, ...] = skip_option(CONTROLS)
+    chat: bool = option(False, "Put each prompt in the model's chat template, as a user's turn.")
 
     @cached_property
     def rows(self) -> Labelled:

@@ -47,6 +47,10 @@ def _templates(default: str = "1 to 5") -> Any:
     )
 
 
+def _probe() -> Any:
+    return option("logistic", "The kind of probe.", choices=("logistic", "mass-mean"))
+
+
 def _chat() -> Any:
     return option(
         None, "Use the chat template. By default, for models that have one and are not named base."
@@ -76,7 +80,7 @@ class SignSettings(_Operands):
 
     command = "sign"
 
-    probe: str = option("logistic", "The kind of probe.", choices=("logistic", "mass-mean"))
+    probe: str = _probe()
     folds: int = folds_option()
     split: str = option(
         "pair",
@@ -193,6 +197,7 @@ class LensSettings(LinkSettings):
 
     folds: int = folds_option()
     skip_controls: tuple[str, ...] = skip_option(CONTROLS)
+    probe: str = _probe()
 
 
 @dataclass(frozen=True, kw_only=True)
