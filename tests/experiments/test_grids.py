@@ -9,6 +9,8 @@ from arithlens.experiments import finetune
 from arithlens.report.page import write_report
 from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
+from arithlens.runs.writer import outlook
+from arithlens.settings.grids import DiagnosticsSettings
 
 SMALL = {"model": "tiny-1x32", "test_size": 20, "epochs": 2, "jobs": 1, "device": "cpu"}
 
@@ -130,6 +132,7 @@ def test_more_seeds_reuse_finished_jobs_and_pool_sets_of_unequal_size():
     }
     first = arithlens.diagnostics(**options)
     written = {path: path.stat().st_mtime_ns for path in first.path.glob("jobs/*/run.json")}
+    assert f"holds {len(written)} finished jobs" in outlook(DiagnosticsSettings(seeds=2, **options))
     run = arithlens.diagnostics(seeds=2, **options)
     assert run.path == first.path
     assert {path: path.stat().st_mtime_ns for path in written} == written

@@ -104,7 +104,9 @@ def outlook(settings: Settings) -> str:
         _refuse_changes(path, _changed_settings(Run.open(path).info, settings))
     except ArithlensError as error:
         return f"It would be refused. {error}"
-    return f"It would resume {path}, and skip whatever is done there already."
+    done = sum(map(is_complete, path.glob("jobs/*")))
+    jobs = f" It holds {done} finished job{'s' * (done > 1)}." * bool(done)
+    return f"It would resume {path}, and skip whatever is done there already.{jobs}"
 
 
 def _refuse_foreign(path: Path) -> None:
