@@ -60,7 +60,7 @@ def test_a_released_model_is_probed_at_every_layer_and_site(cli, folder_of):
     line = f"products --model {folder_of('gemma2')} --pairs 170 --target A2*B2,a*b*2 --out run"
     result = cli(line)
     assert "not identifiable" in result.stdout
-    assert "do not show whether the model multiplies" in " ".join(result.stdout.split())
+    assert "cannot show whether the model multiplies" in " ".join(result.stdout.split())
     metrics = arithlens.Run.open("run").metrics
     gains = select(metrics, "gain")
     assert set(gains.target) == {"A2*B2"}

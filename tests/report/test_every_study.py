@@ -5,11 +5,13 @@ from pathlib import Path
 
 import layout
 import matplotlib as mpl
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 import arithlens
 from arithlens.cli.main import probe
+from arithlens.experiments.comparison import compare
 from arithlens.report.studies import report_of, summarise
 from arithlens.report.style import STYLE
 
@@ -131,6 +133,49 @@ def test_different_layers_are_not_compared_as_one():
     summary = summarise(arithlens.make_report(*runs))
     assert "share no score" in summary.findings[0]
     assert "differ in layers" in summary.caveats[0]
+
+
+def test_sign_and_eval_share_their_scores_and_only_known_differences_are_stated():
+    sizes = {"model": "tiny-1x16", "templates": "plain", "max_new_tokens": 2}
+    sign = arithlens.sign(subset="0-3", folds=2, **sizes)
+    said = arithlens.evaluate(subsets="0-4", forms="a-b", shots=1, **sizes)
+    summary = summarise(arithlens.make_report(sign, said))
+    scores = {row[0]: row[1:] for row in summary.tables[1].rows}
+    assert [cell[:4] for cell in scores["a − b correct, a < b"]] == ["0.0%", "0.0%"]
+    assert "Correct, a < b" not in scores
+    stated = {caveat.partition(" (")[0] for caveat in summary.caveats if "differ in" in caveat}
+    assert stated == {
+        "The runs differ in subset",
+        "The runs may differ in pairs",
+        "The runs may differ in shots",
+    }
+
+
+def test_a_chat_template_that_was_chosen_by_default_counts_as_a_difference():
+    runs = [stored_run("sign"), stored_run("lens")]
+    runs[0].info["chat"] = True
+    assert any("differ in chat" in text for text in compare(runs).details["differences"])
+
+
+def test_a_products_run_without_the_control_on_digit_sizes_says_so():
+    assert "lacks the control on digit sizes" in " ".join(summarise(stored_run("products")).caveats)
+
+
+@pytest.mark.parametrize(
+    ("control", "low", "said"),
+    [
+        (0.99, -0.1, "gains 0.99, so gains here cannot show whether the model multiplies."),
+        (-0.001, 0.4, "gains 0.00; the model clearly gains more on A2*B2 (+0.50)."),
+    ],
+)
+def test_the_headline_sets_product_gains_beside_digit_sizes(control, low, said):
+    rows = [
+        {"metric": "sizes_gain", "series": "digit_sizes", "value": control},
+        {"metric": "best_gain_over_sizes", "series": "probe", "value": 0.5, "low": low},
+    ]
+    added = pd.DataFrame(rows).assign(target="A2*B2", split="pair")
+    run = stored_run("products", lambda metrics: pd.concat([metrics, added], ignore_index=True))
+    assert summarise(run).findings[0].endswith(said)
 
 
 def test_runs_of_every_command_can_be_compared():

@@ -13,7 +13,7 @@ from arithlens.runs.tables import records
 
 # Settings that choose the prompts or how they are scored.
 _COMPARED = (
-    *("subset", "subsets", "pairs", "templates", "split", "boundary", "probe", "digits", "rule"),
+    *("subset", "pairs", "templates", "split", "boundary", "probe", "digits", "rule"),
     *("shots", "file", "format", "spacing", "answer_order", "max_new_tokens"),
     *("chat", "forms", "layers", "doses", "preset", "folds", "dtype", "test_size", "test_digits"),
 )
@@ -67,15 +67,16 @@ def _differences(runs: dict[str, Run]) -> Iterator[str]:
         yield "These are runs of different commands, which measure few things alike."
     if any("seeds" in run.info and "arms" not in run.info for run in runs.values()):
         yield "A grid's cells are named by rule, format, operand digits and training size."
+    settings = {label: _settings(run) for label, run in runs.items()}
     for name in _COMPARED:
-        values = {
-            label: _setting(run, name)
-            for label, run in runs.items()
-            if name in run.info["settings"]
-        }
-        if len(set(values.values())) > 1:
+        values = {label: _shown(own[name]) for label, own in settings.items() if name in own}
+        if len(distinct := set(values.values())) > 1:
             each = "; ".join(f"{label}: {value}" for label, value in values.items())
-            yield f"The runs differ in {name} ({each}), so they were not tested alike."
+            # A default depends on the model and preset, and may equal what another run was given.
+            if len(distinct - {"default", "auto"}) > 1:
+                yield f"The runs differ in {name} ({each}), so they were not tested alike."
+            else:
+                yield f"The runs may differ in {name} ({each})."
     operands = {
         label: frozenset(zip(run.predictions.a, run.predictions.b, strict=True))
         for label, run in runs.items()
@@ -85,10 +86,21 @@ def _differences(runs: dict[str, Run]) -> Iterator[str]:
         yield "The runs were asked different operands."
 
 
-def _setting(run: Run, name: str) -> str:
-    value = run.info["settings"][name]
-    return (
-        ",".join(map(str, value)) or "default"
-        if isinstance(value, list)
-        else str(value or "default")
-    )
+def _settings(run: Run) -> dict[str, Any]:
+    """Under the names that commands share, with the defaults that the run recorded filled in."""
+    settings = dict(run.info["settings"])
+    if run.info["command"] == "eval":
+        settings["subset"] = settings["subsets"]
+        for name in ("chat", "max_new_tokens"):
+            settings[name] = sorted({model[name] for model in run.info["decoding"].values()})
+    if run.info["command"] == "sign":
+        settings["shots"] = []  # As eval has by default, for the scores that are compared.
+    if "chat" in run.info:
+        settings["chat"] = run.info["chat"]
+    return settings
+
+
+def _shown(value: Any) -> str:
+    if value is None or value == []:
+        return "default"
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

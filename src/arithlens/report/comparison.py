@@ -18,6 +18,14 @@ _CONTROLS = (
     "Flipped by random",
     "Same-sign",
 )
+# What the sign study calls two of eval's scores.
+_SAME = {f"Correct, {case}": f"a − b correct, {case}" for case in ("a > b", "a < b")}
+
+
+def _shares(run: Run) -> pd.DataFrame:
+    rows = select(run.metrics, "share")
+    shown = set(rows.get("measure", ()))
+    return rows.replace({"measure": {own: same for own, same in _SAME.items() if same in shown}})
 
 
 def summarise(run: Run) -> Summary:
@@ -33,7 +41,7 @@ def summarise(run: Run) -> Summary:
         else final
     )
     tables, contrasts = [], list[tuple[float, str]]()
-    for title, rows in (("At the deepest layer", final), ("Scores", select(metrics, "share"))):
+    for title, rows in (("At the deepest layer", final), ("Scores", _shares(run))):
         cells = []
         for measure, some in rows.groupby("measure", sort=False) if len(rows) else ():
             show = percent if title == "Scores" or measure.endswith("accuracy") else decimal
@@ -110,7 +118,7 @@ def draw(run: Run) -> Iterator[Picture]:
             "of different sizes line up. Bands are 95% intervals.",
             figure,
         )
-    if len(scores := select(run.metrics, "share")):
+    if len(scores := _shares(run)):
         measures = list(scores.measure.unique())
         figure = Figure(figsize=(7.2, 1.2 + min(30, 0.16 * len(measures) * (1 + len(names)))))
         axes = figure.subplots()

@@ -106,13 +106,13 @@ def _sizes_finding(chosen: pd.DataFrame) -> list[str]:
     if own.empty:
         return []
     leads = select(chosen, "best_gain_over_sizes", series="probe", split="pair")
-    span = " to ".join(dict.fromkeys(f"{row.value:.2f}" for row in extremes(own)))
+    span = " to ".join(dict.fromkeys(f"{row.value:z.2f}" for row in extremes(own)))
     above = ", ".join(f"{r.target} ({r.value:+.2f})" for r in leads[leads.low > 0].itertuples())
     # Where the control is near 1, even the product itself cannot beat it.
     reading = (
-        f". The model clearly gains more on {above}."
+        f"; the model clearly gains more on {above}."
         if above
-        else ", so these gains do not show whether the model multiplies."
+        else ", so gains here cannot show whether the model multiplies."
     )
     return [f"A random layer on the digits' sizes multiplies nothing and gains {span}{reading}"]
 
@@ -150,7 +150,7 @@ def _gains(chosen: pd.DataFrame) -> Table:
                 control = best(chosen, "gain", "random_weights", **where)
                 leads = [best(chosen, "gain_over_random", s, **where) for s in ("probe", "before")]
                 sizes = one(chosen, "sizes_gain", **where)
-                scores = [decimal(own), _bare(sizes, ".2f"), _bare(control, ".2f")]
+                scores = [decimal(own), _bare(sizes, "z.2f"), _bare(control, "z.2f")]
                 scores += map(decimal, leads[: 1 + before])
                 rows.append([target, split, _place(own), *scores])
     header = ["Target", "Split", "Layer, site", "Gain", "Digit sizes", "Random", "Over random"]
