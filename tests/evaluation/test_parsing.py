@@ -1,10 +1,10 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arithlens import parse_answer
 from arithlens.evaluation.outcomes import classify
-from arithlens.evaluation.parsing import parse_open_box
+from arithlens.evaluation.parsing import parse_continuation, parse_open_box, parse_reply
 from arithlens.evaluation.positions import Layout
 from arithlens.evaluation.stopping import StopRule
 
@@ -32,7 +32,40 @@ CASES = {
     73: ["**73**"],
     70000: ["70,000", "\\boxed{70{,}000}", "\\boxed{70\\,000}"],
     0: ["0", "-0"],
+    -6: [
+        *(r"\boxed{\boldsymbol{-6}}", r"\boxed{\color{red}{-6}}", r"\boxed{-\$6}", "negative 6"),
+        *(r"\boxed{\textcolor[rgb]{1,0,0}{-6}}", r"\boxed{{-}6}", r"\boxed{-\mathbf{6}}", "-€6"),
+        *(r"\boxed{\textminus 6}", "<b>&minus;6</b>", "minus 6", "It is Negative 6.", "*-6*"),
+        *("The answer is:\n\n\\[ -6 \\]", "-6 is the answer to 2 - 8.", "#### -6", "－６"),
+        *(
+            "[THINK]6[/THINK]-6",
+            "6</think>-6",
+            "-6<|im_end|>9",
+            "The answer is -6. Check: 8 - 6 = 2",
+        ),
+    ],
+    -5: [" -5, 8 - 3 = 5", "-5\n8 - 3 = 5", "The answer is 5. No, sorry, the answer is -5."],
+    3: [
+        *("14 - 11 is 3.", "14 minus 11 equals 3", "The difference between 14 and 11 is 3."),
+        *("Subtracting 11 from 14 gives 3.", "14 - 11 = 3\n\nI hope that helps!", "3 = 14 - 11"),
+        "1. Take 10: 14 - 10 = 4\n2. Take 1 more: 4 - 1 = 3\n\nThe final answer is **3**.",
+        "14 - 10 = 4\n4 - 1 = 3\nSo, 14 - 11 = 3.",
+        *("<think>8</think>3", r"\boxed{\phantom{-}3}", "3 apples", "3 — as you can see"),
+    ],
+    12480: ["12\u202f480", "12\u00a0480", "12\u2009480", "12'480", "12_480", r"12,\!480"],
+    61: [
+        *("Let me see.\n\\boxed {61}", r"\boxed{61} and \boxed{}", "６１", r"\boxed{６１}", "٦١"),
+        *(r"\boxed{61}, given as \boxed{answer}", r"\boxed{61 \text{ apples}}"),
+    ],
     None: [
+        *(r"\boxed{5 - 9}", r"\boxed{4 \times 10^{3}}", r"\boxed{5!}", r"\boxed{|-6|}", "10²"),
+        *(r"\boxed{5, 6}", r"3 - \boxed{8} = -5", r"-\boxed{6}", r"\boxed{\pm 6}", r"\boxed{6x}"),
+        *("14 - 11", "What is 14 - 11?", "Is it 3?", "3 or 4", "3, 4, 5", "12 480", "12,48"),
+        *("14 - 10 = 4\n4 - 1 = 3", "First, 14 - 10 = 4.\nNow take one more.", "1. Subtract them"),
+        *("14\n- 11\n----\n3", "a = 14\nb = 11", "The answer is not 6", "6 thousand", "12.000"),
+        *("Answer - 6", "Answer:\n- 6", "—6", "-CHF 6", "6, but negative", "6 below zero", "6-"),
+        *("The result is negative. Its size is 6.", "The answer is 5. Wait, 3 - 8 = -5."),
+        *("The answer is 5. The answer is 6.", "4<unk>9", "[THINK]5", "2 * 3", "2**3", "3:45"),
         *("2.5", "none", "", "-", ".5", "1/2", "\\boxed{\\frac{1}{2}}", "1e5", "2^3", "3 - 8 ="),
         *("\\boxed{12", "\\boxed{}", "<think>5", "so\n5", "9" * 5000),
     ],
@@ -53,6 +86,109 @@ def test_parse_answer(text, expected):
 )
 def test_any_integer_is_read_back(number, pattern):
     assert parse_answer(pattern.format(number)) == number
+
+
+MINUSES = [
+    "-",
+    "−",
+    "–",
+    "－",
+    "- ",
+    "negative ",
+    "minus ",
+    "{-}",
+    "&minus;",
+    "—",
+    "\\text{-}",
+    "➖",
+]
+CURRENCIES = ["", "", "$", "\\$", "€", "USD ", "US$"]
+SEPARATORS = ["", ",", ".", " ", ", ", "'", "_", "{,}", "\\,", "\u202f", "\u00a0", "\u2009", "٬"]
+SCRIPTS = ["0123456789", "０１２３４５６７８９", "٠١٢٣٤٥٦٧٨٩"]
+STYLES = [
+    *("@", "**@**", "*@*", "_@_", "`@`", "$@$", "(@)", "[@]", '"@"', "'@'", "<b>@</b>", "\\(@\\)"),
+    *("\\boxed{@}", "\\mathbf{@}", "\\color{red}{@}", "\\unknown{@}", "\\left(@\\right)", "✅@"),
+    *("\\textcolor[HTML]{FF0000}{@}", '<span style="color:#333">@</span>', "\\text{@ apples}"),
+]
+SENTENCES = [
+    *("@", " @\n", "@.", "@, as 27 - 14 shows", "The answer is @.", "Answer:\n\n@", "x = @"),
+    *("27 - 14 = @", "27 minus 14 is @!", "The difference between 27 and 14 is @.", "It makes @"),
+    *("Step 1: 27 - 10 = 17\nStep 2: take 4 more\nSo the result is @.", "@ is the answer"),
+    *("1. Write 27.\n2. Take 14.\n\nFinal answer: @", "<think>It is 13.</think>@<|end|>9"),
+    *("What is 27 - 14? Well, @ of course.", "I get @. Ask me 2 more!", "@\n28 - 14 = 14"),
+]
+
+
+@st.composite
+def written_integers(draw):
+    def one_of(options):
+        return draw(st.sampled_from(options))
+
+    number = draw(st.integers(-(10**12), 10**12) | st.integers(-2000, 2000))
+    digits = f"{abs(number):,}".replace(",", one_of(SEPARATORS))
+    digits = digits.translate(str.maketrans(SCRIPTS[0], one_of(SCRIPTS)))
+    sign = one_of(MINUSES if number < 0 else ["", "", "+"])
+    text = sign + one_of(STYLES).replace("@", one_of(CURRENCIES) + digits)
+    return number, one_of(STYLES).replace("@", text)
+
+
+@settings(max_examples=1500)
+@given(written_integers(), st.sampled_from(SENTENCES))
+def test_an_integer_is_read_as_itself_or_not_at_all(written, sentence):
+    number, text = written
+    reply = sentence.replace("@", text)
+    assert parse_answer(reply) in (number, None)
+    assert parse_reply(reply, (27, 14)) in (number, None)
+    assert parse_continuation(f" {text}, 8 - 3 = 5") in (number, None)
+    assert parse_open_box(text + "} or 7") in (number, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (" -5, 8 - 3 = 5", -5),
+        (" -5. The answer is 5", -5),
+        (" 1. Next", 1),
+        (" 3", 3),
+        (" 3 - 8 = -5", -5),
+        (" \\boxed{-5}", -5),
+        (" the answer is -5\n7", -5),
+        (" \\boxed{-5", None),
+        (" 5 - 3", None),
+        (" 5 = 8", None),
+        (" 5 or -5", None),
+        (" what is 3", None),
+    ],
+)
+def test_a_continuation_of_three_minus_eight(text, expected):
+    assert parse_continuation(text, (3, 8)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("14 - 11 is 3.", 3),
+        ("14 - 11 = 3\nCheck: 3 + 11 = 14", 3),
+        ("14", 14),
+        ("The difference is 11.", 11),
+        ("11 - 14 = -3", -3),
+        ("You have 14 apples.", None),
+        ("The larger number is 14.", None),
+        ("14\nTake away 11", None),
+        ("14 - 10 = 4", None),
+        ("The answer is 4. 14 - 11 = 3.", None),
+    ],
+)
+def test_an_operand_of_the_question_is_not_taken_for_the_answer(text, expected):
+    assert parse_reply(text, (14, 11)) == expected
+
+
+def test_text_that_was_cut_off_has_no_answer_unless_its_number_had_ended():
+    assert [parse_continuation(t, cut_off=True) for t in (" -1", " -1,", " -1.", " -1, 2")] == [
+        *(None, None, None),
+        -1,
+    ]
+    assert [parse_reply(t, cut_off=True) for t in ("It is 1", "\\boxed{1} and")] == [None, 1]
 
 
 @given(st.text("-−0123456789.,=\\{} \nboxed²٣"))

@@ -1,10 +1,11 @@
 """The formats of the fine-tuning studies: a short question, then zero-padded digits."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from arithlens.datasets.problems import Problem
-from arithlens.evaluation.parsing import parse_answer
+from arithlens.evaluation.parsing import parse_continuation
 from arithlens.evaluation.stopping import StopRule
 
 _WORDS = {"+": "add", "-": "subtract", "×": "multiply", "//": "divide", "%": "modulo"}
@@ -47,14 +48,14 @@ class DigitFormat:
         text = "-" * (value < 0) + (digits[::-1] if self.reversed else digits)
         return text if self.spacing == "none" else " " + self._spaced(text)
 
-    def read(self, output: str) -> int | None:
+    def read(self, output: str, operands: Sequence[int] = (), cut_off: bool = False) -> int | None:
         if self.spacing == "digits":
             output = re.sub(r"(?<=\d) (?=\d)", "", output)
         if self.reversed:
             output = re.sub(r"\d+", lambda digits: digits.group()[::-1], output)
         # Padding past the width is a fault that the number alone would hide.
         overpadded = re.match(rf"\s*-?\s*0\d{{{self.width}}}", output)
-        return None if overpadded else parse_answer(output)
+        return None if overpadded else parse_continuation(output, operands, cut_off)
 
     def _spaced(self, number: str) -> str:
         return " ".join(number) if self.spacing == "digits" else number

@@ -1,14 +1,14 @@
 """Formats: how a problem and its answer are written, read back, and known to be complete."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from arithlens.datasets.problems import Problem
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.outcomes import classify
-from arithlens.evaluation.parsing import BOX, parse_answer, parse_open_box
+from arithlens.evaluation.parsing import BOX, parse_continuation, parse_open_box, parse_reply
 from arithlens.evaluation.stopping import StopRule
 
 
@@ -25,14 +25,20 @@ class Format(Protocol):
         """The text that follows the prompt."""
         ...
 
-    def read(self, output: str) -> int | None: ...
+    def read(self, output: str, operands: Sequence[int] = (), cut_off: bool = False) -> int | None:
+        """The answer in the text that follows the prompt."""
+        ...
 
 
 def prediction(form: Format, problem: Problem, output: str) -> dict[str, Any]:
+    """`graded`, for an output that had room to end."""
+    return graded(form.prompt(problem), problem, output, form.read(output, problem.terms))
+
+
+def graded(prompt: str, problem: Problem, output: str, parsed: int | None) -> dict[str, Any]:
     """The columns that every row of predictions.jsonl on a problem has."""
-    parsed = form.read(output)
     return {
-        "prompt": form.prompt(problem),
+        "prompt": prompt,
         "a": problem.a,
         "b": problem.b,
         "expected": problem.answer,
@@ -81,8 +87,13 @@ class Template:
         spaced = re.search(r"\s|\{equation\}", self.text) and not self.text[-1].isspace()
         return f" {value}" if spaced else str(value)
 
-    def read(self, output: str) -> int | None:
-        return parse_open_box(output) if self.is_boxed else parse_answer(output)
+    def read(self, output: str, operands: Sequence[int] = (), cut_off: bool = False) -> int | None:
+        if self.is_boxed:
+            return parse_open_box(output)
+        if self.text.rstrip().endswith(("=", ":")):
+            return parse_continuation(output, operands, cut_off)
+        line, ended, _ = output.lstrip().partition("\n")
+        return parse_reply(line, operands, cut_off and not ended)
 
 
 _PROBLEM = "\n\n### Problem: {equation} =\n\nAnswer: " + BOX

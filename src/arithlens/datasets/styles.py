@@ -6,7 +6,7 @@ from typing import Any
 
 from arithlens.datasets.sums import Number, Sum
 from arithlens.evaluation import calculator, traces
-from arithlens.evaluation.parsing import parse_answer
+from arithlens.evaluation.parsing import parse_continuation
 from arithlens.evaluation.stopping import StopRule
 
 FAILURES = {
@@ -46,7 +46,7 @@ class Style:
         if self.name == "tool":
             call = calculator.parse_call(output)
             return calculator.add(*call) if call else None
-        return parse_answer(output) if self.name == "direct" else traces.final_answer(output)
+        return parse_continuation(output) if self.name == "direct" else traces.final_answer(output)
 
     def grade(self, problem: Sum, output: str, cut_off: bool) -> dict[str, Any]:
         """A row of predictions.jsonl. The outcome is `correct` if the final answer is."""

@@ -16,7 +16,7 @@ from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.models.source import ModelSource
 from arithlens.models.structure import context_length
-from arithlens.models.tokens import Tokens, decode
+from arithlens.models.tokens import Tokens, end_of_turn, spell
 from arithlens.progress import Advance, ignore_progress
 
 
@@ -26,7 +26,7 @@ def decoding_for(
     max_new_tokens: int,
     sampling: Sampling | None = None,
 ) -> Decoding:
-    """Decoding that ends at any of the model's end-of-text tokens."""
+    """Decoding that ends at any of the model's end-of-text tokens, or at the end of its turn."""
     return Decoding(max_new_tokens, _stop_tokens(tokenizer, module.generation_config), sampling)
 
 
@@ -46,20 +46,19 @@ def continue_greedily(
 
 def cut_off_test(source: ModelSource) -> Callable[[Sequence[int], int, StopRule], bool]:
     """Whether only a limit ended a continuation. It needs no weights, so it suits cached ones."""
-    ends = _stop_tokens(source.tokenizer, source.generation_config())
+    ends = _stop_tokens(source.tokenizer, source.generation_config)
 
     def is_cut_off(tokens: Sequence[int], limit: int, stop: StopRule) -> bool:
         ended = len(tokens) < limit or tokens[-1] in ends
-        return not (ended or stop(decode(source.tokenizer, tokens)))
+        return not (ended or stop(spell(source.tokenizer, tokens)))
 
     return is_cut_off
 
 
 def _stop_tokens(tokenizer: PreTrainedTokenizerBase, config: GenerationConfig) -> frozenset[int]:
-    ends = config.eos_token_id
-    return frozenset(
-        {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
-    )
+    own = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
+    ends = (tokenizer.eos_token_id, end_of_turn(tokenizer), *own)
+    return frozenset(token for token in ends if token is not None)
 
 
 def completion_test(
@@ -67,7 +66,7 @@ def completion_test(
 ) -> Callable[[Sequence[int]], bool] | None:
     if not (stop.texts or stop.closes_box):
         return None
-    return lambda tokens: stop(decode(tokenizer, tokens))
+    return lambda tokens: stop(spell(tokenizer, tokens))
 
 
 def own_sampling(config: GenerationConfig) -> Sampling | None:

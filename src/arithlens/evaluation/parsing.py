@@ -1,40 +1,77 @@
-"""Reading an integer answer out of free text."""
+"""Reading an integer answer. The prompt decides which reader applies.
+
+A wrong number would be scored as a class of error, so each reader gives None where in doubt.
+"""
 
 import re
+from collections.abc import Sequence
+
+from arithlens.evaluation.markup import plain_text
+from arithlens.evaluation.prose import answer_in_prose, is_qualified
+from arithlens.evaluation.statements import find_statements
+from arithlens.evaluation.tags import after_reasoning
 
 BOX = "\\boxed{"
 
-_MINUS_SIGNS = str.maketrans(dict.fromkeys("−–‐‑‒﹣－", "-"))
-_MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\left|\\right|\\[,;! ()\[\]]|[{}$`]|\*\*")
-_NUMBER = re.compile(
-    r"""(?P<minus>(?<![\w-])-\s*\(?)?
-        (?P<whole>\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))
-        (?:\.(?P<decimals>\d+))?
-        (?P<rest>/\d|\^|[eE][-+]?\d)?""",
-    re.VERBOSE | re.ASCII,
-)
-# Python refuses to convert much longer digit strings.
-_MOST_DIGITS = 4000
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+# The second is the placeholder in the prompts' own instructions.
+_EMPTY_BOX = re.compile(_BOX.pattern + r"(?:\s*|answer)\}")
+_STAND_IN = 918273645
 
 
 def parse_answer(text: str) -> int | None:
-    """The integer that `text` gives as its answer, or None.
+    """The integer that `text` gives as its answer, or None if it gives none or is ambiguous.
 
-    Reasoning blocks are skipped. The answer is in the last `\\boxed{}` if there is one, else on
-    the first line: after its last `=`, else its first number. A non-integer gives None.
+    Reasoning blocks are skipped. The answer is in the last `\\boxed{}`; failing that, it is the
+    one that the text states as its answer, opens with, or arrives at.
     """
-    text = text.rpartition("</think>")[2]
-    if "<think>" in text:
+    return parse_reply(text)
+
+
+def parse_reply(text: str, operands: Sequence[int] = (), cut_off: bool = False) -> int | None:
+    """The answer in free prose, to a question on `operands`.
+
+    A reply that was `cut_off` before it closed a box has not answered yet.
+    """
+    text = _EMPTY_BOX.sub("", after_reasoning(text))
+    if boxes := list(_BOX.finditer(text)):
+        return _in_box(text, boxes[-1])
+    return None if cut_off else answer_in_prose(plain_text(text), operands)
+
+
+def parse_continuation(
+    text: str, operands: Sequence[int] = (), cut_off: bool = False
+) -> int | None:
+    """The answer in text that goes on from `=`: a number at its start, whatever follows that."""
+    line, ended, _ = after_reasoning(text).lstrip().partition("\n")
+    plain = plain_text(line)
+    cut_off = cut_off and not ended
+    statements = find_statements(plain)
+    if not statements:
         return None
-    if BOX in text:
-        return parse_open_box(text.rpartition(BOX)[2])
-    return _parse_line(text)
+    first = statements[0]
+    if _BOX.match(line) and box_end(line.partition("{")[2]) is None:
+        return None
+    if re.search(r"\w", first.before):
+        stated = parse_reply(line, operands, cut_off)
+        # Any later equation is a question that the model went on to ask itself.
+        return stated if has_box(line) or stated == first.value else None
+    # More digits may have been coming.
+    if cut_off and not line.endswith("}") and first.after in ("", ",", "."):
+        return None
+    return None if is_qualified(first.value, first.after) else first.value
 
 
 def parse_open_box(text: str) -> int | None:
     """The answer in text that continues an open box. A box that never closes has none."""
     end = box_end(text)
-    return None if end is None else _parse_line(text[:end])
+    if end is None:
+        return None
+    plain = plain_text(after_reasoning(text[:end]))
+    statements = find_statements(plain)
+    if len(statements) != 1 or statements[0].after.startswith(("!", "?")):
+        return None
+    return None if is_qualified(statements[0].value, plain) else statements[0].value
 
 
 def box_end(text: str) -> int | None:
@@ -47,14 +84,15 @@ def box_end(text: str) -> int | None:
     return None
 
 
-def _parse_line(text: str) -> int | None:
-    line = text.strip().partition("\n")[0].rpartition("=")[2]
-    if re.search(r"\\[dt]?frac|\\sqrt", line):
+def has_box(text: str) -> bool:
+    return _BOX.search(text) is not None
+
+
+def _in_box(text: str, box: re.Match[str]) -> int | None:
+    inside = text[box.end() :]
+    if (end := box_end(inside)) is None:
         return None
-    number = _NUMBER.search(_MARKUP.sub("", line.translate(_MINUS_SIGNS)))
-    if not number or number["rest"] or (number["decimals"] or "").strip("0"):
-        return None
-    digits = number["whole"].replace(",", "")
-    if not 0 < len(digits) <= _MOST_DIGITS:
-        return None
-    return -int(digits) if number["minus"] else int(digits)
+    # The box may itself be signed or an operand, which shows when a number takes its place.
+    around = plain_text(f"{text[: box.start()]}{{{_STAND_IN}}}{inside[end + 1 :]}")
+    stands_alone = any(_STAND_IN in each.integers for each in find_statements(around))
+    return parse_open_box(inside) if stands_alone else None

@@ -10,19 +10,18 @@ from typing import Any
 import pandas as pd
 
 from arithlens.datasets.problems import pair_numbers
+from arithlens.datasets.shots import Shots
 from arithlens.datasets.subtraction import FORMS
-from arithlens.engine.text import cut_off_test, own_sampling, require_fit
+from arithlens.engine.text import own_sampling, require_fit
 from arithlens.evaluation.behaviour import behaviour_metrics
-from arithlens.evaluation.outcomes import classify
-from arithlens.evaluation.parsing import BOX, parse_answer
-from arithlens.evaluation.stopping import StopRule
+from arithlens.evaluation.parsing import has_box
 from arithlens.experiments.questions import Prompt, Questions, boundaries, planned
 from arithlens.experiments.reading import announced, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
-from arithlens.settings.amounts import require_few_prompts
+from arithlens.settings.amounts import require_few_prompts, require_few_tokens
 from arithlens.settings.subtraction import EvalSettings
 
 _SHOTS = {"quick": (0, 5), "paper": (0, 3, 5, 10)}
@@ -55,71 +54,70 @@ class _Candidate:
         ]
         self.chat = by_subset[0].chat
         samples = self.chat and not settings.greedy
-        self.sampling = own_sampling(model.source.generation_config()) if samples else None
+        self.sampling = own_sampling(model.source.generation_config) if samples else None
         self.samples = (settings.samples or 1) if self.sampling else 1
         usual = _CHAT_TOKENS[settings.preset] if self.chat else 20
         self.new_tokens = settings.max_new_tokens or usual
         shots = settings.shots or (
             (0,) if self.chat or model.source.task else _SHOTS[settings.preset]
         )
-        orders = sum(2 * len(each.pairs) * len(each.formats) for each in by_subset)
+        chosen_boundaries = boundaries(settings.boundary)
         require_few_prompts(
-            orders
+            sum(each.count for each in by_subset)
             * len(shots)
             * len(settings.forms)
-            * len(boundaries(settings.boundary))
+            * len(chosen_boundaries)
             * self.samples,
             "Lower --pairs or --samples, or give fewer subsets and shots.",
         )
-        main_form = next(form for form in ("a-b", "-b+a", "a+b") if form in settings.forms)
-        self.asked: dict[_Condition, list[Prompt]] = {}
+        # Prompts are written when their turn comes. Until then a sample stands for them.
+        self._asked: dict[_Condition, tuple[Questions, Shots | None]] = {}
+        self.jobs: list[dict[str, Any]] = []
         self.warnings: list[str] = []
+        main_form = next(form for form in ("a-b", "-b+a", "a+b") if form in settings.forms)
         for questions, count, form in product(by_subset, shots, settings.forms):
             examples = questions.shots(count, settings.shot_sets or 2) if count else None
-            prompts = questions.write(FORMS[form], shots=examples, prefill=False)
-            require_fit(model.source.config, [prompt.tokens for prompt in prompts], self.new_tokens)
-            for boundary in boundaries(settings.boundary):
+            sample = questions.sample(FORMS[form], examples, prefill=False)
+            require_fit(model.source.config, [prompt.tokens for prompt in sample], self.new_tokens)
+            for boundary in chosen_boundaries:
                 condition = _Condition(questions.subset, form, count, boundary)
-                self.asked[condition] = questions.at_boundary(prompts, boundary)
+                self._asked[condition] = questions, examples
+                some = questions.at_boundary(sample, boundary)
+                self.jobs.append(
+                    planned(f"{name}, {condition}", some, questions.count * self.samples)
+                )
+            require_few_tokens(
+                sum(job["tokens"] for job in self.jobs), "Lower --pairs, --shots or --samples."
+            )
             self.warnings += questions.model_warnings(form != "a-b")
             is_first = questions is by_subset[0] and count == shots[0]
             if is_first and form == main_form and settings.boundary != "healed":
-                self.warnings += questions.boundary_warnings(prompts, settings.boundary)
+                self.warnings += questions.boundary_warnings(sample, settings.boundary)
 
     def answers(self) -> Iterator[dict[str, Any]]:
-        is_cut_off = cut_off_test(self.model.source)
-        for place, (condition, prompts) in enumerate(self.asked.items(), start=1):
+        for place, (condition, (questions, examples)) in enumerate(self._asked.items(), start=1):
+            written = questions.write(FORMS[condition.form], shots=examples, prefill=False)
+            prompts = questions.at_boundary(written, condition.boundary)
             asked = list(product(prompts, range(self.samples)))
-            limit = self.new_tokens + (condition.boundary == "healed")
-            stops = [StopRule() if self.chat else prompt.stop for prompt, _ in asked]
             seen = read(
-                f"{self.name}, {condition} ({place} of {len(self.asked)})",
+                f"{self.name}, {condition} ({place} of {len(self._asked)})",
                 self.model,
                 [p.row(seed=self._row_seed(p, sample)) for p, sample in asked],
                 capture=False,
-                max_new_tokens=limit,
-                stop=stops,
+                max_new_tokens=self.new_tokens + (condition.boundary == "healed"),
+                stop=[prompt.stop for prompt, _ in asked],
                 sampling=self.sampling,
             )
             for index, (prompt, sample) in enumerate(asked):
-                row = prompt.prediction(seen.outputs[index])
+                row = prompt.prediction(seen.outputs[index], seen.cut_off[index])
                 row |= {"model": self.name, **asdict(condition), "sample": sample}
-                row["cut_off"] = is_cut_off(seen.continuations[index], limit, stops[index])
-                yield self._reread(row)
+                row["cut_off"] = seen.cut_off[index]
+                yield row | ({"boxed": has_box(row["output"])} if self.chat else {})
         self.model.unload()
 
     def _row_seed(self, prompt: Prompt, sample: int) -> int:
         """Its own for each prompt, or all would sample from the same quantiles."""
         return zlib.crc32(f"{self._seed} {sample} {prompt.text}".encode()) if self.sampling else 0
-
-    def _reread(self, row: dict[str, Any]) -> dict[str, Any]:
-        if not self.chat:
-            return row
-        # A reply that was cut off before any box has not answered yet.
-        unanswered = row["cut_off"] and BOX not in row["output"]
-        parsed = None if unanswered else parse_answer(row["output"])
-        outcome = classify(row["expected"], parsed)
-        return row | {"parsed": parsed, "outcome": outcome, "boxed": BOX in row["output"]}
 
     def details(self) -> dict[str, Any]:
         return {
@@ -151,11 +149,7 @@ def run(settings: EvalSettings) -> Run:
 
 
 def plan(settings: EvalSettings) -> list[dict[str, Any]]:
-    return [
-        planned(f"{candidate.name}, {condition}", prompts, candidate.samples)
-        for candidate in _candidates(settings)
-        for condition, prompts in candidate.asked.items()
-    ]
+    return [job for candidate in _candidates(settings) for job in candidate.jobs]
 
 
 evaluate = as_call(EvalSettings, run, "evaluate")

@@ -67,7 +67,7 @@ class _LensStudy:
         for name, lens in lenses.items():
             metrics += [row | {"series": name} for row in self.lens_metrics(*lens)]
         predictions = [
-            prompt.prediction(seen["model"].outputs[row])
+            prompt.prediction(seen["model"].outputs[row], seen["model"].cut_off[row])
             | probes.held_out(row)
             | {"lens_margins": [round(m, 4) for m in lenses["model"][0][:, row].tolist()]}
             for row, prompt in enumerate(self.prompts)

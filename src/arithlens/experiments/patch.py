@@ -74,8 +74,9 @@ class _PatchStudy:
             rows, stops = [p.row(branches=p.branches) for p in prompts], [p.stop for p in prompts]
             seen = read("unpatched", self.model, rows, capture=False, max_new_tokens=20, stop=stops)
             predictions += [
-                prompt.prediction(output) | {"margin": margin}
-                for prompt, output, margin in zip(prompts, seen.outputs, seen.margins, strict=True)
+                prompt.prediction(seen.outputs[row], seen.cut_off[row])
+                | {"margin": seen.margins[row]}
+                for row, prompt in enumerate(prompts)
             ]
             for series in ("swapped", "same_sign"):
                 where = {"template": name, "series": series}

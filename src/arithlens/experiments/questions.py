@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates, prediction
+from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates, graded
 from arithlens.datasets.problems import Pair, Problem, unordered
 from arithlens.datasets.shots import Shots, with_examples
 from arithlens.datasets.subtraction import MOST_PAIRS, difference, subset_pairs, total
 from arithlens.engine.rows import Branches, Row
+from arithlens.engine.text import require_fit
+from arithlens.evaluation.parsing import BOX, parse_reply
 from arithlens.evaluation.stopping import StopRule
+from arithlens.evaluation.tags import open_reasoning
 from arithlens.experiments.study import Findings
 from arithlens.models.boundary import Boundary, Start
 from arithlens.models.loading import LanguageModel
@@ -23,9 +26,11 @@ from arithlens.models.tokens import (
     largest_single_token_number,
 )
 from arithlens.runs.tables import Record
+from arithlens.settings.amounts import require_few_tokens
 from arithlens.settings.subtraction import LinkSettings, SignSettings
 
 Form = Callable[[int, int], Problem]
+_SAMPLE_CHARACTERS = 200_000
 SERIES_NAMES = {
     "model": "a - b",
     "literal": "a - b",
@@ -42,6 +47,8 @@ class Prompt:
     text: str
     start: Start
     branches: Branches | None = None
+    invites_prose: bool = False
+    """Whether a chat model replies freely, and does not go on from the format's own ending."""
 
     @property
     def tokens(self) -> Tokens:
@@ -53,14 +60,21 @@ class Prompt:
 
     @property
     def stop(self) -> StopRule:
+        if self.invites_prose:
+            return StopRule()
         return replace(self.format.stop, redone=self.start.dropped)
 
     def row(self, **changes: Any) -> Row:
         return Row(self.tokens, **{"first_tokens": self.start.allowed, **changes})
 
-    def prediction(self, continuation: str) -> dict[str, Any]:
-        answer = prediction(self.format, self.problem, self.start.output(continuation))
-        return answer | {"prompt": self.text, "case": self.case, "template": self.format.name}
+    def prediction(self, continuation: str, cut_off: bool) -> dict[str, Any]:
+        output = self.start.output(continuation)
+        opener, _ = open_reasoning(self.text)
+        read = parse_reply if self.invites_prose else self.format.read
+        answer = graded(
+            self.text, self.problem, output, read(opener + output, self.problem.terms, cut_off)
+        )
+        return answer | {"case": self.case, "template": self.format.name}
 
 
 class Questions:
@@ -109,6 +123,19 @@ class Questions:
     def shots(self, count: int, sets: int) -> Shots:
         return Shots(self._shot_pool, count, sets, self._seed)
 
+    @property
+    def count(self) -> int:
+        """How many prompts `write` gives."""
+        return 2 * len(self.pairs) * len(self.formats)
+
+    def sample(self, form: Form, shots: Shots | None = None, prefill: bool = True) -> list[Prompt]:
+        """Enough prompts to judge their size by: all of them, where that is quick."""
+        longest = max(self.pairs, key=lambda pair: len(str(pair)))
+        characters = sum(len(p.text) for p in self._write(form, [longest], shots, prefill))
+        step = -(-characters * len(self.pairs) // _SAMPLE_CHARACTERS)
+        pairs = self.pairs if step == 1 else [*self.pairs[step // 2 :: step], longest]
+        return self._write(form, pairs, shots, prefill)
+
     def write(
         self,
         form: Form,
@@ -117,7 +144,15 @@ class Questions:
         prefill: bool = True,
     ) -> list[Prompt]:
         """Each pair in both orders and every format, as the tokenizer splits it."""
-        problems = [form(*order) for p in pairs or self.pairs for order in (p, p[::-1])]
+        sample = self.sample(form, shots, prefill)
+        require_fit(self.model.source.config, [prompt.tokens for prompt in sample], 0)
+        require_few_tokens(tokens_in(sample, self.count), "Lower --pairs, or shorten --template.")
+        return self._write(form, pairs or self.pairs, shots, prefill)
+
+    def _write(
+        self, form: Form, pairs: Sequence[Pair], shots: Shots | None, prefill: bool
+    ) -> list[Prompt]:
+        problems = [form(*order) for pair in pairs for order in (pair, pair[::-1])]
         asked = [(each, problem) for each in self.formats for problem in problems]
         texts = [
             with_examples(each, [form(*s) for s in shots.before(p.a, p.b)] if shots else (), p)
@@ -127,7 +162,9 @@ class Questions:
             texts = [as_chat(self.model.tokenizer, text, prefill) for text in texts]
         tokens = encode(self.model.tokenizer, texts, self.chat)
         return [
-            Prompt(problem, each, text, Start(ids))
+            Prompt(
+                problem, each, text, Start(ids), invites_prose=self.chat and not text.endswith(BOX)
+            )
             for (each, problem), text, ids in zip(asked, texts, tokens, strict=True)
         ]
 
@@ -163,8 +200,8 @@ class Questions:
         ]
         return [
             f"This tokenizer merges the end of the prompt with the start of a {sign} answer "
-            f"({count:,} prompts), so the prompt's tokens already lean the other way. The "
-            "model's sign errors may partly come from tokenisation"
+            f"({count / len(prompts):.0%} of prompts), so the prompt's tokens already lean the "
+            "other way. The model's sign errors may partly come from tokenisation"
             + (": compare with --boundary both." if boundary == "literal" else ".")
             for sign, count in (("negative", merged.count(True)), ("positive", merged.count(False)))
             if count
@@ -212,12 +249,17 @@ def boundaries(choice: str) -> tuple[str, ...]:
     return ("literal", "healed") if choice == "both" else (choice,)
 
 
-def planned(job: str, prompts: Sequence[Prompt], times: int = 1) -> dict[str, Any]:
-    """A row of a dry run."""
-    tokens = sum(len(prompt.tokens) for prompt in prompts)
+def tokens_in(sample: Sequence[Prompt], count: int) -> int:
+    """The tokens in `count` prompts like those of `sample`."""
+    return sum(len(prompt.tokens) for prompt in sample) * count // len(sample)
+
+
+def planned(job: str, prompts: Sequence[Prompt], count: int | None = None) -> dict[str, Any]:
+    """A row of a dry run, for `prompts` or for `count` like them."""
+    count = count or len(prompts)
     return {
         "job": job,
-        "prompts": times * len(prompts),
-        "tokens": times * tokens,
+        "prompts": count,
+        "tokens": tokens_in(prompts, count),
         "sample": prompts[0].text,
     }

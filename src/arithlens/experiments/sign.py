@@ -71,7 +71,7 @@ class _SignStudy:
         predictions = []
         last_layer = {"series": "probe", "layer": len(fitted.scores) - 1}
         for boundary, observation in seen.items():
-            rows = self.predictions(boundary, observation.outputs)
+            rows = self.predictions(boundary, observation)
             answers = pd.DataFrame(rows, columns=["case", "outcome"]).assign(pair=probes.pair)
             found = [row | {"series": "model"} for row in answer_metrics(answers)]
             found += [row | last_layer for row in joint_metrics(answers, fitted.scores[-1] > 0)]
@@ -96,10 +96,12 @@ class _SignStudy:
             stop=[prompt.stop for prompt in prompts],
         )
 
-    def predictions(self, boundary: str, outputs: list[str]) -> list[dict[str, Any]]:
+    def predictions(self, boundary: str, seen: Observation) -> list[dict[str, Any]]:
         return [
-            prompt.prediction(output) | {"boundary": boundary} | self.probes.held_out(row)
-            for row, (prompt, output) in enumerate(zip(self.asked[boundary], outputs, strict=True))
+            prompt.prediction(seen.outputs[row], seen.cut_off[row])
+            | {"boundary": boundary}
+            | self.probes.held_out(row)
+            for row, prompt in enumerate(self.asked[boundary])
         ]
 
 

@@ -170,12 +170,13 @@ def run(settings: SteerSettings) -> Run:
 
 def plan(settings: SteerSettings) -> list[dict[str, Any]]:
     study, doses = _SteerStudy(settings), len(settings.doses)
-    return [
-        planned("training pairs", study.train),
-        planned("validation pairs", study.validation, 2 * (len(study.layers) + doses + 1)),
-        planned("test pairs", [*study.test, *study.sums], 2 * doses + 5),
-        planned("random directions", study.test, (doses + 1) * settings.random_directions),
+    jobs = [
+        ("training pairs", study.train, 1),
+        ("validation pairs", study.validation, 2 * (len(study.layers) + doses + 1)),
+        ("test pairs", [*study.test, *study.sums], 2 * doses + 5),
+        ("random directions", study.test, (doses + 1) * settings.random_directions),
     ]
+    return [planned(job, prompts, times * len(prompts)) for job, prompts, times in jobs]
 
 
 steer = as_call(SteerSettings, run)

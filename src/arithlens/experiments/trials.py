@@ -69,7 +69,7 @@ class Trials:
         table = []
         for index, (item, prompt, conditions, _) in enumerate(asked[len(prompts) :], len(prompts)):
             table.append(
-                (prompt.prediction(seen.outputs[index]) if whole else {})
+                (prompt.prediction(seen.outputs[index], seen.cut_off[index]) if whole else {})
                 | conditions
                 | {
                     "case": "a+b" if prompt.problem.operator == "+" else prompt.case,

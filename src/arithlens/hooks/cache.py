@@ -16,7 +16,7 @@ from arithlens.errors import ArithlensError
 from arithlens.files import PARTIAL_SUFFIX, atomic, cache_folder, content_key, free_disk
 from arithlens.settings.amounts import in_bytes
 
-VERSION = 1
+VERSION = 2
 
 
 class Shard:

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Result, Row, Sampling
-from arithlens.engine.text import completion_test, decoding_for, require_fit
+from arithlens.engine.text import completion_test, cut_off_test, decoding_for, require_fit
 from arithlens.evaluation.stopping import StopRule
 from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
@@ -33,6 +33,8 @@ _Answer = tuple[list[int], list[float], float]
 class Observation:
     activations: Activations
     outputs: list[str]
+    cut_off: list[bool]
+    """Whether only the limit on tokens ended each output."""
     continuations: list[list[int]]
     confidences: list[list[float]]
     margins: list[float]
@@ -99,9 +101,11 @@ def observe(
     order = [index[row] for row in rows]
     vector = (len(sites[0]), width) if positions else (width,)
     answers = [answers[place] for place in order] if max_new_tokens else []
+    is_cut_off = cache(partial(cut_off_test, model.source))
     return Observation(
         Activations(parts, order, layers, vector),
         [decode(model.tokenizer, answer[0]) for answer in answers],
+        [is_cut_off()(a[0], max_new_tokens, rule) for a, rule in zip(answers, stops, strict=False)],
         [answer[0] for answer in answers],
         [answer[1] for answer in answers],
         [answer[2] for answer in answers],

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +68,7 @@ class ModelSource:
         if not self.tokenizer.chat_template:
             raise ArithlensError(f"{self.name} has no chat template. Leave out --chat.")
 
+    @cached_property
     def generation_config(self) -> GenerationConfig:
         """What the loaded model would have, without loading it."""
         if self.random_seed is None:

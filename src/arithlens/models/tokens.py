@@ -1,38 +1,104 @@
 """The one path from text to token ids, for capture, decoding and training."""
 
+import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
+from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from arithlens.errors import ArithlensError
+from arithlens.errors import ArithlensError, require_unicode
 from arithlens.evaluation.parsing import BOX
+from arithlens.evaluation.tags import REASONING_TAGS, open_reasoning
 
 Tokens = tuple[int, ...]
 # Past any context length in use, and checked first because tokenising far more takes minutes.
 LONGEST_PROMPT = 5_000_000
+_BATCH = 1000
 
 
 def encode(
     tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], chat: bool = False
 ) -> list[Tokens]:
-    """The tokenizer's own ids. Text from a chat template already holds its special tokens."""
+    """The tokenizer's own ids, less any that it appends: a prompt ends at its own last token.
+
+    Text from a chat template already holds its special tokens.
+    """
     if not texts:
         return []
     if (longest := max(map(len, texts))) > LONGEST_PROMPT:
         raise ArithlensError(
             f"A prompt has {longest:,} characters, and the limit is {LONGEST_PROMPT:,}. Shorten it."
         )
-    encoded = tokenizer(list(texts), add_special_tokens=not chat, verbose=False)["input_ids"]
     bos, bos_id = tokenizer.bos_token, tokenizer.bos_token_id
-    return [
-        tuple(ids[1:] if not chat and ids[:2] == [bos_id] * 2 and text.startswith(bos) else ids)
-        for text, ids in zip(texts, encoded, strict=True)
-    ]
+    appended = 0 if chat else _appended(tokenizer)
+    prompts = []
+    # In batches, because the tokenizer's own records are many times the size of the ids.
+    for batch in (list(texts[at : at + _BATCH]) for at in range(0, len(texts), _BATCH)):
+        for text in batch:
+            require_unicode(text, "A prompt")
+        encoded = tokenizer(batch, add_special_tokens=not chat, verbose=False)["input_ids"]
+        for text, ids in zip(batch, encoded, strict=True):
+            doubled = not chat and ids[:2] == [bos_id] * 2 and text.startswith(bos)
+            prompts.append(tuple(ids[doubled : len(ids) - appended]))
+    return prompts
+
+
+def _appended(tokenizer: PreTrainedTokenizerBase) -> int:
+    added = list(tokenizer("1", return_special_tokens_mask=True)["special_tokens_mask"])
+    return added[::-1].index(0) if 0 in added else 0
+
+
+def spell(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> str:
+    """The text of `tokens` where they follow other text, special tokens included."""
+    # SentencePiece drops the space that starts a text, so a digit goes first.
+    digit, its_text = _a_digit(tokenizer)
+    text = tokenizer.decode([*digit, *tokens], clean_up_tokenization_spaces=False)
+    return str(text).removeprefix(its_text)
+
+
+@lru_cache(maxsize=8)
+def _a_digit(tokenizer: PreTrainedTokenizerBase) -> tuple[list[int], str]:
+    digit = tokenizer.encode("1", add_special_tokens=False)
+    return digit, str(tokenizer.decode(digit))
 
 
 def decode(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> str:
-    return str(tokenizer.decode(list(tokens), skip_special_tokens=True))
+    """A continuation's text, with the special tokens that bear on how it is read.
+
+    Those that end it are left out, and so are padding and the like, unless they part two digits.
+    """
+    special, blank = _special_tokens(tokenizer)
+    kept = list(tokens)
+    while kept and kept[-1] in special:
+        kept.pop()
+    return blank.sub(lambda found: found[1] or "", spell(tokenizer, kept))
+
+
+@lru_cache(maxsize=8)
+def _special_tokens(tokenizer: PreTrainedTokenizerBase) -> tuple[set[int], re.Pattern[str]]:
+    added = tokenizer.added_tokens_decoder.items()
+    special = {id_ for id_, token in added if token.special and token.content not in REASONING_TAGS}
+    roles = (tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token)
+    blank = "|".join(re.escape(token) for token in roles if token) or "(?!)"
+    return special, re.compile(rf"(?<=\d)((?:{blank})+)(?=\d)|{blank}")
+
+
+@lru_cache(maxsize=8)
+def end_of_turn(tokenizer: PreTrainedTokenizerBase) -> int | None:
+    """The added token with which the chat template ends a reply, if there is one."""
+    if not tokenizer.chat_template:
+        return None
+    reply = "918273"
+    turns = [{"role": "user", "content": "1"}, {"role": "assistant", "content": reply}]
+    try:
+        written = str(tokenizer.apply_chat_template(turns, tokenize=False))
+    except TemplateError:
+        return None
+    ending = written.partition(reply)[2].lstrip()
+    added = tokenizer.get_added_vocab()
+    tokens = [token for token in added if token.strip() and ending.startswith(token)]
+    return added[max(tokens, key=len)] if tokens else None
 
 
 def token_texts(tokenizer: PreTrainedTokenizerBase) -> Callable[[int], str]:
@@ -51,7 +117,10 @@ def as_chat(tokenizer: PreTrainedTokenizerBase, prompt: str, prefill: bool = Tru
         # Llama's template would otherwise change with today's date.
         date_string="26 Jul 2024",
     )
-    return str(turn) + prompt[len(question) :]
+    box = prompt[len(question) :]
+    # Some templates open a reasoning block whatever they are told, and a box there is a draft.
+    _, closer = open_reasoning(str(turn))
+    return f"{turn}{closer}\n\n{box}" if box and closer else f"{turn}{box}"
 
 
 def answer_tokens(

@@ -6,7 +6,7 @@ from rich.filesize import decimal
 
 from arithlens.errors import ArithlensError
 
-MOST_PROMPTS = 2_000_000
+MOST_PROMPTS, MOST_TOKENS = 2_000_000, 200_000_000
 
 
 def parse_bytes(text: str) -> int:
@@ -27,4 +27,12 @@ def require_few_prompts(count: int, cure: str) -> None:
     if count > MOST_PROMPTS:
         raise ArithlensError(
             f"These settings make {count:,} prompts, and the limit is {MOST_PROMPTS:,}. {cure}"
+        )
+
+
+def require_few_tokens(count: int, cure: str) -> None:
+    if count > MOST_TOKENS:
+        raise ArithlensError(
+            f"These settings make about {count:,} tokens of prompts, and the limit is "
+            f"{MOST_TOKENS:,}. {cure}"
         )

@@ -6,9 +6,10 @@ import os
 import types
 from collections.abc import Callable, Iterable
 from dataclasses import Field, dataclass, field
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from arithlens.errors import ArithlensError
+from arithlens.errors import ArithlensError, require_unicode
 
 SEEDS = (0, 2**31 - 1)
 
@@ -88,6 +89,8 @@ class Setting:
         if not isinstance(value, kinds.get(self.kind, str | os.PathLike)):
             raise ArithlensError(f"{self.flag} takes a {self.kind.__name__}, not {value!r}.")
         value = self.kind(value)
+        if self.kind in (str, Path):
+            require_unicode(str(value), self.name.upper() if self.option.positional else self.flag)
         if self.option.choices and value not in self.option.choices:
             choices = ", ".join(self.option.choices)
             raise ArithlensError(f"{self.flag} must be one of {choices}, not {value!r}.")

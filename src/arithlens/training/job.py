@@ -15,7 +15,6 @@ from arithlens.models.devices import place_of
 from arithlens.models.loading import LanguageModel
 from arithlens.models.room import require_training_room
 from arithlens.models.source import ModelSource, find_model
-from arithlens.models.tokens import decode
 from arithlens.runs import ranks
 from arithlens.settings.training import RecipeSettings
 from arithlens.training import processes
@@ -94,7 +93,9 @@ class Job(ABC):
             "examples": len(examples),
             "steps": self.steps,
             "tokens": round(tokens * epochs),
-            "sample": decode(self.model.tokenizer, examples[0].prompt + examples[0].answer),
+            "sample": self.model.tokenizer.decode(
+                [*examples[0].prompt, *examples[0].answer], skip_special_tokens=True
+            ),
         }
 
 

@@ -1,0 +1,120 @@
+"""Which of the numbers in a free reply is its answer, if the reply leaves no doubt."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from arithlens.evaluation.statements import Statement, find_statements
+
+_words = partial(re.compile, flags=re.IGNORECASE | re.MULTILINE)
+# A step's own number. Its colon has become `=` where a number follows.
+_STEP_NUMBER = _words(r"\bstep \d+[.:=)]?|^\d[.)] (?=\S)(?:(?<=^1. )|(?<=\n\d. ))")
+_ANSWER = _words(r"\b(?:answer|final result)(?: (?:to|of|for|would|will|should)(?: \w+){0,4})? ?$")
+_IS_THE_ANSWER = _words(r" is (?:the|our|your|my) (?:final |correct )?(?:answer|result)")
+_RESULT = _words(r"\b(?:result|difference|sum|product|total|solution)\b")
+_CONCLUSION = _words(r"(?:^|, )(?:so|therefore|thus|hence|finally)\b")
+_MORE_TO_COME = _words(r"\b(?:first|step|start|begin|next|then)\b")
+_CORRECTION = _words(r"\b(?:wait|actually|sorry|oops|mistake|wrong|incorrect|rather|mean|no[,.!])")
+_NEGATIVE = _words(r"\b(?:negative|negat(?:e|ed|ion)|minus sign|opposite|below zero)\b|\(minus\)")
+
+
+def answer_in_prose(text: str, operands: Sequence[int]) -> int | None:
+    """`text` comes from `plain_text`. `operands` are the question's, where that is known."""
+    unnumbered = _STEP_NUMBER.sub("Step. ", text)
+    reply = _Reply(unnumbered, tuple(str(abs(operand)) for operand in operands))
+    if not reply.statements:
+        return None
+    chosen = reply.stated() or reply.opening() or reply.arrived_at()
+    return None if chosen is None or reply.takes_back(chosen) else chosen.value
+
+
+def is_qualified(value: int | None, words: str) -> bool:
+    """Whether `words` may give a sign to a number that was written without one."""
+    return value is not None and value > 0 and _NEGATIVE.search(words) is not None
+
+
+def _only_mentions(statement: Statement, given: set[str]) -> bool:
+    numbers = [*statement.operands, *(str(abs(number)) for number in statement.integers)]
+    in_passing = len(numbers) > 1 or (statement.integers and statement.before)
+    return bool(in_passing) and set(numbers) <= given
+
+
+class _Reply:
+    def __init__(self, text: str, operands: tuple[str, ...]):
+        self.text, self.operands = text, operands
+        self.statements = find_statements(text)
+
+    def stated(self) -> Statement | None:
+        """The last that is called the answer."""
+        return next(filter(self._is_stated, reversed(self.statements)), None)
+
+    def opening(self) -> Statement | None:
+        """A number that starts the reply as a sentence or a line of its own."""
+        first, rest = self.statements[0], self.text[self.statements[0].end :]
+        is_named = re.fullmatch("[a-zA-Z] ?", self.text[: first.start]) and "=" not in rest
+        if (first.start and not is_named) or first.operands:
+            return None
+        # An operator on the next line makes it the top of a written sum.
+        stands_alone = re.match(r"$|[.,;!](?:\s|$)|\n(?![-+§]|minus|plus)", rest)
+        is_restated = self._is_operand(first) and len(self.statements) > 1
+        return first if stands_alone and not is_restated else None
+
+    def arrived_at(self) -> Statement | None:
+        """The result of the question restated, of a conclusion, or of the only calculation."""
+        results = [each for each in self.statements if each.is_result]
+        last = (results or self.statements)[-1]
+        if self._is_operand(last) and not (last.is_result and _RESULT.search(last.before)):
+            return None
+        is_last = last is self.statements[-1]
+        if is_last and results and _CONCLUSION.search(last.before):
+            return None if _MORE_TO_COME.search(self.text, last.end) else last
+        if restated := [each for each in results if self._restates(each)]:
+            return restated[-1]
+        return last if is_last and self._is_all_there_is(last) else None
+
+    def _is_all_there_is(self, last: Statement) -> bool:
+        if _MORE_TO_COME.search(self.text) or is_qualified(last.value, self.text):
+            return False
+        if not last.is_result:
+            return len(self.statements) == 1 and "\n" not in self.text[: last.start]
+        if self.operands and last.operands and sorted(last.operands) != sorted(self.operands):
+            return False
+        given = {*last.operands, *self.operands}
+        return all(
+            each.value == last.value if each.is_result else _only_mentions(each, given)
+            for each in self.statements
+        )
+
+    def takes_back(self, chosen: Statement) -> bool:
+        """Whether the rest of the reply doubts `chosen`, or gives another answer too."""
+        rest = self.text[chosen.end :]
+        if chosen.after.startswith("?") or is_qualified(chosen.value, chosen.before + rest):
+            return True
+        correction = _CORRECTION.search(self.text, chosen.end)
+        for other in self.statements:
+            if other.value in (None, chosen.value):
+                continue
+            if other.start < chosen.start:
+                is_final = "final" in chosen.before.lower()
+                is_corrected = _CORRECTION.search(self.text, other.end, chosen.start)
+                if self._is_stated(other) and not (is_final or is_corrected):
+                    return True
+                continue
+            is_beside = "\n" not in self.text[chosen.end : other.start]
+            is_bare = is_beside and not (other.operands or self._is_operand(other))
+            is_concluded = _CONCLUSION.search(other.before) or _RESULT.search(other.before)
+            if correction or is_bare or is_concluded or self._restates(other):
+                return True
+        return False
+
+    def _is_stated(self, statement: Statement) -> bool:
+        is_introduced = statement.is_result and _ANSWER.search(statement.before)
+        return bool(is_introduced or _IS_THE_ANSWER.match(statement.after))
+
+    def _restates(self, statement: Statement) -> bool:
+        return bool(self.operands) and statement.operands == self.operands
+
+    def _is_operand(self, statement: Statement) -> bool:
+        """Whether it is a number of the question, and not worked out from others."""
+        value = statement.value
+        return value is not None and not statement.operands and str(abs(value)) in self.operands

@@ -1,0 +1,35 @@
+"""The tags that frame a reply: those around reasoning, and those that end a turn."""
+
+import re
+
+_REASONING = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<reasoning>": "</reasoning>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>": "<channel|>",
+    "<|channel|>analysis": "<|channel|>final",
+}
+REASONING_TAGS = frozenset({*_REASONING, *_REASONING.values()})
+_CLOSERS = re.compile("|".join(map(re.escape, _REASONING.values())))
+_END_OF_TURN = re.compile(r"<\|?(?:end|im_end|eo[stm])\w*\|?>|</s>")
+
+
+def after_reasoning(reply: str) -> str:
+    """What a reply says once its reasoning is over and until its turn ends.
+
+    Reasoning that never closes leaves nothing.
+    """
+    said = _CLOSERS.split(reply)[-1]
+    if any(opener in said for opener in _REASONING):
+        return ""
+    return _END_OF_TURN.split(said, maxsplit=1)[0]
+
+
+def open_reasoning(prompt: str) -> tuple[str, str]:
+    """The tag with which `prompt` ends by opening reasoning, and its closer; else two blanks."""
+    ending = prompt.rstrip()
+    return next((tags for tags in _REASONING.items() if ending.endswith(tags[0])), ("", ""))
