@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from arithlens.probes.arrays import probe_layers as probe_layers
     from arithlens.runs.run import Run as Run
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that `probe --help` and reading a run need no torch.
 _HOMES = {

@@ -50,7 +50,7 @@ def content_key(*parts: Any) -> str:
 
 def cache_folder() -> Path:
     chosen = os.environ.get("ARITHLENS_CACHE")
-    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("arithlens")
+    return user_path(chosen).absolute() if chosen else user_cache_path("arithlens")
 
 
 def likely_meant(missing: Path) -> str:
@@ -63,3 +63,8 @@ def likely_meant(missing: Path) -> str:
 def free_disk(path: Path) -> int:
     """Free bytes where `path` is, or would be."""
     return shutil.disk_usage(next(p for p in (path, *path.absolute().parents) if p.exists())).free
+
+
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. `Path.expanduser` would raise on a name such as ~$notes.csv."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -72,10 +72,15 @@ def test_json_lines_keep_their_spelling_and_columns_can_be_named():
         ("prompt,label\n", "f.csv", "rows of data"),
         ("prompt,label\n" + "x" * 200_000 + ",1", "f.csv", "Row 2 cannot be read"),
         ('{"prompt": "a", "label": null}', "f.jsonl", "line 1: 'label' is missing"),
-        ('[{"prompt": "a", "label": 1}]', "f.json", "Line 1 is not a valid JSON object"),
+        ('[{"prompt": "a", "label": 1}, 2]', "f.json", "Record 2 is not a JSON object"),
+        ('[{"prompt": "a",\n"label": 1', "f.json", "not a valid JSON text .*line 2"),
+        ('{\n"data": []\n}', "f.json", "Give a list of objects"),
+        ('{"prompt": ["a", "b"], "label": 1}', "f.jsonl", "'prompt' is a list"),
+        (b"PK\x03\x04\0", "f.xlsx", "save it as CSV"),
+        (b"PK\x03\x04\0", "renamed.csv", "save it as CSV"),
         ('{"prompt": "\\ud83d", "label": 1}', "f.jsonl", "Line 1 is not a valid"),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_faults_are_named(content, name, message):
     with pytest.raises(ArithlensError, match=message):

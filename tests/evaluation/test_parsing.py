@@ -176,6 +176,7 @@ def test_a_continuation_of_three_minus_eight(text, expected):
         ("The larger number is 14.", None),
         ("14\nTake away 11", None),
         ("14 - 10 = 4", None),
+        ("14 = 14 - 11\n14 = 3", None),
         ("The answer is 4. 14 - 11 = 3.", None),
     ],
 )

@@ -232,11 +232,12 @@ def test_widened_bfloat16_products_equal_torchs(tmp_path, monkeypatch, most):
     )
     model = LanguageModel(find_model(folder), "cpu", "bfloat16", most)
     monkeypatch.setattr(kernels, "_lacks_bfloat16", lambda: False)
-    expected, calls, real = seen(model)[0], [], kernels._in_float32
-    for name, value in {"_SMALLEST_WEIGHT": 1, "_WIDENED": 3000, "_FEWEST_TOKENS": 1}.items():
+    expected, calls, real = seen(model)[0], [], kernels.widened_product
+    for name, value in {"_SMALLEST_WEIGHT": 1, "_FEWEST_TOKENS": 1}.items():
         monkeypatch.setattr(kernels, name, value)
     monkeypatch.setattr(kernels, "_lacks_bfloat16", lambda: True)
-    monkeypatch.setattr(kernels, "_in_float32", lambda *given: calls.append(1) or real(*given))
+    monkeypatch.setattr("arithlens.models.linear._WIDENED", 3000)
+    monkeypatch.setattr(kernels, "widened_product", lambda *given: calls.append(1) or real(*given))
     assert relative_error(seen(model)[0], expected) < 0.03
     assert len(calls) >= 24 * 7
     assert model.placement.offloads == bool(most)

@@ -4,7 +4,6 @@ import json
 import shlex
 import sys
 from io import TextIOWrapper
-from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -49,7 +48,8 @@ def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
         console.print(finding)
     for caveat in summary.caveats:
         console.print(f"Note: {caveat}", style="yellow")
-    folder = Path(settings.out or run.path).expanduser()
+    is_exported = isinstance(settings, ReportSettings) and settings.out
+    folder = settings.folder() if is_exported else run.path
     console.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
     if (folder / "figures").is_dir():
         console.print(f"Figures: {folder / 'figures'}", soft_wrap=True)

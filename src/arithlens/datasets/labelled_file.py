@@ -1,21 +1,36 @@
-"""Reading a user's prompts and labels from CSV, TSV or JSON Lines."""
+"""Reading a user's prompts and labels from CSV, TSV, JSON Lines or a JSON list."""
 
 import csv
+import hashlib
 import json
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from io import StringIO
+from io import BytesIO, StringIO, TextIOWrapper
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from arithlens.errors import ArithlensError
 
 MOST_BYTES, MOST_ROWS = 100_000_000, 100_000
 _HEADER_WITHIN = 20
+_JSON_SHAPES = "Give a list of objects, or one whole object on each line."
+_NOT_TEXT = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".parquet")
+# Unlike a wide digit or a ligature, these change what a label means: 10² is not 102.
+_MEANINGFUL = ("<super>", "<sub>", "<fraction>", "<circle>")
 
 Record = tuple[str, dict[str, str]]
 """Where in the file it is, and its cells by column."""
+
+
+class _Literal(str):
+    """A JSON number or Boolean, spelt as in the file."""
+
+
+class _Nested(str):
+    """A JSON list or object, which can only be a group."""
 
 
 @dataclass(frozen=True)
@@ -25,80 +40,111 @@ class Labelled:
     prompts: list[str]
     labels: list[str]
     groups: list[str] | None
+    quotes_labels: bool
+    """Whether the file says that its labels are text, as only JSON can."""
+    sha256: str
+    """Of the very bytes that these rows came from."""
 
 
 def read_labelled(path: Path, text: str, label: str, group: str | None) -> Labelled:
     """With `group` None, a column named "group" is used if there is one."""
     wanted = [_name(text), _name(label)] + ([_name(group)] if group else [])
-    content = _content(path)
+    stored = _bytes_of(path)
+    content = _text_of(stored, path)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    records = list(
-        islice(_json_lines(content) if is_json else _table(content, wanted), MOST_ROWS + 1)
-    )
+    records = list(islice(_json(content) if is_json else _table(content, wanted), MOST_ROWS + 1))
     if not 0 < len(records) <= MOST_ROWS:
         raise ArithlensError(f"{path} must have from 1 to {MOST_ROWS:,} rows of data.")
     if not group and any("group" in cells for _, cells in records):
         wanted.append("group")
     for place, cells in records:
-        for column in wanted:
+        for index, column in enumerate(wanted):
             if not cells.get(column, "").strip():
                 raise ArithlensError(
-                    f"{path}, {place}: {column!r} is missing. Fill it in or delete the row; "
-                    "--text, --label and --group name other columns."
+                    f"{path}, {place}: {column!r} is missing, and it has {list(cells)[:10]}. Fill "
+                    "it in or delete the row; --text, --label and --group name other columns."
+                )
+            if index < 2 and isinstance(cells[column], _Nested):
+                raise ArithlensError(
+                    f"{path}, {place}: {column!r} is a list or an object. Give it one value."
                 )
     prompts, labels, *groups = ([cells[column] for _, cells in records] for column in wanted)
     return Labelled(
         [place for place, _ in records],
-        prompts,
+        list(map(str, prompts)),
         list(map(_tidy, labels)),
         list(map(_tidy, groups[0])) if groups else None,
+        is_json and not any(isinstance(each, _Literal) for each in labels),
+        hashlib.sha256(stored).hexdigest(),
     )
 
 
 def _tidy(name: str) -> str:
     """Names that look alike are alike. Prompts are never tidied."""
-    return " ".join(unicodedata.normalize("NFKC", name).split())
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", "".join(map(_usual_form, name)))
+    return " ".join(name.split())
+
+
+def _usual_form(character: str) -> str:
+    is_kept = unicodedata.decomposition(character).startswith(_MEANINGFUL)
+    return character if is_kept else unicodedata.normalize("NFKC", character)
 
 
 def _name(heading: str) -> str:
     return _tidy(heading).casefold()
 
 
-def _content(path: Path) -> str:
+def _bytes_of(path: Path) -> bytes:
     if not path.is_file():
-        raise ArithlensError(f"{path} is not a file. Give a CSV, TSV or JSON Lines file.")
+        raise ArithlensError(f"{path} is not a file. Give a CSV, TSV or JSON file.")
+    if path.suffix.lower() in _NOT_TEXT:
+        raise ArithlensError(f'{path} is not a text file: save it as CSV ("CSV UTF-8").')
     if path.stat().st_size > MOST_BYTES:
         raise ArithlensError(f"{path} is larger than {MOST_BYTES // 10**6} MB. Use a sample of it.")
+    return path.read_bytes()
+
+
+def _text_of(stored: bytes, path: Path) -> str:
     try:
-        content = path.read_text(encoding="utf-8-sig")
+        content = TextIOWrapper(BytesIO(stored), "utf-8-sig").read()
     except UnicodeDecodeError:
         content = "\0"
     if "\0" in content:
-        raise ArithlensError(f'{path} is not UTF-8 text. Save it again as "CSV UTF-8".')
+        raise ArithlensError(f'{path} is not UTF-8 text: save it as CSV ("CSV UTF-8").')
     return content
 
 
-def _json_lines(content: str) -> Iterator[Record]:
-    for number, line in enumerate(content.split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            # Numbers keep their spelling, as they do in a CSV file.
-            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
-            json.dumps(record, ensure_ascii=False).encode()  # Half an escaped emoji is not text.
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise ArithlensError(
-                f"Line {number} is not a valid JSON object. JSON Lines has one per line."
-            )
-        cells = {
-            _name(key): value for key, value in record.items() if isinstance(value, str | bool)
-        }
-        yield (
-            f"line {number}",
-            {k: v if isinstance(v, str) else str(v).lower() for k, v in cells.items()},
-        )
+def _json(content: str) -> Iterator[Record]:
+    if re.match(r"\s*\[", content) and isinstance(whole := _parsed(content, "The file"), list):
+        items = ((f"record {number}", item) for number, item in enumerate(whole, start=1))
+    else:
+        lines = enumerate(content.split("\n"), start=1)
+        items = ((f"line {n}", _parsed(line, f"Line {n}")) for n, line in lines if line.strip())
+    for place, item in items:
+        if not isinstance(item, dict):
+            raise ArithlensError(f"{place.capitalize()} is not a JSON object. {_JSON_SHAPES}")
+        yield place, {_name(key): _cell(value) for key, value in item.items() if value is not None}
+
+
+def _parsed(text: str, what: str) -> Any:
+    try:
+        # Numbers keep their spelling, as they do in a CSV file.
+        found = json.loads(text, parse_int=_Literal, parse_float=_Literal, parse_constant=_Literal)
+        json.dumps(found, ensure_ascii=False).encode()  # Half an escaped emoji is not text.
+    except (ValueError, RecursionError) as error:
+        raise ArithlensError(f"{what} is not a valid JSON text ({error}). {_JSON_SHAPES}") from None
+    return found
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        return _cell(value[0])
+    if isinstance(value, bool):
+        return _Literal(str(value).lower())
+    if isinstance(value, str):
+        return value
+    return _Nested(json.dumps(value, ensure_ascii=False, sort_keys=True)) if value else ""
 
 
 def _table(content: str, wanted: Sequence[str]) -> Iterator[Record]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from arithlens.errors import ArithlensError
 MOST_CLASSES = 100
 _MOST_GUESSED_CLASSES = 10
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_PLAIN_NUMBER = re.compile(r"[-+−]?(0|[1-9]\d{0,300})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+_LARGEST = 10**100
 _FORMATTED_NUMBER = re.compile(r"[-+($€£\s]*\d[\d.,'\s]*[-%)$€£\s]*", re.ASCII)
 _NOT_A_VALUE = {"nan", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!"}
 
@@ -23,6 +26,9 @@ class Labels:
     targets: NDArray
     """Floats for a number; else each row's index in `classes`."""
     classes: list[str] | None
+    offset: float = 0
+    """What was taken from each number, where floats could not have told them apart."""
+    warnings: tuple[str, ...] = ()
 
 
 def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") -> Labels:
@@ -50,12 +56,19 @@ def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") 
     elif kind == "classes":
         found = _classes(labels, sorted(set(labels), key=lambda x: (_number(x), x)), strict=False)
     elif len(values) > 1 and (kind == "number" or (len(values) > 2 and not few_integers)):
-        return Labels(np.array(numbers, float), None)
+        return _as_numbers([number for number in numbers if number is not None])
     else:
         spelling = dict(zip(numbers[::-1], labels[::-1], strict=True))
-        found = Labels(
-            np.searchsorted(np.array(values), np.array(numbers)), [spelling[v] for v in values]
-        )
+        index: dict[Decimal | None, int] = {value: place for place, value in enumerate(values)}
+        merged = sorted({(spelling[n], x) for n, x in zip(numbers, labels, strict=True)})
+        warnings = [
+            f"The labels {first!r} and {other!r} are the same number, so they are one class. "
+            "Pass --kind classes if they differ."
+            for first, other in merged
+            if first != other
+        ]
+        targets = np.array([index[number] for number in numbers])
+        found = Labels(targets, [spelling[v] for v in values], warnings=tuple(warnings[:5]))
     if not 2 <= len(found.classes or ()) <= MOST_CLASSES:
         raise ArithlensError(
             f"The labels have only one value, {labels[0]!r}, so there is nothing to tell apart."
@@ -63,6 +76,29 @@ def interpret(labels: Sequence[str], places: Sequence[str], kind: str = "auto") 
             else f"The labels have more than {MOST_CLASSES} classes. Check --label and --kind."
         )
     return found
+
+
+def typed(classes: Sequence[str]) -> list[Any]:
+    """The classes as the Booleans or numbers that they spell, if they all plainly do."""
+    if all(name.lower() in ("true", "false") for name in classes):
+        values: list[Any] = [name.lower() == "true" for name in classes]
+    elif all(_PLAIN_NUMBER.fullmatch(name) for name in classes):
+        kind = int if all(name.lstrip("-+−").isdigit() for name in classes) else float
+        values = [kind(name.replace("−", "-")) for name in classes]
+    else:
+        return list(classes)
+    return values if len(set(values)) == len(classes) else list(classes)
+
+
+def _as_numbers(numbers: list[Decimal]) -> Labels:
+    low, high = min(numbers), max(numbers)
+    if max(-low, high) > _LARGEST or high - low < 1 / Decimal(_LARGEST):
+        raise ArithlensError(
+            f"The labels run from {low:.3g} to {high:.3g}, and their squares are beyond a float. "
+            "Rescale them, or take their logarithm."
+        )
+    offset = low if high - low < abs(low) / 10**6 else Decimal(0)
+    return Labels(np.array([number - offset for number in numbers], float), None, float(offset))
 
 
 def _number(label: str) -> Decimal | None:

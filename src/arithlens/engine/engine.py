@@ -16,6 +16,7 @@ from arithlens.engine.plain import run_plain
 from arithlens.engine.rows import Decoding, Result, Row
 from arithlens.engine.shared import SharedPrefixes, steps
 from arithlens.models.loading import LanguageModel
+from arithlens.models.sample import inference
 from arithlens.models.structure import find_blocks, input_device
 from arithlens.progress import Advance, ignore_progress, note
 
@@ -141,13 +142,6 @@ def _in_tree_order(rows: list[Row]) -> list[Row]:
 
 @contextmanager
 def _inference(module: PreTrainedModel) -> Iterator[None]:
-    """No gradients and no dropout, leaving a model in training as it was found."""
-    training = [part for part in module.modules() if part.training]
-    for part in training:
-        part.training = False
-    try:
-        with torch.no_grad(), fast_linear_layers(module):
-            yield
-    finally:
-        for part in training:
-            part.training = True
+    # In this order, so that the head is in float32 whichever product the other layers get.
+    with fast_linear_layers(module), inference(module):
+        yield

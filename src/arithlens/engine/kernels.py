@@ -6,17 +6,17 @@ faster by widening them first.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from arithlens.models.linear import routed, widened_product
+
 # Below these sizes, oneDNN's set-up costs more than it saves.
 _SMALLEST_WEIGHT, _FEWEST_TOKENS = 100_000, 32
-_WIDENED = 2**23
 
 
 @cache
@@ -60,16 +60,6 @@ class _Linear(torch.autograd.Function):
         )
 
 
-def _in_float32(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A slice of the weights at a time: a whole output head in float32 would take gigabytes."""
-    wide, rows = inputs.float(), max(1, _WIDENED // weight.shape[1])
-    output = inputs.new_empty(*inputs.shape[:-1], len(weight))
-    for part in (slice(start, start + rows) for start in range(0, len(weight), rows)):
-        offset = None if bias is None else bias[part].float()
-        output[..., part] = nn.functional.linear(wide, weight[part].float(), offset)
-    return output
-
-
 def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
     many = inputs.numel() >= _FEWEST_TOKENS * layer.in_features
     if many and inputs.is_cpu and not torch.is_autocast_enabled("cpu"):
@@ -77,29 +67,20 @@ def _linear(layer: nn.Linear, inputs: Tensor) -> Tensor:
             return _Linear.apply(inputs, layer.weight, layer.bias)
         # Gradients would keep every widened slice alive.
         if not torch.is_grad_enabled():
-            return _in_float32(inputs, layer.weight, layer.bias)
+            return widened_product(inputs, layer.weight, layer.bias, inputs.dtype)
     return nn.functional.linear(inputs, layer.weight, layer.bias)
 
 
-@contextmanager
-def fast_linear_layers(module: nn.Module) -> Iterator[None]:
+def fast_linear_layers(module: nn.Module) -> AbstractContextManager[None]:
     """Route the module's large CPU linear layers through whichever product is faster here."""
     onednn = os.environ.get("ARITHLENS_ONEDNN") != "0" and _amd_with_avx512()
     dtypes = [torch.float32] * onednn + [torch.bfloat16] * _lacks_bfloat16()
-    replaced = []
-    for layer in module.modules() if dtypes else ():
-        if type(layer) is not nn.Linear or layer.weight.numel() < _SMALLEST_WEIGHT:
-            continue
-        # accelerate wraps an offloaded layer's forward, and fetches the weights for the inner one.
-        name = "_old_forward" if hasattr(layer, "_hf_hook") else "forward"
-        before = vars(layer).get(name)
-        is_own = before is None or getattr(before, "__func__", None) is nn.Linear.forward
-        if is_own and layer.weight.dtype in dtypes and layer.weight.device.type in ("cpu", "meta"):
-            replaced.append((layer, name, before))
-            vars(layer)[name] = partial(_linear, layer)
-    try:
-        yield
-    finally:
-        for layer, name, before in replaced:
-            del vars(layer)[name]
-            vars(layer).update({name: before} if before else {})
+    layers = [
+        layer
+        for layer in (module.modules() if dtypes else ())
+        if type(layer) is nn.Linear
+        and layer.weight.numel() >= _SMALLEST_WEIGHT
+        and layer.weight.dtype in dtypes
+        and layer.weight.device.type in ("cpu", "meta")
+    ]
+    return routed(layers, _linear)

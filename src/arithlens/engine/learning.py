@@ -13,6 +13,7 @@ from arithlens.engine.attention import NodeCache, tree_inputs
 from arithlens.engine.engine import shares_prefixes
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.tree import Tree, shared_length
+from arithlens.models.linear import float32_head
 from arithlens.models.structure import input_device
 from arithlens.models.tokens import Tokens
 
@@ -49,7 +50,8 @@ def answer_loss(
     supervised = np.concatenate(
         [row[len(example.prompt) - 1 :] for row, example in zip(places, examples, strict=True)]
     )
-    with logits_only_at(module, torch.from_numpy(supervised).to(input_device(module))):
+    at = torch.from_numpy(supervised).to(input_device(module))
+    with logits_only_at(module, at), float32_head(module):
         logits = model(**inputs).logits[0]
     targets = [token for example in examples for token in example.answer]
     return nn.functional.cross_entropy(logits.float(), torch.tensor(targets, device=logits.device))

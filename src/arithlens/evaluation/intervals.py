@@ -53,22 +53,31 @@ def paired_difference(hits: ArrayLike, reference: ArrayLike, groups: ArrayLike) 
     return estimate
 
 
-def auroc(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike) -> Estimate:
+def auroc(
+    labels: ArrayLike, scores: ArrayLike, groups: ArrayLike, fold: ArrayLike | None = None
+) -> Estimate:
+    """How often a positive row outscores a negative one of its `fold`; NaN if none has both.
+
+    Each fold has its own probe, with its own intercept, so scores do not compare across folds.
+    """
     labels, scores = np.asarray(labels, bool), np.asarray(scores)
+    fold = np.zeros(len(labels)) if fold is None else np.asarray(fold)
     group, weights = _resample(groups)
-    order = np.argsort(scores[~labels])
-    negatives = scores[~labels][order]
-    # below[r, k] is the weight of the k lowest-scoring negatives in resample r.
-    below = np.pad(weights[:, group[~labels][order]].cumsum(axis=1), ((0, 0), (1, 0)))
-    beaten = sum(
-        below[:, np.searchsorted(negatives, scores[labels], side)] for side in ("left", "right")
-    )
-    positives = weights[:, group[labels]]
-    with np.errstate(invalid="ignore"):
-        areas = (positives * beaten).sum(axis=1, dtype=float) / (
-            2 * positives.sum(axis=1, dtype=float) * below[:, -1]
+    won, played = np.zeros((2, len(weights)))
+    for rows in (fold == each for each in np.unique(fold)):
+        positive, negative = np.flatnonzero(rows & labels), np.flatnonzero(rows & ~labels)
+        negative = negative[np.argsort(scores[negative])]
+        # below[r, k] is the weight of the k lowest-scoring negatives in resample r.
+        below = np.pad(weights[:, group[negative]].cumsum(axis=1), ((0, 0), (1, 0)))
+        beaten = sum(
+            below[:, np.searchsorted(scores[negative], scores[positive], side)]
+            for side in ("left", "right")
         )
-    return _widen_at_bounds(_estimate(areas, group), weights.shape[1])
+        positives = weights[:, group[positive]]
+        won += (positives * beaten).sum(axis=1, dtype=float) / 2
+        played += positives.sum(axis=1, dtype=float) * below[:, -1]
+    with np.errstate(invalid="ignore"):
+        return _widen_at_bounds(_estimate(won / played, group), weights.shape[1])
 
 
 def r_squared(targets: ArrayLike, predictions: ArrayLike, groups: ArrayLike) -> Estimate:

@@ -92,7 +92,7 @@ class _Reply:
             return True
         correction = _CORRECTION.search(self.text, chosen.end)
         for other in self.statements:
-            if other.value in (None, chosen.value):
+            if not other.integers - {chosen.value}:
                 continue
             if other.start < chosen.start:
                 is_final = "final" in chosen.before.lower()
@@ -103,7 +103,8 @@ class _Reply:
             is_beside = "\n" not in self.text[chosen.end : other.start]
             is_bare = is_beside and not (other.operands or self._is_operand(other))
             is_concluded = _CONCLUSION.search(other.before) or _RESULT.search(other.before)
-            if correction or is_bare or is_concluded or self._restates(other):
+            is_muddled = chosen.value in other.integers
+            if correction or is_bare or is_concluded or is_muddled or self._restates(other):
                 return True
         return False
 

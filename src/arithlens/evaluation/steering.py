@@ -7,7 +7,10 @@ A table has one row per prompt and intervention. `says` is the sign that its out
 import pandas as pd
 
 from arithlens.evaluation.intervals import Rows, mean, paired_difference, proportion
-from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT
+from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT, SIGN_RIGHT
+
+# The class means are at most two standard deviations apart.
+SEARCH_DOSE = 2.0
 
 
 def _flipped(rows: pd.DataFrame) -> pd.Series:
@@ -59,12 +62,16 @@ def response_metrics(rows: pd.DataFrame) -> Rows:
     decoded = "outcome" in rows and rows.outcome.notna().all()
     subtractions = rows[rows.case != "a+b"]
     for case, some in [("a-b", subtractions), *rows.groupby("case")]:
-        shares = {"minus_rate": some.says == -1, "sign_accuracy": _sign_right(some)}
+        shares = {"minus_rate": some.says == -1, "opening_sign_accuracy": _sign_right(some)}
         if decoded:
+            shares["sign_accuracy"] = some.outcome.isin(SIGN_RIGHT)
             shares["answer_accuracy"] = some.outcome == "correct"
             shares["magnitude_accuracy"] = some.outcome.isin(MAGNITUDE_RIGHT)
         for metric, hits in shares.items():
             yield {"metric": metric, **proportion(hits, some.pair), "case": case}
+        if not decoded:
+            # With no whole answer it is unknown, and programs that select the row still find it.
+            yield {"metric": "sign_accuracy", **proportion([], []), "case": case}
         if len(opposed := _opposed(some)):
             yield {
                 "metric": "flip_rate",

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from arithlens.datasets.labels import typed
 from arithlens.errors import ArithlensError
 from arithlens.hooks.api import capture
 from arithlens.hooks.model import HookedModel
@@ -42,7 +43,10 @@ def apply_probe(
         tokens = [boundary.healed(each).tokens for each in tokens]
     features = capture(model, tokens).layer(layer)
     scores = probes[layer].score(features)
-    labels = labels_of(scores, run.info["classes"])
+    classes = run.info["classes"]
+    if classes and not run.info.get("text_labels"):
+        classes = typed(classes)
+    labels = labels_of(scores, classes)
     if scores.ndim == 2:
         scores.sort(axis=1)
         scores = scores[:, -1] - scores[:, -2]

@@ -5,7 +5,7 @@ from typing import Any
 
 from arithlens.datasets.labels import interpret
 from arithlens.engine.text import require_fit
-from arithlens.experiments.reading import in_turn, read
+from arithlens.experiments.reading import announced, in_turn, read
 from arithlens.experiments.study import Findings, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import as_chat, encode
@@ -39,12 +39,13 @@ class _CustomStudy:
 
     def work(self, writer: RunWriter) -> Findings:
         settings, probes, rows = self.settings, self.probes, self.rows
+        warnings = announced(self.labels.warnings)
         series = [name for name in ("probe", CONTROL) if name not in settings.skip_controls]
         seen = {
             name: read("random weights" if name == CONTROL else "the model", model, self.tokens)
             for name, model in in_turn(self.model, series, settings.seed)
         }
-        fitted = probes.fit("probe", seen["probe"].activations)
+        fitted = probes.fit("probe", seen["probe"].activations).shifted(self.labels.offset)
         save_probes(writer.path, fitted)
         probes.fit_majority()
         if "shuffled" not in settings.skip_controls:
@@ -69,6 +70,8 @@ class _CustomStudy:
             "groups": int(probes.group.max()) + 1,
             "has_groups": rows.groups is not None,
             "chat": settings.chat,
+            "text_labels": rows.quotes_labels,
+            "warnings": warnings,
         }
         shared = {"model": settings.model, "seed": settings.seed}
         return Findings([row | shared for row in probes.metrics()], predictions, details)

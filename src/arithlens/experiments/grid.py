@@ -15,6 +15,7 @@ from arithlens.experiments.dispatch import Dispatch
 from arithlens.experiments.study import Findings, conduct
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
+from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.runs.run import Run
 from arithlens.runs.slurm import refuse_to_overwrite_submitted, require_slurm
 from arithlens.runs.tables import Record, records
@@ -48,8 +49,9 @@ class Grid:
         self._run_job = run_job
         self.source = find_model(settings.model, settings.revision, settings.trust_remote_code)
         # A login node has no GPU, and perhaps no room for the weights.
+        dtype = dtype_to_resume_in(settings, self.source.fingerprint)
         self._model = LanguageModel(
-            self.source, "cpu" if settings.slurm else settings.device, settings.dtype
+            self.source, "cpu" if settings.slurm else settings.device, dtype
         )
         self.seeds = range(settings.seed, settings.seed + (settings.with_preset().seeds or 1))
         self.cells: list[Cell] = []
@@ -92,10 +94,6 @@ class Grid:
     def identity(self) -> dict[str, Any]:
         elsewhere = {"device": "Slurm", "dtype": self._asked.dtype}
         return self._model.identity() | (elsewhere if self._asked.slurm else {})
-
-    def check(self) -> None:
-        if not self._asked.slurm:
-            self._model.check()
 
     def _work(
         self,

@@ -12,7 +12,7 @@ from arithlens.engine.engine import Engine
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.intervals import auroc, mean, proportion
 from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, planned
-from arithlens.experiments.reading import announced, in_turn, read
+from arithlens.experiments.reading import announced, in_turn, read, rounding_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.activations import Activations
 from arithlens.models.loading import LanguageModel
@@ -50,9 +50,11 @@ class _LensStudy:
     def work(self, writer: RunWriter) -> Findings:
         settings, questions, probes = self.settings, self.questions, self.probes
         warnings = announced(questions.model_warnings("transfer" in self.series))
-        seen, lenses = {}, {}
+        seen, lenses, noise = {}, {}, []
         for name, model in in_turn(self.model, self.series, settings.seed):
             prompts = self.series[name]
+            if name == "model":
+                noise = rounding_metrics(model, [prompt.margin_row() for prompt in prompts])
             seen[name] = read(
                 SERIES_NAMES[name],
                 model,
@@ -72,7 +74,7 @@ class _LensStudy:
             | {"lens_margins": [round(m, 4) for m in lenses["model"][0][:, row].tolist()]}
             for row, prompt in enumerate(self.prompts)
         ]
-        return questions.findings(metrics, predictions, warnings=warnings)
+        return questions.findings([*metrics, *noise], predictions, warnings=warnings)
 
     def lens_metrics(self, margins: NDArray, wins: NDArray) -> Iterator[dict[str, Any]]:
         negative, pair = np.array([p.case == "a<b" for p in self.prompts]), self.probes.pair

@@ -15,7 +15,7 @@ from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import mean
 from arithlens.experiments.questions import Prompt, Questions, planned
-from arithlens.experiments.reading import announced, read
+from arithlens.experiments.reading import announced, read, rounding_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.patching import cells, patch_map
 from arithlens.progress import stage
@@ -71,7 +71,7 @@ class _PatchStudy:
         metrics: list[dict[str, Any]] = []
         predictions: list[dict[str, Any]] = []
         for name, prompts in self.prompts.items():
-            rows, stops = [p.row(branches=p.branches) for p in prompts], [p.stop for p in prompts]
+            rows, stops = [p.margin_row() for p in prompts], [p.stop for p in prompts]
             seen = read("unpatched", self.model, rows, capture=False, max_new_tokens=20, stop=stops)
             predictions += [
                 prompt.prediction(seen.outputs[row], seen.cut_off[row])
@@ -81,6 +81,8 @@ class _PatchStudy:
             for series in ("swapped", "same_sign"):
                 where = {"template": name, "series": series}
                 metrics += [row | where for row in self.map(prompts, series)]
+        rows = [prompt.margin_row() for prompts in self.prompts.values() for prompt in prompts]
+        metrics += rounding_metrics(self.model, rows)
         return self.questions.findings(
             metrics,
             predictions,
@@ -96,7 +98,7 @@ class _PatchStudy:
         what = f"Patching {len(prompts)} prompts: {series.replace('_', ' ')}"
         with stage(what, len(prompts)) as advance:
             for prompt, donor in zip(prompts, _donors(prompts, series), strict=True):
-                row = prompt.row(branches=prompt.branches)
+                row = prompt.margin_row()
                 change, own, donors = patch_map(engine, row, donor.tokens, self.layers)
                 away = -1 if prompt.case == "a<b" else 1
                 changes.append(away * change)

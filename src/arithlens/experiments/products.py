@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from arithlens.datasets.formats import prediction
+from arithlens.datasets.product_steps import formula
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import proportion
 from arithlens.experiments.product_prompts import ProductPrompts, Reading
@@ -106,6 +107,8 @@ class _ProductStudy:
             "row_split": bool(source.task and source.task.held_out.kind == "row"),
             "warnings": warnings,
         }
+        formulas = {t.name: {"formula": formula(t.name, prompts.digits)} for t in self.targets}
+        metrics = [row | formulas.get(row.get("target", ""), {}) for row in metrics]
         return Findings([row | shared for row in metrics], predictions, details)
 
     def read(self, what: str, model: LanguageModel, *readings: Reading) -> list[Activations]:
@@ -150,6 +153,7 @@ def plan(settings: ProductsSettings) -> list[dict[str, Any]]:
     return [
         {
             "job": target.name,
+            "formula": formula(target.name, study.prompts.digits),
             "method": target.method,
             "prompts": len(target.values),
             "sample": form.prompt(first) + form.answer(first.answer),

@@ -67,6 +67,9 @@ class Prompt:
     def row(self, **changes: Any) -> Row:
         return Row(self.tokens, **{"first_tokens": self.start.allowed, **changes})
 
+    def margin_row(self) -> Row:
+        return self.row(branches=self.branches)
+
     def prediction(self, continuation: str, cut_off: bool) -> dict[str, Any]:
         output = self.start.output(continuation)
         opener, _ = open_reasoning(self.text)

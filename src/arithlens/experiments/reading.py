@@ -5,6 +5,7 @@ from typing import Any
 
 from arithlens.engine.rows import Row
 from arithlens.hooks.capture import Observation, observe
+from arithlens.hooks.rounding import rounding_noise
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
 from arithlens.probes.scorers import CONTROL
@@ -37,3 +38,10 @@ def announced(warnings: Iterable[str]) -> list[str]:
     for warning in distinct:
         note(f"Warning: {warning}")
     return distinct
+
+
+def rounding_metrics(model: LanguageModel, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """The noise in the margins of `rows`, for a model in half precision."""
+    if model.dtype.itemsize > 2:
+        return []
+    return [{"metric": "rounding_noise", "value": rounding_noise(model, rows)}]

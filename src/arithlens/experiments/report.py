@@ -10,11 +10,11 @@ from arithlens.experiments.comparison import compare
 from arithlens.experiments.study import conduct
 from arithlens.progress import note
 from arithlens.report.page import is_our_page, write_report
-from arithlens.runs.run import MANIFEST, Run
+from arithlens.runs.parts import DRAWN
+from arithlens.runs.run import MANIFEST, Run, require_whole
 from arithlens.runs.writer import locked
 from arithlens.settings.report import ReportSettings
 
-_DRAWN = {"report.html", "tables.tex", "figures"}
 MOST_RUNS = 16
 
 
@@ -51,6 +51,7 @@ def run(settings: ReportSettings) -> Run:
 
 
 def _redraw(run: Run, folder: Path) -> Run:
+    require_whole(run)
     if folder.resolve() == run.path.resolve():
         with locked(folder):
             write_report(run)
@@ -64,7 +65,7 @@ def _redraw(run: Run, folder: Path) -> Run:
 def _is_free(folder: Path) -> bool:
     """Empty, or an earlier export. Without our page, a tables.tex or figures/ is the user's."""
     names = {entry.name for entry in folder.glob("*")} - {".DS_Store"}
-    return not names or (names <= _DRAWN and is_our_page(folder / "report.html"))
+    return not names or (names <= set(DRAWN) and is_our_page(folder / "report.html"))
 
 
 def plan(settings: ReportSettings) -> list[dict[str, Any]]:

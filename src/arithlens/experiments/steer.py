@@ -14,23 +14,22 @@ from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
 from arithlens.evaluation import steering
 from arithlens.evaluation.intervals import mean
+from arithlens.evaluation.steering import SEARCH_DOSE
 from arithlens.experiments.questions import Prompt, Questions, planned
-from arithlens.experiments.reading import announced, read
+from arithlens.experiments.reading import announced, read, rounding_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.experiments.trials import Trial, Trials, bias
 from arithlens.files import write_bytes
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.directions import mean_difference, random_like
 from arithlens.probes.folds import assign_folds
-from arithlens.probes.linear import fit_probe
+from arithlens.probes.linear import fit_probe, predicted_classes
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.amounts import require_few_prompts
 from arithlens.settings.subtraction import SteerSettings
 
-# The class means are at most two standard deviations apart.
-_SEARCH_DOSE = 2.0
 _WORKING = ["item", "pair", "said"]
 
 
@@ -91,8 +90,9 @@ class _SteerStudy:
         random = self.random_control(
             layer, directions[layer], chosen["direction"] or flipping, held_out
         )
+        noise = rounding_metrics(self.model, [prompt.margin_row() for prompt in self.validation])
         return self.questions.findings(
-            [*metrics, *steering.steering_metrics(answers, random, layer)],
+            [*metrics, *steering.steering_metrics(answers, random, layer), *noise],
             records(answers.drop(columns=_WORKING)),
             layers=self.model.layers,
             layer=layer,
@@ -109,7 +109,7 @@ class _SteerStudy:
         trials = [
             ({"layer": layer, "dose": dose}, self.trials.push(layer, dose * directions[layer]))
             for layer in layers
-            for dose in (-_SEARCH_DOSE, _SEARCH_DOSE)
+            for dose in (-SEARCH_DOSE, SEARCH_DOSE)
         ]
         answers = self.trials.answer("choosing a layer", self.validation, trials)
         for layer, rows in answers.groupby("layer"):
@@ -124,8 +124,8 @@ class _SteerStudy:
         )
         fitted, new = operands[: len(negative)], operands[len(negative) :]
         verdicts = {
-            "probe_gate": fit_probe("logistic", features, negative).score(seen) > 0,
-            "operands_gate": fit_probe("logistic", fitted, negative).score(new) > 0,
+            "probe_gate": _gate(features, negative, seen),
+            "operands_gate": _gate(fitted, negative, new),
             "oracle_gate": np.array([prompt.problem.answer < 0 for prompt in prompts]),
         }
         return [
@@ -158,9 +158,13 @@ class _SteerStudy:
         return pd.concat(tables, ignore_index=True)
 
 
+def _gate(features: NDArray, negative: NDArray, held_out: NDArray) -> NDArray[np.bool_]:
+    return predicted_classes(fit_probe("logistic", features, negative).score(held_out)) == 1
+
+
 def _slope(rows: pd.DataFrame) -> dict[str, Any]:
-    down, up = (rows[rows.dose == dose] for dose in (-_SEARCH_DOSE, _SEARCH_DOSE))
-    return dict(mean((up.margin.to_numpy() - down.margin.to_numpy()) / (2 * _SEARCH_DOSE), up.pair))
+    down, up = (rows[rows.dose == dose] for dose in (-SEARCH_DOSE, SEARCH_DOSE))
+    return dict(mean((up.margin.to_numpy() - down.margin.to_numpy()) / (2 * SEARCH_DOSE), up.pair))
 
 
 def run(settings: SteerSettings) -> Run:

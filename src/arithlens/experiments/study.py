@@ -31,16 +31,9 @@ class Subject(Protocol):
 
     def identity(self) -> dict[str, Any]: ...
 
-    def check(self) -> None:
-        """Raise if it cannot be loaded."""
-
 
 def conduct(settings: Settings, work: Callable[[RunWriter], Findings], *models: Subject) -> Run:
     """Do `work` in the run folder of `settings`, unless that run is already complete."""
-    if settings.overwrite:
-        # If the weights cannot be loaded, the old run must survive.
-        for model in models:
-            model.check()
     with claim(settings, [model.identity() for model in models]) as writer:
         if is_complete(writer.path):
             note(f"{writer.path} is already complete.")
@@ -51,7 +44,12 @@ def conduct(settings: Settings, work: Callable[[RunWriter], Findings], *models: 
             write_metrics(writer.path / "metrics.csv", findings.metrics)
             write_predictions(writer.path / "predictions.jsonl", findings.predictions)
             write_report(Run.open(writer.path))
-        return writer.finish(findings.status)
+        writer.finish(findings.status)
+    if findings.status == "complete":
+        return Run.open(settings.folder())
+    if writer.path != settings.folder():
+        note(f"The earlier run stays in {settings.folder()} until this one is complete.")
+    return Run.open(writer.path)
 
 
 def as_call(

@@ -1,13 +1,12 @@
 """How a tokenizer splits numbers and prompts, and where a prompt ends inside a token."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from arithlens.datasets.formats import Format, find_templates
 from arithlens.datasets.subtraction import difference
 from arithlens.experiments.study import Findings, as_call, conduct
-from arithlens.files import content_key
+from arithlens.files import content_key, user_path
 from arithlens.models.source import find_model, load_tokenizer
 from arithlens.models.tokens import (
     Tokens,
@@ -25,7 +24,7 @@ _PAIRS = {"negative": [(3, 8), (12, 57), (100, 999)], "positive": [(8, 3), (57, 
 class _TokenStudy:
     def __init__(self, settings: TokensSettings):
         self.settings = settings
-        folder, task = Path(settings.model).expanduser(), None
+        folder, task = user_path(settings.model), None
         if settings.model and not settings.revision and any(folder.glob("tokenizer*.json")):
             self.location, self.commit = str(folder.resolve()), None
             self.tokenizer = load_tokenizer(self.location, None, settings.trust_remote_code)
@@ -41,9 +40,6 @@ class _TokenStudy:
         fingerprint = content_key(self.tokenizer.get_vocab())
         place = {"name": self.settings.model, "location": self.location, "commit": self.commit}
         return place | {"fingerprint": fingerprint}
-
-    def check(self) -> None:
-        """The tokenizer is loaded already."""
 
     def pieces(self, tokens: Tokens) -> list[str]:
         """Each token's text. A part of a character is shown as the vocabulary spells it."""

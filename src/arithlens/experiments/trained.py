@@ -8,6 +8,7 @@ from arithlens.models.devices import threads_for
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.runs import ranks
+from arithlens.runs.resuming import working_folder
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter, is_complete
 from arithlens.training import processes
@@ -20,11 +21,11 @@ def conduct_job(job: Job, work: Callable[[RunWriter], Findings]) -> Run:
     """`conduct`, for a study that trains. Under torchrun, every process calls this."""
     job.check()
     folder = job.settings.folder()
-    if job.settings.overwrite or not is_complete(folder):
+    if not is_complete(working_folder(job.settings)) or job.settings.overwrite:
         job.require_room()
     with threads_for(job.model.source.config), processes.joined(job.device):
         if ranks.rank():
-            assist(job, folder)
+            assist(job)
             return Run.open(folder)
         run = conduct(job.settings, work, job.model)
         processes.from_leader(None)

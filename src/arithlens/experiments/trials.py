@@ -35,7 +35,7 @@ class Trials:
     def push(self, layer: int, vector: NDArray) -> Change:
         if not vector.any():
             return _unchanged
-        change = partial(add, torch.from_numpy(vector).to(self.model.device))
+        change = partial(add, torch.from_numpy(vector).to(self.model.placement.device))
         return lambda p: {"edits": (Edit(layer, range(len(p.tokens) - 1, len(p.tokens)), change),)}
 
     def gate(self, negative: dict[Prompt, bool]) -> Change:

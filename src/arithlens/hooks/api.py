@@ -13,6 +13,7 @@ from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import Observation, observe
+from arithlens.hooks.edits import behaviour_of, has_global_hooks
 from arithlens.hooks.interventions import Patch, Steer, as_tensor, intervened
 from arithlens.hooks.model import HookedModel
 from arithlens.models.loading import LanguageModel
@@ -103,10 +104,13 @@ def _observe(
                 f"An intervention touches no token of prompt {index}, which has "
                 f"{len(row.tokens)}. Check its positions."
             )
-    # Users' hooks expect [batch, position, d_model], and the cache's key knows nothing of them.
-    hooked = model._is_hooked()
-    use_cache = cache and not hooked and not model._is_edited()
-    return observe(model._model, rows, use_cache=use_cache, plain=hooked, **options)
+    # Users' code expects [batch, position, d_model], and the cache's key knows nothing of it.
+    rewired = model._is_rewired() or has_global_hooks()
+    use_cache = cache and not changes and not rewired and not model._is_edited()
+    behaviour = behaviour_of(model.hf_model) if use_cache and rows else None
+    return observe(
+        model._model, rows, use_cache=use_cache, behaviour=behaviour, plain=rewired, **options
+    )
 
 
 def _tokens(model: HookedModel, prompts: Prompts) -> list[Tokens]:

@@ -18,6 +18,7 @@ from arithlens.evaluation.stopping import StopRule
 from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
 from arithlens.hooks.cache import Shard, require_cache_room
+from arithlens.hooks.edits import has_global_hooks
 from arithlens.models.loading import LanguageModel
 from arithlens.models.room import release_freed_memory
 from arithlens.models.tokens import Tokens, decode
@@ -50,10 +51,14 @@ def observe(
     stop: StopRule | Sequence[StopRule] = StopRule(),
     sampling: Sampling | None = None,
     use_cache: bool = True,
+    behaviour: str | None = None,
     plain: bool = False,
     advance: Advance = ignore_progress,
 ) -> Observation:
-    """Capture each prompt's `positions` (by default its last token), and continue it."""
+    """Capture each prompt's `positions` (by default its last token), and continue it.
+
+    `behaviour` joins the cache's key, for a model that has been in a user's hands.
+    """
     rows = [prompt if isinstance(prompt, Row) else Row(prompt) for prompt in prompts]
     require_fit(model.source.config, [row.tokens for row in rows], max_new_tokens)
     sites = positions or [(len(row.tokens) - 1,) if capture else () for row in rows]
@@ -66,9 +71,10 @@ def observe(
     stop_of = dict(zip(rows, stops, strict=True))
     distinct = sorted(stop_of, key=lambda row: (row.tokens, row.positions))
     # The cache holds only what the model does when left alone, and no margins.
-    use_cache = use_cache and not any(
-        row.edits or row.bias or row.banned or row.branches for row in distinct
-    )
+    is_disturbed = has_global_hooks() or torch.is_autocast_enabled(model.device.type)
+    is_changed = any(row.edits or row.bias or row.banned or row.branches for row in distinct)
+    use_cache = use_cache and not (is_disturbed or is_changed)
+    weights = model.source.fingerprint, str(model.dtype), behaviour
     layers, width = model.layers, model.width
     row_bytes = layers * max(1, len(sites[0])) * width * model.dtype.itemsize
     # Each shard reads all the weights, so an offloaded model gets longer ones.
@@ -90,7 +96,7 @@ def observe(
             release_freed_memory()
         if use_cache:
             key = _decoding_key(shard, stop_of, max_new_tokens, sampling)
-            read, found = _through_cache(model, shard, key, compute, advance)
+            read, found = _through_cache(weights, shard, key, compute, advance)
         else:
             result = compute(shard)
             read = result.activations.__getitem__
@@ -123,13 +129,13 @@ def _decoding_key(
 
 
 def _through_cache(
-    model: LanguageModel,
+    weights: tuple[object, ...],
     rows: list[Row],
     decoding_key: list[object] | None,
     compute: Callable[[list[Row]], Result],
     advance: Advance,
 ) -> tuple[Callable[[int], Tensor], list[_Answer]]:
-    key = model.source.fingerprint, str(model.dtype), [row.tokens for row in rows]
+    key = *weights, [row.tokens for row in rows]
     activations = Shard("activations", *key, [row.positions for row in rows])
     generations = Shard("generations", *key, decoding_key)
     wanted = [activations] * bool(rows[0].positions) + [generations] * bool(decoding_key)

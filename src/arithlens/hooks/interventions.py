@@ -59,7 +59,7 @@ def intervened(
             raise ArithlensError(
                 f"There is no layer {each.layer}: layers run from 0 to {layers - 1}."
             )
-        vectors = _vectors(each.vector, len(prompts), model.width).to(model.device)
+        vectors = _vectors(each.vector, len(prompts), model.width).to(model.placement.device)
         # Prompts that get one vector get one function, and so go on sharing their prefixes.
         changes = [partial(add if isinstance(each, Steer) else put, v) for v in vectors]
         for index, tokens in enumerate(prompts):

@@ -10,6 +10,8 @@ from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
 
 from arithlens.errors import ArithlensError
+from arithlens.hooks.edits import code_of, settings_of, weights_of
+from arithlens.models.linear import float32_head
 from arithlens.models.loading import LanguageModel
 from arithlens.models.structure import find_blocks, input_device, residual_of, with_residual
 from arithlens.models.tokens import encode
@@ -46,7 +48,8 @@ class HookedModel(HookedRootModule):
         self.blocks = nn.ModuleList(_BlockHooks(block) for block in find_blocks(model.module))
         self.setup()
         self.eval()
-        self._as_loaded = self._weight_stamp(), self._hook_count()
+        self._code = code_of(self)
+        self._state = settings_of(self.hf_model), weights_of(self.hf_model)
 
     def forward(self, tokens: str | Tensor, **options: Any) -> Tensor:
         """Logits [batch, position, vocabulary] for one text or a [batch, position] of ids."""
@@ -55,11 +58,12 @@ class HookedModel(HookedRootModule):
         if not isinstance(tokens, Tensor):
             raise ArithlensError("Call the model on one text, or on a tensor of token ids.")
         inputs = tokens.to(input_device(self.hf_model))
-        return self.hf_model(input_ids=inputs, **{"use_cache": False, **options}).logits
+        with float32_head(self.hf_model):
+            return self.hf_model(input_ids=inputs, **{"use_cache": False, **options}).logits
 
     def to_bridge(self) -> "TransformerBridge":
         """A full TransformerLens bridge, on a copy of the weights. Give it token ids."""
-        from transformer_lens.model_bridge import TransformerBridge
+        from transformer_lens.model_bridge.sources import build_bridge_from_module
 
         if self._model.placement.device_map:
             raise ArithlensError("A bridge needs the whole model on one device. Load it so.")
@@ -68,36 +72,19 @@ class HookedModel(HookedRootModule):
         for block in find_blocks(twin):
             block._forward_pre_hooks.clear()
             block._forward_hooks.clear()
-        return TransformerBridge.boot_transformers(
-            self._model.source.location,
-            hf_model=twin,
+        twin.set_attn_implementation("eager")
+        # Not `boot_transformers`, which runs pip for a multimodal model's image processor.
+        return build_bridge_from_module(
+            twin,
+            type(twin).__name__,
+            hf_config=twin.config,
             tokenizer=copy.deepcopy(self.tokenizer),
-            device=twin.device,
-            dtype=twin.dtype,
-        )
+            model_name=self._model.source.location,
+        ).eval()
 
-    def _is_hooked(self) -> bool:
-        return self._hook_count() != self._as_loaded[1]
+    def _is_rewired(self) -> bool:
+        """Whether any code of the user's runs inside it: a hook, a module or a function."""
+        return code_of(self) != self._code
 
     def _is_edited(self) -> bool:
-        return self._weight_stamp() != self._as_loaded[0]
-
-    def _hook_count(self) -> int:
-        # transformers leaves hooks of its own behind, which only record.
-        hooks = (
-            hook
-            for part in self.modules()
-            for hook in (*part._forward_hooks.values(), *part._forward_pre_hooks.values())
-        )
-        return sum(
-            not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks
-        )
-
-    def _weight_stamp(self) -> list[tuple[int, int, int]]:
-        """Versions miss edits made through `.data`, so each weight's bits are summed as well."""
-        stamps = []
-        for weight in (w for w in self.hf_model.parameters() if not w.is_meta):
-            bits = {2: torch.int16, 4: torch.int32}.get(weight.element_size(), torch.uint8)
-            total = weight.detach().reshape(-1).view(bits).sum(dtype=bits)
-            stamps.append((weight.data_ptr(), weight._version, int(total)))
-        return stamps
+        return (settings_of(self.hf_model), weights_of(self.hf_model)) != self._state

@@ -53,7 +53,7 @@ def choose_dtype(name: str, device: torch.device, config: PreTrainedConfig) -> t
     )
     if parameters < (3e9 if device.type == "cpu" else 1e9):
         return torch.float32
-    if device.type == "cuda" and not torch.cuda.is_bf16_supported():
+    if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.float16
     return torch.bfloat16
 

@@ -9,10 +9,12 @@ import torch
 from transformers import PreTrainedModel
 
 from arithlens.errors import ArithlensError
+from arithlens.models.adapters import merge_adapter
 from arithlens.models.devices import choose_device, choose_dtype, place_of
 from arithlens.models.placement import Placement, place
 from arithlens.models.source import ModelSource, find_model
-from arithlens.models.weights import attach_adapter, load_weights, make_then_spread
+from arithlens.models.weights import load_weights, make_then_spread
+from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.settings.amounts import parse_bytes
 from arithlens.settings.models import OffloadSettings
 
@@ -34,11 +36,12 @@ class LanguageModel:
     @classmethod
     def of(cls, settings: OffloadSettings, name: str) -> "LanguageModel":
         source = find_model(name, settings.revision, settings.trust_remote_code)
-        return cls(source, settings.device, settings.dtype, settings.max_memory)
+        dtype = dtype_to_resume_in(settings, source.fingerprint)
+        return cls(source, settings.device, dtype, settings.max_memory)
 
     @cached_property
     def device(self) -> torch.device:
-        """Where inputs go, and the weights too if they fit."""
+        """The device asked for. Which GPUs then hold the model is in `placement`."""
         return choose_device(self._device)
 
     @cached_property
@@ -77,10 +80,10 @@ class LanguageModel:
     def module(self) -> PreTrainedModel:
         source, placement = self.source, self.placement
         if source.random_seed is not None or (source.adapter and placement.device_map):
-            return make_then_spread(source, self.dtype, placement, self.device).eval()
-        module = load_weights(source, placement.device_map or self.device, self.dtype)
+            return make_then_spread(source, self.dtype, placement).eval()
+        module = load_weights(source, placement.device_map or placement.device, self.dtype)
         if source.adapter:
-            module = attach_adapter(module, source).merge_and_unload()
+            module = merge_adapter(module, source)
         return module.eval()
 
     def with_source(self, source: ModelSource) -> "LanguageModel":
@@ -95,11 +98,6 @@ class LanguageModel:
         """Refuse now, and not after the model itself has run for an hour."""
         if self.is_limited:
             self.placement, self.random_twin(0).placement
-
-    def check(self) -> None:
-        self.module  # noqa: B018
-        # What is loaded next is placed by the memory that is free.
-        self.unload()
 
     def unload(self) -> None:
         vars(self).pop("module", None)

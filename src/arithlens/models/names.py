@@ -1,5 +1,8 @@
 """Short names. A bare name is always the base checkpoint."""
 
+import re
+from pathlib import Path
+
 # short name: (base model, instruction-tuned model)
 _FAMILIES = {
     **{f"gemma-2-{n}b": (f"google/gemma-2-{n}b", f"google/gemma-2-{n}b-it") for n in (2, 9, 27)},
@@ -20,6 +23,14 @@ SHORT_NAMES = BASE_MODELS | {
     for name, (_, tuned) in _FAMILIES.items()
     for suffix in ("-it", "-instruct")
 }
+
+
+def is_named_base(location: str) -> bool:
+    """Whether a hub id or a folder calls its model a base model."""
+    # The Hub's cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
+    cached = re.search(r"models--[^/]*--([^/]+)/snapshots/", Path(location).as_posix())
+    name = cached[1] if cached else Path(location).name
+    return re.search(r"(?:Base|BASE|(?<![A-Za-z])base)(?![a-z])", name) is not None
 
 
 def hub_id(name: str) -> str:

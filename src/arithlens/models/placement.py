@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from accelerate import infer_auto_device_map
-from accelerate.utils import get_balanced_memory
+from accelerate.utils import compute_module_sizes, get_balanced_memory
 from transformers import PreTrainedModel
 
 from arithlens.errors import ArithlensError
@@ -23,6 +23,8 @@ from arithlens.settings.amounts import in_bytes
 
 @dataclass(frozen=True)
 class Placement:
+    first: Place
+    """Where inputs go, and the weights too if they fit."""
     device_map: dict[str, Place] | None = None
     """None if the whole model is on one device."""
     work_bytes: int | None = None
@@ -30,6 +32,14 @@ class Placement:
 
     uses_scratch: bool = False
     """Whether weights that are made here, random or merged, are made in files."""
+
+    @property
+    def device(self) -> torch.device:
+        return (
+            torch.device("cuda", self.first)
+            if isinstance(self.first, int)
+            else torch.device(self.first)
+        )
 
     @property
     def offloads(self) -> bool:
@@ -41,9 +51,11 @@ def place(
     source: ModelSource, dtype: torch.dtype, devices: list[Place], most: int | None
 ) -> Placement:
     """Fill `devices`. Weights go elsewhere only under a limit of `most` bytes on each."""
+    if not (devices := [device for device in devices if free_memory(device)]):
+        raise ArithlensError("The GPU is busy or full. Wait for it, or give --device another.")
     # A quantised model's config does not tell its size.
     if getattr(source.config, "quantization_config", None) and most is None:
-        return Placement()
+        return Placement(devices[0])
     module = skeleton(source, dtype)
     size = weight_bytes(module)
     require_download_room(source, size // dtype.itemsize)
@@ -60,14 +72,14 @@ def _fit(name: str, module: PreTrainedModel, devices: list[Place], most: int | N
     size, blocks = weight_bytes(module), find_blocks(module)
     room = {device: min(free_memory(device), most or 2**62) for device in devices}
     if size * (1 + HEADROOM) <= room[devices[0]]:
-        return Placement(None, most and room[devices[0]] - size)
+        return Placement(devices[0], None, most and room[devices[0]] - size)
     whole = [type(block).__name__ for block in blocks]
     if len(devices) > 1 and size * (1 + HEADROOM) <= sum(room.values()):
         budget = {device: int(free / (1 + HEADROOM)) for device, free in room.items()}
         for shares in (get_balanced_memory(module, dict(budget), whole), budget):
-            spread = Placement(dict(infer_auto_device_map(module, shares, whole)))
+            spread = Placement(devices[0], dict(infer_auto_device_map(module, shares, whole)))
             if not spread.offloads:
-                return spread
+                return replace(spread, work_bytes=most and _least_left(module, spread, room))
     # The embedding stays put, one more part of that size is read at a time, and as much again is
     # left for the engine: the more tokens it holds, the fewer times the rest is read.
     least = 4 * max(map(weight_bytes, (module.get_input_embeddings(), *blocks)))
@@ -77,7 +89,17 @@ def _fit(name: str, module: PreTrainedModel, devices: list[Place], most: int | N
         raise ArithlensError(f"{name} rewrites its weights as it runs, so it cannot be offloaded.")
     shares = {device: free // 2 for device, free in room.items()}
     shares.setdefault("cpu", min(free_memory("cpu"), most) // 2)
-    return Placement(dict(infer_auto_device_map(module, shares, whole)), room[devices[0]] // 2)
+    device_map = dict(infer_auto_device_map(module, shares, whole))
+    used = [free for device, free in room.items() if device in {devices[0], *device_map.values()}]
+    return Placement(devices[0], device_map, min(used) // 2)
+
+
+def _least_left(module: PreTrainedModel, spread: Placement, room: dict[Place, int]) -> int:
+    """The room beside the weights on the fullest device."""
+    sizes, left = compute_module_sizes(module), dict[Place, int]()
+    for name, device in (spread.device_map or {}).items():
+        left[device] = left.get(device, room[device]) - sizes[name]
+    return min(left.values())
 
 
 def _too_large(

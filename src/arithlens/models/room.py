@@ -13,6 +13,7 @@ from arithlens.errors import ArithlensError
 from arithlens.files import cache_folder, free_disk
 from arithlens.models.skeleton import skeleton, weight_bytes
 from arithlens.models.source import ModelSource
+from arithlens.runs import ranks
 from arithlens.settings.amounts import in_bytes
 
 Place = int | str
@@ -23,9 +24,13 @@ HEADROOM = 0.1
 
 
 def free_memory(place: Place) -> int:
+    """0 for a GPU that is too full to be asked, or that another process holds alone."""
     if isinstance(place, int):
-        held = torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
-        return torch.cuda.mem_get_info(place)[0] + held
+        try:
+            free = torch.cuda.mem_get_info(place)[0]
+        except RuntimeError:
+            return 0
+        return free + torch.cuda.memory_reserved(place) - torch.cuda.memory_allocated(place)
     if place == "mps":
         return torch.mps.recommended_max_memory()
     return min([psutil.virtual_memory().available, *_control_group_limits()])
@@ -80,7 +85,16 @@ def require_training_room(
     """Training all weights also holds their gradients and two AdamW moments."""
     if getattr(source.config, "quantization_config", None):
         return
-    needed = weight_bytes(skeleton(source, dtype)) * (4 if full else 1 + HEADROOM) / shards
+    size = weight_bytes(skeleton(source, dtype))
+    # Each process reads the whole model into main memory before it keeps only its shard.
+    copies = ranks.on_this_machine() if shards > 1 else 0
+    if copies * size > (free := free_memory("cpu")):
+        raise ArithlensError(
+            f"Under --fsdp, each of the {copies} processes on this machine first loads all "
+            f"{in_bytes(size)} of {source.name}, and {in_bytes(free)} of main memory is free. "
+            "Ask for more memory, or start fewer processes on each machine."
+        )
+    needed = size * (4 if full else 1 + HEADROOM) / shards
     if needed > (free := free_memory(device)):
         cures = ["--method lora"] * full + ["--dtype bfloat16"] * (dtype.itemsize > 2)
         raise ArithlensError(

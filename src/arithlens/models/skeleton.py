@@ -11,8 +11,16 @@ from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource, needs_remote_code
 
 
-def from_config(source: ModelSource, dtype: torch.dtype | str) -> PreTrainedModel:
+def model_options(source: ModelSource, dtype: torch.dtype | str) -> dict[str, Any]:
     options: dict[str, Any] = {"dtype": dtype, "trust_remote_code": source.trust_remote_code}
+    if getattr(source.config.get_text_config(), "attn_logit_softcapping", None):
+        # SDPA has no such cap, and would leave it out without a word.
+        options["attn_implementation"] = "eager"
+    return options
+
+
+def from_config(source: ModelSource, dtype: torch.dtype | str) -> PreTrainedModel:
+    options = model_options(source, dtype)
     code = getattr(source.config, "auto_map", {}).get("AutoModelForCausalLM")
     known = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(source.config), None)
     # Once fetched, the class is reused, and transformers would hand it this argument.

@@ -1,14 +1,15 @@
 """From what the user typed to a checked description of a model. No weights are loaded here."""
 
-import json
+import copy
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.errors import HTTPError
 from transformers import (
     AutoConfig,
     AutoTokenizer,
@@ -20,13 +21,14 @@ from transformers import (
 from arithlens.datasets.styles import Style
 from arithlens.datasets.task import Task
 from arithlens.errors import ArithlensError
-from arithlens.files import content_key, likely_meant
-from arithlens.models import hub
+from arithlens.files import content_key, likely_meant, user_path
+from arithlens.models import adapter_folder, hub
 from arithlens.models.fingerprint import folder_fingerprint
-from arithlens.models.names import hub_id
+from arithlens.models.names import hub_id, is_named_base
 from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
 from arithlens.progress import note
-from arithlens.runs.run import MANIFEST, Run
+from arithlens.runs.integrity import require_whole_model
+from arithlens.runs.run import MANIFEST, Run, require_whole
 from arithlens.runs.writer import is_complete
 
 
@@ -62,7 +64,19 @@ class ModelSource:
         if self.task or self.style:
             return False
         # Qwen's base models ship a chat template too.
-        return bool(self.tokenizer.chat_template) and "base" not in Path(self.location).name.lower()
+        return bool(self.tokenizer.chat_template) and not is_named_base(self.location)
+
+    def require_unchanged(self) -> None:
+        """Files that were saved again since they were hashed would be cached as the old ones."""
+        found = self.base_fingerprint or self.fingerprint
+        if self.commit is None:
+            found = folder_fingerprint(Path(self.location))
+        if self.adapter:
+            found = content_key(found, folder_fingerprint(self.adapter))
+        if found != self.fingerprint:
+            raise ArithlensError(
+                f"The files of {self.name} changed while it was in use. Run the command again."
+            )
 
     def require_chat_template(self) -> None:
         if not self.tokenizer.chat_template:
@@ -72,10 +86,9 @@ class ModelSource:
     def generation_config(self) -> GenerationConfig:
         """What the loaded model would have, without loading it."""
         if self.random_seed is None:
-            with suppress(OSError):
-                return GenerationConfig.from_pretrained(
-                    self.location, revision=self.commit or "main"
-                )
+            load = partial(GenerationConfig.from_pretrained, self.location)
+            with suppress(OSError, HTTPError):
+                return hub.fetch(partial(load, revision=self.commit or "main"))
         return GenerationConfig(eos_token_id=getattr(self.config, "eos_token_id", None))
 
     def identity(self) -> dict[str, Any]:
@@ -102,7 +115,7 @@ def find_model(
             )
         untrained = ModelSource(name, name, None, tiny_config(name), tiny_tokenizer(), "")
         return untrained.with_random_weights(0)
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if not name.strip():
         raise hub.unknown_model(name)
     if folder.is_file():
@@ -131,7 +144,8 @@ def find_model(
 
 
 def _find_in_folder(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
-    if (folder / "adapter_config.json").exists():
+    require_whole_model(folder)
+    if (folder / adapter_folder.CONFIG).exists():
         return _find_adapter(name, folder.resolve(), trust_remote_code)
     if not (folder / "config.json").exists():
         raise ArithlensError(
@@ -166,6 +180,7 @@ def _find_in_run(name: str, run: Run, weights: Path, trust_remote_code: bool) ->
             f"{name} holds no finished model (its status is {run.info['status']!r}). "
             "Run its command again."
         )
+    require_whole(run, weights)
     source = _find_in_folder(name, weights, trust_remote_code)
     if source.adapter and source.base_fingerprint != run.info["model"]["base_fingerprint"]:
         raise ArithlensError(
@@ -178,8 +193,8 @@ def _find_in_run(name: str, run: Run, weights: Path, trust_remote_code: bool) ->
 
 
 def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
+    config = adapter_folder.read_config(folder)
     try:
-        config = json.loads((folder / "adapter_config.json").read_bytes())
         base = find_model(
             config.get("base_model_name_or_path") or "", config.get("revision"), trust_remote_code
         )
@@ -187,29 +202,38 @@ def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSour
         raise ArithlensError(
             f"The base model in {folder / 'adapter_config.json'} cannot be found. {error}"
         ) from error
-    fingerprint = content_key(base.fingerprint, folder_fingerprint(folder))
-    source = replace(
+    if base.adapter or base.random_seed is not None:
+        raise ArithlensError(
+            f"The base model of {name} is {base.name}, which has no whole weights of its own. "
+            "Save that as a model folder, and name it in adapter_config.json."
+        )
+    tokenizer, shape = base.tokenizer, copy.deepcopy(base.config)
+    if (folder / "tokenizer_config.json").exists():
+        tokenizer = load_tokenizer(str(folder), None, trust_remote_code)
+    text = shape.get_text_config()
+    text.vocab_size = adapter_folder.vocabulary_size(
+        folder, config, text.vocab_size, len(tokenizer)
+    )
+    return replace(
         base,
+        config=shape,
+        tokenizer=tokenizer,
         run=None,
         task=None,
         style=None,
         name=name,
         adapter=folder,
-        fingerprint=fingerprint,
+        fingerprint=content_key(base.fingerprint, folder_fingerprint(folder)),
         base_fingerprint=base.fingerprint,
     )
-    if (folder / "tokenizer_config.json").exists():
-        return replace(source, tokenizer=load_tokenizer(str(folder), None, trust_remote_code))
-    return source
 
 
 def _describe(
     name: str, location: str, commit: str | None, fingerprint: str, trust_remote_code: bool
 ) -> ModelSource:
+    load = partial(AutoConfig.from_pretrained, location, trust_remote_code=trust_remote_code)
     try:
-        config = AutoConfig.from_pretrained(
-            location, revision=commit, trust_remote_code=trust_remote_code
-        )
+        config = hub.fetch(partial(load, revision=commit))
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
             raise needs_remote_code(name) from error
@@ -227,19 +251,20 @@ def needs_remote_code(name: str) -> ArithlensError:
 
 
 def load_tokenizer(location: str, commit: str | None, trust: bool) -> PreTrainedTokenizerBase:
-    missing = ArithlensError(
-        f"{location} has no usable tokenizer. Save one beside the weights with "
-        "tokenizer.save_pretrained(folder)."
-    )
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            location, revision=commit, trust_remote_code=trust
+    def missing(error: Exception | None) -> ArithlensError:
+        return hub.unreachable(location, commit, error, hub.TOKENIZER) or ArithlensError(
+            f"{location} has no usable tokenizer. Save one beside the weights with "
+            "tokenizer.save_pretrained(folder)."
         )
+
+    load = partial(AutoTokenizer.from_pretrained, location, revision=commit)
+    try:
+        tokenizer = hub.fetch(partial(load, trust_remote_code=trust))
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise (
-            needs_remote_code(location) if "trust_remote_code" in str(error) else missing
+            needs_remote_code(location) if "trust_remote_code" in str(error) else missing(error)
         ) from error
     # Without its files, a tokenizer can load as a handful of special tokens.
     if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 10:
-        raise missing
+        raise missing(None)
     return tokenizer

@@ -40,3 +40,9 @@ def input_device(module: PreTrainedModel) -> torch.device:
     embedding = module.get_input_embeddings()
     runs_on = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
     return next(embedding.parameters()).device if runs_on is None else torch.device(runs_on)
+
+
+def language_parts(module: PreTrainedModel) -> list[nn.Module]:
+    """The decoder and the head: all of a text model, and not a multimodal one's other towers."""
+    is_multimodal = module.config.get_text_config() is not module.config
+    return [module.get_decoder(), module.get_output_embeddings()] if is_multimodal else [module]

@@ -7,12 +7,13 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
+from functools import partial
 from pickle import UnpicklingError
 from typing import Any
 
 import torch
 from accelerate import dispatch_model
+from huggingface_hub.errors import HTTPError
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.utils import logging as transformers_logging
@@ -20,15 +21,16 @@ from transformers.utils import logging as transformers_logging
 from arithlens.errors import ArithlensError
 from arithlens.files import cache_folder
 from arithlens.models import hub
+from arithlens.models.adapters import merge_adapter
 from arithlens.models.placement import Placement
 from arithlens.models.room import Place
 from arithlens.models.scratch import new_weights_on_disk, on_disk
-from arithlens.models.skeleton import from_config, skeleton
+from arithlens.models.skeleton import from_config, model_options, skeleton
 from arithlens.models.source import ModelSource, needs_remote_code
 
 
 def make_then_spread(
-    source: ModelSource, dtype: torch.dtype, placement: Placement, device: torch.device
+    source: ModelSource, dtype: torch.dtype, placement: Placement
 ) -> PreTrainedModel:
     """For random or merged weights, which are in no checkpoint that accelerate could read."""
     cpu = torch.device("cpu")
@@ -41,9 +43,9 @@ def make_then_spread(
             if placement.uses_scratch
             else load_weights(source, cpu, dtype)
         )
-        module = attach_adapter(module, source).merge_and_unload()
+        module = merge_adapter(module, source, on_disk if placement.uses_scratch else torch.clone)
     if placement.device_map is None:
-        return module.to(device)
+        return module.to(placement.device)
     places = {name: "cpu" if at == "disk" else at for name, at in placement.device_map.items()}
     if set(places.values()) == {"cpu"}:
         return module
@@ -68,7 +70,6 @@ def load_weights(
     source: ModelSource, device: torch.device | dict[str, Place], dtype: torch.dtype | str
 ) -> PreTrainedModel:
     """The source's model, without its adapter."""
-    options = {"dtype": dtype, "trust_remote_code": source.trust_remote_code}
     if source.random_seed is not None:
         # Drawn on the CPU, so that a seed means the same weights on every device.
         with torch.random.fork_rng(devices=[]):
@@ -82,21 +83,24 @@ def load_weights(
         copies = tempfile.mkdtemp(
             prefix=f"arithlens-{os.getpid()}-", dir=cache_folder() / "offload"
         )
+    load = partial(
+        AutoModelForCausalLM.from_pretrained,
+        source.location,
+        revision=source.commit,
+        device_map=None if device == torch.device("cpu") else device,
+        offload_folder=copies,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+        **model_options(source, dtype),
+    )
     try:
         with quiet_transformers():
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                source.location,
-                revision=source.commit,
-                device_map=None if device == torch.device("cpu") else device,
-                offload_folder=copies,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,
-                **options,
-            )
-    except (OSError, ValueError, SafetensorError, UnpicklingError) as error:
+            loaded: Any = hub.fetch(load)
+    except (OSError, ValueError, SafetensorError, UnpicklingError, HTTPError) as error:
         if "trust_remote_code" in str(error):
             raise needs_remote_code(source.name) from error
-        raise hub.explain(source.location, source.commit, error) from error
+        raise hub.explain(source.location, source.commit, error, hub.WEIGHTS) from error
+    source.require_unchanged()
     module, report = loaded
     if copies:
         weakref.finalize(module, shutil.rmtree, copies, ignore_errors=True)
@@ -107,30 +111,6 @@ def load_weights(
             f"wrong shape, such as {faulty[0]}. Download or save it again, with its output head."
         )
     return module
-
-
-def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool = False) -> Any:
-    from peft import PeftConfig, get_peft_model  # Slow to import, and most models have no adapter.
-
-    folder = str(source.adapter)
-    try:
-        if not any(Path(folder).glob("adapter_model.*")):
-            raise ValueError("it has no adapter_model.safetensors")
-        config = PeftConfig.from_pretrained(folder)
-        config.inference_mode = not trainable
-        config.base_model_name_or_path = None
-        adapted = get_peft_model(module, config)
-        report = adapted.load_adapter(
-            folder, "default", is_trainable=trainable, torch_device=str(module.device)
-        )
-        if faulty := [*report.missing_keys, *report.unexpected_keys]:
-            raise ValueError(f"{len(faulty)} weights do not match, such as {faulty[0]}")
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise ArithlensError(
-            f"The adapter in {folder} does not fit {source.location}: {str(error)[:300]}. "
-            "Check the base model in its adapter_config.json, or save it again."
-        ) from error
-    return adapted
 
 
 @contextmanager

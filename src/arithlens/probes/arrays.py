@@ -1,6 +1,7 @@
 """The layer sweep as one call on arrays."""
 
 import hashlib
+import warnings
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,11 @@ def probe_layers(
             f"activations must be finite, with the shape [row, layer, feature], not {values.shape}."
         )
     names = _column("labels", labels, len(values))
+    interpreted = interpret(names, [f"row {row}" for row in range(len(names))], kind)
+    for warning in interpreted.warnings:
+        warnings.warn(warning, stacklevel=2)
     probes = LabelProbes(
-        interpret(names, [f"row {row}" for row in range(len(names))], kind),
+        interpreted,
         [hashlib.sha256(row.tobytes()).digest() for row in values],
         None if groups is None else _column("groups", groups, len(values)),
         values.shape[1],

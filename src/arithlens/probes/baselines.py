@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import CountVectorizer
 
 _MOST_TOKEN_FEATURES = 2000
@@ -27,11 +28,13 @@ def mixed_digit_sizes(digits: NDArray, width: int, seed: int) -> NDArray[np.floa
     return np.maximum(sizes @ weights / sizes.shape[1] ** 0.5 + biases, 0)
 
 
-def token_features(prompts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+def token_features(prompts: Sequence[Sequence[int]]) -> csr_array:
     """Counts of the commonest tokens, anywhere and at each distance from the prompt's end."""
 
     def names(tokens: Sequence[int]) -> list[str]:
         return [*map(str, tokens), *(f"{t} at {back}" for back, t in enumerate(reversed(tokens)))]
 
-    counter = CountVectorizer(analyzer=names, max_features=_MOST_TOKEN_FEATURES, dtype=np.float32)
-    return counter.fit_transform(prompts).toarray()
+    counts = csr_array(CountVectorizer(analyzer=names, dtype=np.float32).fit_transform(prompts))
+    # Not `max_features`, which breaks ties differently from one processor to another.
+    commonest = np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_TOKEN_FEATURES]
+    return counts[:, np.sort(commonest)]

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import orth
-from sklearn.preprocessing import StandardScaler
 
 from arithlens.probes.ridge import ridge
+from arithlens.probes.scaling import feature_scales
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Regression:
         fits = []
         for index, fold in enumerate(self._folds):
             # Scaled first: what the baseline explains must shrink to nothing, not be blown up.
-            scale = StandardScaler().fit(features[fold.train]).scale_
+            scale = feature_scales(features[fold.train])
             train, test = self._residual(index, features / scale)
             groups = None if self._groups is None else self._groups[fold.train]
             fits.append(ridge(train, self._residuals[index][0], test, self._bases[index], groups))

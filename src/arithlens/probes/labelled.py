@@ -110,7 +110,7 @@ class LabelProbes:
         hits, probe_hits = (predicted_classes(each) == targets for each in (scores, probe))
         found = {"accuracy": proportion(hits, self.group)}
         if scores.ndim == 1:
-            found["auroc"] = auroc(targets, scores, self.group)
+            found["auroc"] = auroc(targets, scores, self.group, self.fold)
         return found | {"probe_advantage": paired_difference(probe_hits, hits, self.group)}
 
     def _number_metrics(self, scores: NDArray, targets: NDArray, probe: NDArray) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """One linear probe, expressed on raw activations."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from scipy.sparse import issparse
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.preprocessing import StandardScaler
 
 from arithlens.probes.ridge import ALPHAS
+from arithlens.probes.scaling import feature_scales
 
 _NEVER = -1e6
+_MOST_TO_FACTORISE = 500
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,33 @@ class Probe:
         return features @ self.weight + self.bias
 
 
+def settled(scores: NDArray) -> NDArray[np.float64]:
+    """Class scores less their last digits, which differ between machines and would break ties."""
+    return np.round(scores, 8) + 0.0
+
+
 def predicted_classes(scores: NDArray) -> NDArray[np.int64]:
+    """A tie goes to the first class."""
+    scores = settled(scores)
     return scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.int64)
 
 
-def fit_probe(kind: str, features: NDArray, targets: NDArray, classes: int = 2) -> Probe:
-    """`kind` is logistic, mass-mean or ridge. Features are standardised on these rows alone."""
-    scaler = StandardScaler()
-    standard = scaler.fit_transform(features.astype(np.float64))
+def fit_probe(kind: str, features: Any, targets: NDArray, classes: int = 2) -> Probe:
+    """`kind` is logistic, mass-mean or ridge. Features are standardised on these rows alone.
+
+    Sparse `features` are counts, whose smallest step is 1, so a rare one cannot be overscaled.
+    """
+    are_counts = issparse(features)
+    if are_counts and kind == "ridge" and min(features.shape) > _MOST_TO_FACTORISE:
+        return _sparse_ridge(features, targets)
+    features = (features.toarray() if are_counts else features).astype(np.float64)
+    if are_counts:
+        scale = StandardScaler().fit(features).scale_
+    else:
+        columns = targets[:, None] if kind == "ridge" else np.eye(classes)[targets.astype(np.int64)]
+        scale = feature_scales(features, columns)
+    centre = features.mean(axis=0)
+    standard = (features - centre) / scale
     if kind == "ridge":
         ridge = RidgeCV(ALPHAS).fit(standard, targets)
         weight, bias = ridge.coef_, ridge.intercept_
@@ -38,8 +61,25 @@ def fit_probe(kind: str, features: NDArray, targets: NDArray, classes: int = 2) 
         weight, bias = _class_scores(kind, standard, targets.astype(np.int64), classes)
         if classes == 2:
             weight, bias = weight[1] - weight[0], bias[1] - bias[0]
-    weight = weight / scaler.scale_
-    return Probe(weight.T, bias - weight @ scaler.mean_)
+    weight = weight / scale
+    return Probe(weight.T, bias - weight @ centre)
+
+
+def _sparse_ridge(counts: Any, targets: NDArray) -> Probe:
+    """In time linear in the rows. The penalty is chosen on a fifth of them."""
+    scaler = StandardScaler(with_mean=False)
+    standard = scaler.fit_transform(counts.astype(np.float64))
+    left_out = np.random.default_rng(0).permutation(len(targets)) % 5 == 0
+
+    def fitted(alpha: float, rows: NDArray | slice) -> Ridge:
+        return Ridge(alpha, solver="lsqr", tol=1e-6).fit(standard[rows], targets[rows])
+
+    def error(alpha: float) -> float:
+        guesses = fitted(alpha, ~left_out).predict(standard[left_out])
+        return ((guesses - targets[left_out]) ** 2).sum()
+
+    ridge = fitted(min(ALPHAS, key=error), slice(None))
+    return Probe(ridge.coef_ / scaler.scale_, np.asarray(ridge.intercept_))
 
 
 def _class_scores(

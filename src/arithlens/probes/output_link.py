@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from arithlens.evaluation.intervals import Rows, auroc, proportion
 from arithlens.probes.beyond import Regression
+from arithlens.probes.linear import predicted_classes, settled
 from arithlens.probes.sample import Sample
 from arithlens.probes.sweep import in_threads
 from arithlens.progress import Advance, ignore_progress
@@ -43,8 +44,8 @@ class _Digit:
         yield from (row | where for row in self._predicts_errors(self._doubt))
 
     def probe_rows(self, scores: NDArray, series: str) -> Rows:
-        right, wrong = scores.argmax(axis=1) == self._truth, self._wrong
-        disagreement = scores.max(axis=1) - scores[np.arange(len(scores)), self._emitted]
+        right, wrong = predicted_classes(scores) == self._truth, self._wrong
+        disagreement = settled(scores.max(axis=1) - scores[np.arange(len(scores)), self._emitted])
         rows = [
             {"metric": "true_digit_accuracy", **proportion(right, self._groups)},
             {"metric": "decodable_when_wrong", **proportion(right[wrong], self._groups[wrong])},
@@ -54,7 +55,8 @@ class _Digit:
 
     def _predicts_errors(self, alarm: NDArray) -> Rows:
         if self._wrong.any() and not self._wrong.all():
-            yield {"metric": "error_auroc", **auroc(self._wrong, alarm, self._groups)}
+            found = auroc(self._wrong, alarm, self._groups, self.regression.fold)
+            yield {"metric": "error_auroc", **found}
 
 
 def link_to_output(

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from arithlens.errors import ArithlensError
 from arithlens.files import write_bytes
 from arithlens.probes.linear import Probe, predicted_classes
 from arithlens.probes.sweep import Sweep
+from arithlens.runs.integrity import cut_short, is_cut_short
 
 _FILE = "probes.safetensors"
 
@@ -23,15 +23,17 @@ def save_probes(folder: Path, fitted: Sweep) -> None:
 
 def load_probes(folder: Path) -> list[Probe]:
     """One probe per layer: the mean of its folds' probes."""
+    if (folder / _FILE).is_file() and is_cut_short(folder / _FILE):
+        raise cut_short(folder / _FILE, "repeat the run with --overwrite")
     try:
         saved = load_file(folder / _FILE)
-    except (OSError, SafetensorError) as error:
+    except OSError as error:
         raise ArithlensError(
             f"{folder} holds no readable probes. Runs of probe sign and probe custom save them."
         ) from error
     return list(map(Probe, saved["weight"].mean(axis=1), saved["bias"].mean(axis=1)))
 
 
-def labels_of(scores: NDArray, classes: list[str] | None) -> list[Any]:
+def labels_of(scores: NDArray, classes: list[Any] | None) -> list[Any]:
     """Class names, or the numbers themselves."""
     return [classes[index] for index in predicted_classes(scores)] if classes else scores.tolist()

@@ -15,6 +15,7 @@ from arithlens.evaluation.intervals import (
     r_squared,
 )
 from arithlens.probes.beyond import Prediction, Regression
+from arithlens.probes.linear import settled
 from arithlens.probes.sample import Sample
 from arithlens.probes.targets import Target
 
@@ -116,7 +117,7 @@ class Digits:
         return self.hits(found.values), self._by_digit(found.training_error).sum(axis=2)
 
     def hits(self, predictions: NDArray) -> NDArray:
-        return self._by_digit(predictions).argmax(axis=2) == self._truth
+        return settled(self._by_digit(predictions)).argmax(axis=2) == self._truth
 
     def rows(self, scores: Scores, label: int) -> Rows:
         for series, hits in scores.items():

@@ -97,7 +97,7 @@ class SignProbes:
                 hits = (scores > 0) == (answers < 0)
                 found = {
                     "accuracy": proportion(hits, pair),
-                    "auroc": auroc(answers < 0, scores, pair),
+                    "auroc": auroc(answers < 0, scores, pair, np.resize(self.fold, len(pair))),
                 }
                 if near.any() and series != "shuffled":
                     found["near_tie_accuracy"] = proportion(hits[near], pair[near])

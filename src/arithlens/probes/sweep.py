@@ -12,7 +12,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from arithlens.probes.linear import fit_probe
+from arithlens.probes.linear import fit_probe, settled
 from arithlens.progress import Advance, ignore_progress
 
 _MOST_WORKERS = 8
@@ -31,12 +31,15 @@ class Sweep:
     bias: NDArray[np.float64]
     """[layer, fold]"""
 
+    def shifted(self, offset: float) -> "Sweep":
+        return Sweep(self.scores + offset, self.weight, self.bias + offset)
+
     def score(self, layers: Iterable[NDArray], fold: NDArray) -> NDArray[np.float64]:
         """[layer, row] scores of other rows, each by the probe that held out its `fold`."""
         rows = np.arange(len(fold))
         return np.stack(
             [
-                (features @ weight.T + bias)[rows, fold]
+                settled(features @ weight.T + bias)[rows, fold]
                 for features, weight, bias in zip(layers, self.weight, self.bias, strict=True)
             ]
         )
@@ -77,6 +80,7 @@ def _fit_layer(
         test = fold == index
         probes.append(fit_probe(kind, features[~test], targets[~test], classes))
         scores[test] = probes[-1].score(features[test])
+    scores = scores if kind == "ridge" else settled(scores)
     return scores, np.stack([p.weight for p in probes]), np.array([p.bias for p in probes])
 
 

@@ -34,7 +34,7 @@ def summarise(run: Run) -> Summary:
     names = ", ".join(classes[:10]) + ", …" * (len(classes) > 10) if classes else ""
     kind = f"{len(classes)} classes ({names})" if classes else "a number"
     findings.append(f"The labels were read as {kind}; --kind changes that.")
-    caveats = skipped_controls(run)
+    caveats = [*info.get("warnings", ()), *skipped_controls(run)]
     if not info["has_groups"]:
         caveats.append(
             "There is no group column, so only identical prompts were kept in one fold. If rows "

@@ -197,8 +197,8 @@ def _caveats(run: Run, results: Results) -> Iterator[str]:
         boxed = select(results.rows, "boxed_share", model=model)
         if len(boxed) and (share := 1 - (boxed.value * boxed.n).sum() / boxed.n.sum()) >= 0.01:
             yield (
-                f"{model}: {share:.0%} of replies have no box. Those that end are read from their "
-                "first line, which may give an operand and not the answer."
+                f"{model}: {share:.0%} of replies have no box. Those that end are read as prose, "
+                "and only where they leave no doubt."
             )
         if decoding["sampling"]:
             stated = ", ".join(f"{k} {v}" for k, v in decoding["sampling"].items() if v)

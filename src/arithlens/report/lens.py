@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from arithlens.report import style
+from arithlens.report.caveats import rounding_caveat
 from arithlens.report.layers import plot_series, probe_curves, series_table, skipped_controls
 from arithlens.report.sign import decodable
 from arithlens.report.style import Picture
@@ -28,10 +29,10 @@ def summarise(run: Run) -> Summary:
         verdict = "favours the minus less when a < b, which is the wrong way round"
     else:
         verdict = "does not clearly tell a < b from a > b"
-    wins = one(last, "minus_wins", series="model", case="a<b")
+    wins, spurious = (one(last, "minus_wins", series="model", case=c) for c in ("a<b", "a>b"))
     findings = [
         f"The model's own output {verdict} (AUROC {decimal(ranking)}). A minus is its top token "
-        f"in {percent(wins)} of prompts with a < b.",
+        f"in {percent(wins)} of prompts with a < b, and in {percent(spurious)} of the others.",
         decodable(last),
     ]
     rows = [
@@ -52,6 +53,8 @@ def summarise(run: Run) -> Summary:
         rows = [[row.template, decimal(row)] for row in by_template.itertuples()]
         tables.append(Table("The same AUROC within each template", ["Template", "AUROC"], rows))
     caveats = [*run.info["warnings"], *skipped_controls(run)]
+    below, above = (one(last, "margin", series="model", case=c).value for c in ("a<b", "a>b"))
+    caveats += rounding_caveat(run, {"the final margin's gap between the cases": below - above})
     caveats.append("The head was trained on the last layer only, so it may misread earlier ones.")
     title = f"The minus through the output head of {run.info['settings']['model']}"
     return Summary(title, findings, tables, caveats)

@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.report import style
+from arithlens.report.caveats import rounding_caveat
 from arithlens.report.style import Picture
 from arithlens.report.summary import Named, Summary, Table, decimal, one, select, visible
 from arithlens.runs.run import Run
@@ -15,7 +16,7 @@ _MOST_SIDE_BY_SIDE, _MOST_LABELS = 18, 75
 
 
 def summarise(run: Run) -> Summary:
-    findings, tables = [], []
+    findings, tables, effects = [], [], {}
     for template, labels in run.info["tokens"].items():
         metrics = run.metrics[run.metrics.template == template]
         gap = one(metrics, "margin_gap", series="swapped")
@@ -32,6 +33,8 @@ def summarise(run: Run) -> Summary:
             text += f" The last token carries half of that from layer {arrival}."
         findings.append(text)
         changes = select(metrics, "margin_change", series="swapped")
+        effects[f"the swap in template {name}"] = gap.value
+        effects[f"the largest patch in template {name}"] = changes.value.abs().max()
         rows = []
         for token, cells in changes.groupby("token"):
             top = cells.loc[cells.value.abs().idxmax()]
@@ -48,6 +51,7 @@ def summarise(run: Run) -> Summary:
         tables.append(Table(title, header, rows))
     caveats = [
         *run.info["warnings"],
+        *rounding_caveat(run, effects),
         "The table's layers were picked on these prompts, which flatters them.",
         "The control's donor has the same sign. Its absolute change is what any patch does there.",
     ]

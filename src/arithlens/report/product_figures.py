@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithlens.report import style
-from arithlens.report.products import best, targets_of
+from arithlens.report.products import best, targets_of, with_formulas
 from arithlens.report.style import Picture, band, count_axis, share_axis, shorten
 from arithlens.report.summary import select
 from arithlens.runs.run import Run
@@ -28,7 +28,7 @@ _CONTINUED = "The same, for further targets."
 
 
 def draw(run: Run) -> Iterator[Picture]:
-    metrics, name = run.metrics, style.model_name(run)
+    metrics, name = with_formulas(run), style.model_name(run)
     by_target = dict(list(metrics.groupby("target", sort=False)))
     for suffix, targets in _pages(targets_of(metrics, identifiable=True)):
         chosen = {target: by_target[target] for target in targets}
@@ -57,6 +57,12 @@ def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
+def _titled(target: str, room: int, more: str = "") -> str:
+    """A named target's formula goes on a second line."""
+    name, _, formula = target.partition(" = ")
+    return f"{shorten(name, room)}{more}" + f"\n{shorten(formula, 24)}" * bool(formula)
+
+
 def _with_baselines(rows: pd.DataFrame, metric: str, site: str, **where: str) -> pd.DataFrame:
     rows = pd.concat([select(rows, name, **where) for name in (metric, f"sizes_{metric}")])
     return rows[rows.site.fillna(site) == site]
@@ -83,7 +89,7 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
                 curve.layer.astype(float), curve.value, ":", c=_SERIES[series][1], label=label
             )
         axes.axhline(0, color="black", linewidth=0.6)
-        axes.set(title=f"{shorten(target, 18)} at {site}", ylabel="Gain", ylim=(-0.6, 1.03))
+        axes.set(title=_titled(target, 18, f" at {site}"), ylabel="Gain", ylim=(-0.6, 1.03))
     style.legend_below(figure, 5)
     caption = (
         "Gain by layer, at each target's best site on training pairs. Site Ck is the token that "
@@ -100,7 +106,7 @@ def _maps(by_target: dict[str, pd.DataFrame], sites: list[str], name: str, suffi
         image = axes.imshow(grid, "RdBu", vmin=-1, vmax=1, aspect="auto")
         axes.grid(False)
         axes.set_yticks(range(len(sites)), sites, size=7 if len(sites) > 8 else 9)
-        axes.set(title=shorten(target, 24), ylabel="Site")
+        axes.set(title=_titled(target, 24), ylabel="Site")
         count_axis(axes, "Layer")
     figure.colorbar(image, ax=panels, label="Gain, less that of random weights", shrink=0.8)
     return Picture(f"maps{suffix}", "Where each target is held, on held-out pairs.", figure)
@@ -113,7 +119,7 @@ def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix:
         _by_layer(axes, _with_baselines(rows, "digit_accuracy", own.site, position=own.position))
         share_axis(axes, "Accuracy")
         digit = own.position.replace("C", "digit ")
-        axes.set_title(f"{shorten(own.target, 12)}, {digit}, at {own.site}", size=9)
+        axes.set_title(_titled(own.target, 12, f", {digit}, at {own.site}"), size=9)
     style.legend_below(figure, 6)
     caption = "Ten-way probes for each digit of a target, at its best site on training pairs."
     return Picture(f"digits{suffix}", _CONTINUED if suffix else caption, figure)
@@ -149,7 +155,7 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
         ("Gain\nover random weights", select(epochs, "best_gain_over_random"), "target"),
         (
             "Digit accuracy\nover random weights",
-            digits.assign(digit=digits.target + ", " + digits.position),
+            digits.assign(digit=digits.position + " of " + digits.target),
             "digit",
         ),
         ("Validation accuracy", select(metrics, "position_accuracy"), "position"),
@@ -165,7 +171,7 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
             colour, marker = style.look(index)
             # Positions are scored at every epoch, which is too often for markers.
             marker = "" if by == "position" else marker
-            band(axes, curve.epoch, curve, colour, marker=marker, label=shorten(label, 18))
+            band(axes, curve.epoch, curve, colour, marker=marker, label=_titled(label, 18))
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set_ylabel(title)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=-(-len(curves) // 10))

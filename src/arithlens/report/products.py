@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from arithlens.datasets.product_steps import with_formula
 from arithlens.report.finetune import ROW_SPLIT
 from arithlens.report.summary import (
     GAP,
@@ -21,6 +22,14 @@ from arithlens.runs.run import Run
 _MOST_COMPARED = 6
 
 
+def with_formulas(run: Run) -> pd.DataFrame:
+    """The run's metrics, with each named target spelt out: carry0 alone could be any carry."""
+    metrics = run.metrics
+    digits = int(metrics.digits.iloc[0])
+    names = {name: with_formula(name, digits) for name in metrics.target.dropna().unique()}
+    return metrics.assign(target=metrics.target.map(names))
+
+
 def targets_of(metrics: pd.DataFrame, identifiable: bool | None = None) -> list[str]:
     rows = select(metrics, "identifiable")
     return list(rows.target if identifiable is None else rows[rows.value == identifiable].target)
@@ -33,7 +42,7 @@ def best(metrics: pd.DataFrame, metric: str, series: str = "probe", **conditions
 
 
 def summarise(run: Run) -> Summary:
-    info, metrics = run.info, run.metrics
+    info, metrics = run.info, with_formulas(run)
     chosen = metrics[metrics.metric.str.startswith("best_") | metrics.layer.isna()]
     said = one(chosen, "answer_accuracy")
     link = metrics[
@@ -45,6 +54,8 @@ def summarise(run: Run) -> Summary:
         f"The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
         *others,
         *_link_findings(link),
+        "Targets are worked out from the operands a and b, whatever the model is asked, and named "
+        "ones are steps of a × b. A1 and B1 are the operands' leading digits.",
         "Gain is the share of error that activations remove, of that left by a baseline on the "
         "operands' and answer's digits. A pair split holds out operand pairs, and a fact split "
         "whole digit facts such as 7 × 8.",

@@ -45,6 +45,8 @@ def summarise(run: Run) -> Summary:
     last = metrics[metrics.layer == layer]
     subset = metrics.subset.iloc[0]
     findings = [decodable(last), *_transfers(last), *_says(metrics), *_healed(run)]
+    if indiscriminate := _indiscriminate_minus(metrics):
+        findings.insert(0, indiscriminate)
     if published := PROBE_ACCURACY.get(run.info["model"]["location"], {}).get(subset):
         findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
     caveats = [*run.info["warnings"], *skipped_controls(run)]
@@ -56,9 +58,15 @@ def summarise(run: Run) -> Summary:
             f"Shuffled labels score above chance, at {percent(shuffled)}. Read the probe against "
             "that, and not 50%."
         )
+    columns = dict(_COLUMNS)
+    if (near := one(last, "near_tie_accuracy", series="probe")) is not None:
+        columns["near_tie_accuracy"] = (f"Near-ties (n = {near.n:,})", percent)
+        caveats.append(
+            "Near-ties is the accuracy on only those prompts whose operands differ by 1."
+        )
     caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
     title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs)"
-    tables = [series_table(last, _COLUMNS), *_answers(metrics)]
+    tables = [series_table(last, columns), *_answers(metrics)]
     return Summary(title, findings, tables, caveats, _headline(metrics, last))
 
 
@@ -67,11 +75,38 @@ def _headline(metrics: pd.DataFrame, last: pd.DataFrame) -> str:
     controls = [
         f"{name} {scores[s].value:.1%}" for s, name in _CONTROLS.items() if scores[s] is not None
     ]
-    said = one(metrics, "sign_accuracy", case="a<b")
-    return (
+    held = (
         f"A probe reads the sign from the final layer in {percent(scores['probe'])} of prompts "
-        f"({'controls: ' + ', '.join(controls) if controls else 'with no controls run'}). When "
-        f"a < b, the model writes the minus in {percent(said)}."
+        f"({'controls: ' + ', '.join(controls) if controls else 'with no controls run'})."
+    )
+    if indiscriminate := _indiscriminate_minus(metrics):
+        return f"{indiscriminate} {held}"
+    said = one(metrics, "sign_accuracy", case="a<b")
+    return f"{held} When a < b, the model writes the minus in {percent(said)}{_spurious(metrics)}."
+
+
+def _minus_share(metrics: pd.DataFrame, case: str) -> float:
+    if case == "a<b":
+        return one(metrics, "sign_accuracy", case=case).value
+    wrong = ("sign_spurious", "both_wrong")
+    return sum(one(metrics, "outcome_share", case=case, outcome=o).value for o in wrong)
+
+
+def _spurious(metrics: pd.DataFrame) -> str:
+    share = _minus_share(metrics, "a>b")
+    return f", but also in {share:.1%} of those with a > b" * bool(share)
+
+
+def _indiscriminate_minus(metrics: pd.DataFrame) -> str:
+    """A minus that comes nearly as often when it is wrong is no success when it is right."""
+    wanted, spurious = (_minus_share(metrics, case) for case in ("a<b", "a>b"))
+    if not spurious or spurious < 0.75 * wanted:
+        return ""
+    if min(wanted, spurious) > 1 - 1e-9:
+        return "The model writes a minus on every prompt, so its minus says nothing of the sign."
+    return (
+        f"The model's minus does not follow the sign: it writes one on {spurious:.1%} of prompts "
+        f"with a > b, and on {wanted:.1%} of those with a < b."
     )
 
 
@@ -105,6 +140,8 @@ def _transfers(last: pd.DataFrame) -> list[str]:
     text = (
         f"The probe {outcome} the change to −b + a: {percent(accuracy)}, AUROC {decimal(ranking)}."
     )
+    if ranking is None:
+        return [text]
     if ranking.high < 0.5:
         text += " It points the wrong way, as it would if it read which operand comes first."
     elif accuracy.low <= 0.5 < ranking.low:
@@ -115,9 +152,11 @@ def _transfers(last: pd.DataFrame) -> list[str]:
 def _says(metrics: pd.DataFrame) -> list[str]:
     said = one(metrics, "sign_accuracy", case="a<b")
     unread = one(metrics, "outcome_share", case="a<b", outcome="unparsed")
-    findings = [f"When a < b, the model writes the minus in {percent(said)} of prompts."]
+    findings = [
+        f"When a < b, the model writes the minus in {percent(said)} of prompts{_spurious(metrics)}."
+    ]
     if unread.value:
-        findings[0] += f" In {unread.value:.1%} it gives no readable answer."
+        findings[0] += f" In {unread.value:.1%} with a < b it gives no readable answer."
     if (known := one(metrics, "unsaid_minus_decoded")) is not None:
         findings.append(
             f"Of such prompts answered without a minus (n = {known.n:,}), the probe calls "

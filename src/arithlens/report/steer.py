@@ -5,7 +5,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from arithlens.evaluation.steering import SEARCH_DOSE
 from arithlens.report import style
+from arithlens.report.caveats import rounding_caveat
 from arithlens.report.layers import LAYER_AXIS
 from arithlens.report.style import Picture
 from arithlens.report.summary import Named, Summary, Table, one, percent, points, select
@@ -78,6 +80,8 @@ def summarise(run: Run) -> Summary:
             f"At layer {lowest.layer} the direction moves the output most, but away from the "
             f"minus. To look at that, give --layer {lowest.layer} and negative doses."
         )
+    change = slopes.value.max() * 2 * SEARCH_DOSE
+    caveats += rounding_caveat(run, {"the change for which the layer was chosen": change})
     if info["settings"]["random_directions"] < 19:
         caveats.append("With fewer than 19 random directions, none can stand out at the 5% level.")
     title = f"Steering the sign in {info['settings']['model']} at layer {info['layer']}"
@@ -105,13 +109,16 @@ def _flips(run: Run) -> str:
 
 def _repairs(run: Run) -> str:
     def right(series: str, dose: float) -> str:
-        return percent(one(run.metrics, "sign_accuracy", case="a-b", series=series, dose=dose))
+        return percent(one(run.metrics, metric, case="a-b", series=series, dose=dose))
 
+    # Up to version 0.3, this study stored the first under the second name.
+    metric = "opening_sign_accuracy"
+    metric = metric if len(select(run.metrics, metric)) else "sign_accuracy"
     chosen, unsteered = run.info["chosen_doses"], right("direction", 0)
     if not (dose := chosen["direction"]):
         return f"No dose improves the sign on validation pairs. It is right in {unsteered}."
     return (
-        f"At the dose chosen on validation pairs ({dose:+g}), the sign is right in "
+        f"At the dose chosen on validation pairs ({dose:+g}), answers open with the right sign in "
         f"{right('direction', dose)} of subtractions, against {unsteered} unsteered and "
         f"{right('bias', chosen['bias'])} with the best plain bias."
     )

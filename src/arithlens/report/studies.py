@@ -1,7 +1,7 @@
 """How each command's runs are reported."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from arithlens.errors import ArithlensError
@@ -29,6 +29,7 @@ from arithlens.report import (
     tokens,
 )
 from arithlens.report import eval as behaviour
+from arithlens.report.caveats import shared_caveats
 from arithlens.report.style import Picture
 from arithlens.report.summary import Named, Summary
 from arithlens.runs.run import Run
@@ -81,4 +82,5 @@ def report_of(run: Run) -> Report:
 
 
 def summarise(run: Run) -> Summary:
-    return report_of(run).summarise(run)
+    summary = report_of(run).summarise(run)
+    return replace(summary, caveats=[*summary.caveats, *shared_caveats(run)])

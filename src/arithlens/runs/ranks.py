@@ -9,3 +9,7 @@ def count() -> int:
 
 def rank() -> int:
     return int(os.environ["RANK"]) if count() > 1 else 0
+
+
+def on_this_machine() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", count())) if count() > 1 else 1

@@ -1,5 +1,6 @@
 """Reading a run folder."""
 
+import csv
 import json
 import os
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from typing import Any
 import pandas as pd
 
 from arithlens.errors import ArithlensError
-from arithlens.files import likely_meant
+from arithlens.files import likely_meant, user_path
+from arithlens.runs.integrity import cut_short, is_cut_short
+from arithlens.runs.parts import stored_files
 from arithlens.runs.tables import read_metrics, read_predictions
 
 FORMAT = 1
@@ -26,7 +29,7 @@ class Run:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Run":
-        folder = Path(path).expanduser()
+        folder = user_path(path)
         try:
             info = json.loads((folder / MANIFEST).read_bytes())
             if info["format"] > FORMAT:
@@ -62,13 +65,26 @@ class Run:
                 f"{self.path} has no {name}; its status is {self.info['status']!r}. "
                 "Run its command again to finish it."
             )
+        require_whole(self, self.path / name)
         try:
             return reader(self.path / name)
-        except (ValueError, LookupError) as error:
+        except (ValueError, LookupError, csv.Error) as error:
             raise ArithlensError(
                 f"{self.path / name} is damaged, or was saved in another form (by a spreadsheet, "
                 f"perhaps): {str(error)[:200]}. Restore it, or delete it and run the command again."
             ) from error
+
+
+def require_whole(run: Run, part: Path | None = None) -> None:
+    """Raise if one of the run's files, or of those in `part`, was cut short."""
+    # Runs of 0.3 and before record no sizes.
+    sizes = run.info.get("sizes", {})
+    for file in stored_files(run.path):
+        name = file.relative_to(run.path).as_posix()
+        if part in (None, file, file.parent) and is_cut_short(file, sizes.get(name)):
+            is_table = name in ("metrics.csv", "predictions.jsonl")
+            again = "delete it and run its command again"
+            raise cut_short(file, again if is_table else "repeat the run with --overwrite")
 
 
 def _why_not(folder: Path) -> str:

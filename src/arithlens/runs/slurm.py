@@ -10,6 +10,8 @@ from typing import Any
 from arithlens.errors import ArithlensError
 from arithlens.files import write_json
 from arithlens.progress import note
+from arithlens.runs.integrity import cut_short, is_cut_short
+from arithlens.runs.parts import SUCCESSOR
 from arithlens.runs.run import MANIFEST, Run
 from arithlens.settings.grids import JobSettings
 
@@ -23,6 +25,8 @@ class Queue:
         self._folder = run.absolute() / "slurm"
         self._record = self._folder / "submitted.json"
         known = self._record.exists()
+        if known and is_cut_short(self._record):
+            raise cut_short(self._record, "delete it once none of the run's jobs is queued")
         self._ids: dict[str, str] = json.loads(self._record.read_bytes()) if known else {}
 
     def waiting(self) -> dict[str, str]:
@@ -76,7 +80,11 @@ class Queue:
 
 
 def refuse_to_overwrite_submitted(settings: JobSettings) -> None:
-    folder = settings.folder()
+    for folder in (settings.folder(), settings.folder() / SUCCESSOR):
+        _refuse_submitted(folder, settings)
+
+
+def _refuse_submitted(folder: Path, settings: JobSettings) -> None:
     if queued := Queue(folder).waiting():
         raise ArithlensError(
             "Slurm jobs would still write to this run. Before --overwrite, cancel them: "

@@ -1,5 +1,6 @@
 """metrics.csv and predictions.jsonl."""
 
+import csv
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +24,11 @@ def write_metrics(path: Path, rows: Iterable[Record]) -> None:
 
     table = pd.DataFrame([{k: guarded(v) for k, v in row.items()} for row in rows], dtype=object)
     columns = dict.fromkeys(["metric", *_FIGURES, "n", *table.columns])
-    write_text(path, table.reindex(columns=list(columns)).to_csv(index=False))
+    # The csv module would leave a lone carriage return bare, and a spreadsheet ends the row there.
+    has_return = any("\r" in cell for cell in table.to_numpy().flat if isinstance(cell, str))
+    quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
+    table = table.reindex(columns=list(columns))
+    write_text(path, table.to_csv(index=False, quoting=quoting, lineterminator="\n"))
 
 
 def read_metrics(path: Path) -> pd.DataFrame:
@@ -32,7 +37,11 @@ def read_metrics(path: Path) -> pd.DataFrame:
 
     counts = ["n", "layer", "seed", "epoch", "step", "digits", "train_size", "budget"]
     counts += ["a_digits", "b_digits", "column", "trailing_run", "shots", "token", "direction"]
-    table = pd.read_csv(path, dtype=str, keep_default_na=False).map(unguarded)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = filter(None, csv.reader(file, strict=True))
+    if short := [number for number, row in enumerate(rows, start=2) if len(row) != len(header)]:
+        raise ValueError(f"row {short[0]} does not have a cell for each column")
+    table = pd.DataFrame(rows, columns=header, dtype=str).map(unguarded)
     if missing := {"metric", "n", *_FIGURES} - set(table):
         raise ValueError(f"it has no column {min(missing)!r}")
     for column in table:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -13,27 +12,13 @@ from filelock import FileLock, Timeout
 
 from arithlens.errors import ArithlensError
 from arithlens.files import PARTIAL_SUFFIX, write_json
-from arithlens.runs.run import FORMAT, MANIFEST, Run
+from arithlens.runs.parts import parts_in, stored_files
+from arithlens.runs.resuming import Identities, refuse_changes, working_folder
+from arithlens.runs.run import FORMAT, MANIFEST, Run, require_whole
+from arithlens.runs.successor import discard_successor, promote_successor, refuse_to_replace_inputs
 from arithlens.settings.base import Settings
 
 _LOCK = ".lock"
-# All that a run may hold besides its manifest. Anything else in the folder is the user's.
-_PARTS = (
-    "metrics.csv",
-    "predictions.jsonl",
-    "probes.safetensors",
-    "directions.safetensors",
-    "tables.tex",
-    "split.json",
-    "history.json",
-    "report.html",
-    "figures",
-    "model",
-    "checkpoints",
-    "epochs",
-    "jobs",
-    "slurm",
-)
 _LIBRARIES = ("arithlens", "torch", "transformers", "transformer_lens", "peft", "scikit-learn")
 
 
@@ -46,13 +31,15 @@ class RunWriter:
         self.info.update(entries)
         write_json(self.path / MANIFEST, self.info)
 
-    def finish(self, status: str) -> Run:
-        parts = [self.path / name for name in _PARTS if (self.path / name).exists()]
-        parts += [*self.path.glob("figures/*"), *self.path.glob("model/*")]
+    def finish(self, status: str) -> None:
+        parts = [*parts_in(self.path), *self.path.glob("figures/*"), *self.path.glob("model/*")]
         names = sorted(part.relative_to(self.path).as_posix() for part in parts)
+        sizes = {
+            file.relative_to(self.path).as_posix(): file.stat().st_size
+            for file in stored_files(self.path)
+        }
         del self.info["status"]
-        self.record(files=names, status=status)
-        return Run.open(self.path)
+        self.record(files=names, sizes=sizes, status=status)
 
 
 def is_complete(path: Path) -> bool:
@@ -68,13 +55,32 @@ def is_complete(path: Path) -> bool:
 
 
 @contextmanager
-def claim(settings: Settings, models: list[dict[str, Any]]) -> Iterator[RunWriter]:
-    """Hold the folder of `settings` against other processes, for a new or a resumed run."""
-    path = settings.folder()
-    _refuse_foreign(path)
-    path.mkdir(parents=True, exist_ok=True)
-    with locked(path):
-        yield _start(path, settings, models)
+def claim(settings: Settings, models: Identities) -> Iterator[RunWriter]:
+    """Hold the folder of `settings` against other processes, for a new or a resumed run.
+
+    A run that is overwritten stays as it is until its successor is complete.
+    """
+    folder = settings.folder()
+    _refuse_foreign(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        promote_successor(folder)
+        path = working_folder(settings, models)
+        if path != folder:
+            Run.open(folder)  # What only looks like a run is not replaced.
+            used = [model[key] for model in models for key in ("name", "location")]
+            refuse_to_replace_inputs(folder, [*used, *settings.input_paths()])
+        if settings.overwrite:
+            discard_successor(folder)
+        writer = _start(path, settings, models)
+        try:
+            yield writer
+        except Exception:
+            # Nothing there could be resumed.
+            if path != folder and (writer.info["status"] == "diverged" or not parts_in(path)):
+                discard_successor(folder)
+            raise
+        promote_successor(folder)
 
 
 @contextmanager
@@ -94,19 +100,21 @@ def locked(path: Path) -> Iterator[None]:
 
 def outlook(settings: Settings) -> str:
     """What the command would do with its folder, as far as that is known without its model."""
-    path = settings.folder()
+    folder = settings.folder()
     try:
-        _refuse_foreign(path)
-        if not any((path / name).exists() for name in _PARTS):
-            return f"It would write {path}."
+        _refuse_foreign(folder)
+        if not parts_in(folder):
+            return f"It would write {folder}."
         if settings.overwrite:
-            return f"It would replace the run in {path}."
-        _refuse_changes(path, _changed_settings(Run.open(path).info, settings))
+            refuse_to_replace_inputs(folder, settings.input_paths())
+            return f"It would replace the run in {folder}, once the new one is complete."
+        path = working_folder(settings)
+        refuse_changes(Run.open(path), settings)
     except ArithlensError as error:
         return f"It would be refused. {error}"
     done = sum(map(is_complete, path.glob("jobs/*")))
     jobs = f" It holds {done} finished job{'s' * (done > 1)}." * bool(done)
-    return f"It would resume {path}, and skip whatever is done there already.{jobs}"
+    return f"It would resume {folder}, and skip whatever is done there already.{jobs}"
 
 
 def _refuse_foreign(path: Path) -> None:
@@ -123,32 +131,19 @@ def _has_foreign_files(path: Path) -> bool:
     )
 
 
-def _refuse_changes(path: Path, changes: list[str]) -> None:
-    if changes:
-        raise ArithlensError(
-            f"{path} holds a different run ({'; '.join(changes)}). Give --out another folder, or "
-            "pass --overwrite to replace it."
-        )
-
-
-def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunWriter:
-    parts = [path / name for name in _PARTS if (path / name).exists()]
+def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
     kept = {}
-    if (path / MANIFEST).exists():
-        earlier = RunWriter(path, Run.open(path).info)
-        if settings.overwrite:
-            _clear(earlier, parts, models)
-        elif parts:
-            _refuse_changes(
-                path,
-                _changed_settings(earlier.info, settings) or _changed_models(earlier.info, models),
-            )
-            extents = [s.name for s in settings.described() if s.option.extends]
-            same = all(earlier.info["settings"].get(n) == getattr(settings, n) for n in extents)
-            if same and is_complete(path):
-                return earlier
-            # Its tables stay until new ones replace them, and are read with these details.
-            kept = {name: value for name, value in earlier.info.items() if name != "status"}
+    earlier = Run.open(path) if (path / MANIFEST).exists() else None
+    if earlier and parts_in(path):
+        refuse_changes(earlier, settings, models)
+        for run in (earlier, *map(Run.open, filter(is_complete, path.glob("jobs/*")))):
+            require_whole(run)
+        extents = [s.name for s in settings.described() if s.option.extends]
+        same = all(earlier.info["settings"].get(n) == getattr(settings, n) for n in extents)
+        if same and is_complete(path):
+            return RunWriter(path, earlier.info)
+        # Its tables stay until new ones replace them, and are read with these details.
+        kept = {k: v for k, v in earlier.info.items() if k not in ("status", "sizes")}
     for abandoned in path.glob(f".*{PARTIAL_SUFFIX}"):
         abandoned.unlink()
     writer = RunWriter(path, kept)
@@ -166,46 +161,3 @@ def _start(path: Path, settings: Settings, models: list[dict[str, Any]]) -> RunW
         status="running",
     )
     return writer
-
-
-def _clear(earlier: RunWriter, parts: list[Path], models: list[dict[str, Any]]) -> None:
-    for needed in (model[key] for model in models for key in ("name", "location")):
-        if Path(needed).exists() and Path(needed).resolve().is_relative_to(earlier.path.resolve()):
-            raise ArithlensError(
-                f"--overwrite would delete the model in {needed}. Give --out another folder."
-            )
-    earlier.record(status="running")
-    for part in parts:
-        if part.is_dir() and not part.is_symlink():
-            shutil.rmtree(part)
-        else:
-            part.unlink()
-
-
-def _changed_settings(info: dict[str, Any], settings: Settings) -> list[str]:
-    if info["command"] != settings.command:
-        return [f"made by probe {info['command']}"]
-    now = settings.as_json()
-    changes = []
-    for setting in settings.described():
-        # Models and files are known by their content, whatever name or path they go by.
-        by_content = setting.name in ("model", "revision", "file")
-        if by_content or setting.option.runtime or setting.option.extends:
-            continue
-        default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
-        if (before := info["settings"].get(setting.name, default)) != now[setting.name]:
-            changes.append(f"{setting.flag} was {before}, now {now[setting.name]}")
-    hashes = settings.input_hashes().items()
-    changes += [
-        f"{name} has changed" for name, content in hashes if info["inputs"][name] != content
-    ]
-    return changes
-
-
-def _changed_models(info: dict[str, Any], models: list[dict[str, Any]]) -> list[str]:
-    then = Run(Path(), info).models
-    if [model["fingerprint"] for model in models] == [model["fingerprint"] for model in then]:
-        return []
-    return [
-        f"the weights of --model differ from those of {', '.join(m['name'] for m in then)} then"
-    ]

@@ -9,7 +9,7 @@ from inspect import get_annotations
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from arithlens.files import content_key
+from arithlens.files import content_key, user_path
 from arithlens.settings.options import Setting, option
 
 OWN_SECTION = "Study"
@@ -57,6 +57,11 @@ class Settings:
     def check_inputs(self) -> None:
         """Raise if a file that the study reads is unusable."""
 
+    def input_paths(self) -> list[str]:
+        """The files and runs that the study reads, apart from its models."""
+        given = [getattr(self, s.name) for s in self.described() if s.option.positional]
+        return [path for each in given for path in ([each] if isinstance(each, str) else each)]
+
     def input_hashes(self) -> dict[str, str]:
         """A content hash for each file that the study reads."""
         return {}
@@ -81,7 +86,7 @@ class Settings:
 
     def folder(self) -> Path:
         if self.out is not None:
-            return Path(self.out).expanduser()
+            return user_path(self.out)
         given = getattr(self, "model", ())
         models = [given] if isinstance(given, str) else given
         # Tab completion adds a slash to a folder's name, and the run is the same with or without.

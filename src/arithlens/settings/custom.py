@@ -1,11 +1,10 @@
 """Settings of probes on the user's own labels."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from arithlens.datasets.labelled_file import Labelled, read_labelled
+from arithlens.files import user_path
 from arithlens.settings.base import Settings
 from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import SEEDS, folds_option, option, skip_option
@@ -31,7 +30,7 @@ class SweepSettings(Settings):
 class CustomSettings(SweepSettings, ReadingSettings):
     """Probe your own labels at every layer.
 
-    FILE is CSV, TSV or JSON Lines.
+    FILE is CSV, TSV, JSON Lines or a JSON list.
     """
 
     command = "custom"
@@ -47,11 +46,10 @@ class CustomSettings(SweepSettings, ReadingSettings):
 
     @cached_property
     def rows(self) -> Labelled:
-        return read_labelled(Path(self.file).expanduser(), self.text, self.label, self.group)
+        return read_labelled(user_path(self.file), self.text, self.label, self.group)
 
     def check_inputs(self) -> None:
         self.rows  # noqa: B018
 
     def input_hashes(self) -> dict[str, str]:
-        with Path(self.file).expanduser().open("rb") as content:
-            return {"FILE": hashlib.file_digest(content, "sha256").hexdigest()}
+        return {"FILE": self.rows.sha256}

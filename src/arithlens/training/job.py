@@ -16,6 +16,7 @@ from arithlens.models.loading import LanguageModel
 from arithlens.models.room import require_training_room
 from arithlens.models.source import ModelSource, find_model
 from arithlens.runs import ranks
+from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.settings.training import RecipeSettings
 from arithlens.training import processes
 from arithlens.training.recipe import choose_recipe
@@ -42,9 +43,10 @@ class Job(ABC):
         self.recipe = choose_recipe(settings, source)
         # Small updates to all the weights would be rounded away in bfloat16.
         full_precision = settings.dtype == "auto" and self.recipe.method == "full"
+        dtype = "float32" if full_precision else dtype_to_resume_in(settings, source.fingerprint)
         # A model that is sharded for training must be spread for its tests.
         device = "auto" if settings.fsdp and settings.device == "cuda" else settings.device
-        self.model = LanguageModel(source, device, "float32" if full_precision else settings.dtype)
+        self.model = LanguageModel(source, device, dtype)
         _require_loggers(settings.report_to)
 
     @property

@@ -12,8 +12,10 @@ from arithlens.engine.decoding import NonFiniteError
 from arithlens.engine.engine import Engine
 from arithlens.engine.learning import sharing_pays
 from arithlens.engine.limits import Limits
+from arithlens.models.adapters import attach_adapter, merge_adapter
 from arithlens.models.loading import LanguageModel
-from arithlens.models.weights import attach_adapter, load_weights
+from arithlens.models.structure import language_parts
+from arithlens.models.weights import load_weights
 from arithlens.progress import note
 from arithlens.training import processes
 from arithlens.training.history import History
@@ -79,7 +81,7 @@ def _arguments(job: Job, module: PreTrainedModel, folder: Path) -> TrainingArgum
     recipe, settings, device = job.recipe, job.settings, job.device
     arguments = _OneDevice(
         output_dir=os.fspath(folder / "checkpoints"),
-        run_name=folder.name,
+        run_name=settings.folder().name,
         max_steps=job.steps,
         lr_scheduler_type=recipe.schedule,
         per_device_train_batch_size=recipe.batch_size,
@@ -132,16 +134,37 @@ def _trainable(
     module = load_weights(source, device, model.dtype)
     if recipe.method == "full":
         if source.adapter:
-            module = attach_adapter(module, source).merge_and_unload().requires_grad_()
+            module = merge_adapter(module, source).requires_grad_()
+        _freeze_other_towers(module)
         return module, module
     if source.adapter:
-        return attach_adapter(module, source, trainable=True), module
+        adapted = attach_adapter(module, source, trainable=True)
+        _freeze_other_towers(module)
+        return adapted, module
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=recipe.lora_rank,
         lora_alpha=recipe.lora_alpha,
         use_rslora=True,
         target_modules="all-linear",
+        exclude_modules=_other_towers(module) or None,
         fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in module.modules()),
     )
     return get_peft_model(module, config, revision=source.commit), module
+
+
+def _other_towers(module: PreTrainedModel) -> list[str]:
+    """The layers that text never passes through, by name."""
+    language = {layer for part in language_parts(module) for layer in part.modules()}
+    return [
+        name
+        for name, layer in module.named_modules()
+        if layer not in language and any(True for _ in layer.parameters(recurse=False))
+    ]
+
+
+def _freeze_other_towers(module: PreTrainedModel) -> None:
+    """They would get no gradient, and DDP waits for one from every weight that is trained."""
+    for name in _other_towers(module):
+        for weight in module.get_submodule(name).parameters(recurse=False):
+            weight.requires_grad_(False)

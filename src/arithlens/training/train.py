@@ -35,7 +35,8 @@ def train(job: Job, folder: Path) -> History:
                     f"{folder} began {'without' if job.settings.fsdp else 'with'} --fsdp, and its "
                     "checkpoints can only resume that way. To start again, pass --overwrite."
                 )
-            start = processes.from_leader(str(last[0]) if last else "")
+            start = str(last[0]) if last else ""
+            processes.from_leader((folder, start))
             if last:
                 note(f"Resuming from step {last[1].global_step:,}.")
             with stage("Training", job.steps) as advance:
@@ -46,9 +47,10 @@ def train(job: Job, folder: Path) -> History:
     return history
 
 
-def assist(job: Job, folder: Path) -> None:
+def assist(job: Job) -> None:
     """Share the training for as long as the leader asks, and write nothing but random state."""
-    while (start := processes.from_leader()) is not None:
+    while asked := processes.from_leader():
+        folder, start = asked
         with silenced():
             _fit(job, None, folder, start, Watch(ignore_progress, lambda step: None))
 

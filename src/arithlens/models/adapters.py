@@ -1,0 +1,93 @@
+"""Putting a PEFT adapter on its base model, and merging it only where that changes nothing."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from arithlens.errors import ArithlensError
+from arithlens.models.adapter_folder import unmergeable
+from arithlens.models.sample import sample_logits
+from arithlens.models.source import ModelSource
+
+
+def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool = False) -> Any:
+    from peft import PeftConfig, get_peft_model  # Slow to import, and most models have no adapter.
+
+    folder = str(source.adapter)
+    _resize(module, source.config.get_text_config().vocab_size)
+    try:
+        if not any(Path(folder).glob("adapter_model.*")):
+            raise ValueError("it has no adapter_model.safetensors")
+        config = PeftConfig.from_pretrained(folder)
+        config.inference_mode = not trainable
+        config.base_model_name_or_path = None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # See `_untie`.
+            adapted = get_peft_model(module, config)
+        report = adapted.load_adapter(
+            folder, "default", is_trainable=trainable, torch_device=str(module.device)
+        )
+        if faulty := [*report.missing_keys, *report.unexpected_keys]:
+            raise ValueError(f"{len(faulty)} weights do not match, such as {faulty[0]}")
+    except torch.OutOfMemoryError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise ArithlensError(
+            f"The adapter in {folder} does not fit {source.location}: {str(error)[:300]}. "
+            "Check the base model in its adapter_config.json, or save it again."
+        ) from error
+    source.require_unchanged()
+    return adapted
+
+
+def merge_adapter(
+    module: PreTrainedModel, source: ModelSource, copy: Callable[[Tensor], Tensor] = torch.clone
+) -> PreTrainedModel:
+    """`module` with its adapter in its weights. `copy` makes room for a further matrix."""
+    adapted = attach_adapter(module, source)
+    expected = sample_logits(module, adapted)
+    kind = adapted.active_peft_config.peft_type.value
+    _untie(module, copy)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*tie_word_embeddings")
+            merged = adapted.merge_and_unload()
+    except (AttributeError, NotImplementedError, ValueError, TypeError) as error:
+        raise unmergeable(source.adapter, kind) from error
+    # A shift of all of a token's logits changes no probability.
+    moved = float(((sample_logits(merged) - expected).std(-1) / expected.std(-1)).median())
+    if not moved <= max(1e-3, 16 * torch.finfo(merged.dtype).eps):
+        cure = "Use --dtype float32" if merged.dtype.itemsize < 4 else "Train it another way"
+        raise ArithlensError(
+            f"Merging the {kind} adapter in {source.adapter} would change the model: its logits "
+            f"move by {moved:.2g} of their standard deviation. {cure}."
+        )
+    return merged
+
+
+def _resize(module: PreTrainedModel, tokens: int) -> None:
+    """New rows start at the mean of the old, so that none is random if the adapter lacks it."""
+    if tokens == (before := module.config.get_text_config().vocab_size):
+        return
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        module.resize_token_embeddings(tokens, mean_resizing=False)
+        for layer in (module.get_input_embeddings(), module.get_output_embeddings()):
+            for weight in layer.parameters(recurse=False):
+                weight[before:] = weight[:before].mean(dim=0)
+
+
+def _untie(module: PreTrainedModel, copy: Callable[[Tensor], Tensor]) -> None:
+    """An adapter on the head or the embedding changes that one, though the two share a matrix."""
+    ends: list[Any] = [module.get_input_embeddings(), module.get_output_embeddings()]
+    embedding, head = (getattr(layer, "base_layer", layer) for layer in ends)
+    is_adapted = any(hasattr(layer, "base_layer") for layer in ends)
+    if is_adapted and head.weight.data_ptr() == embedding.weight.data_ptr():
+        head.weight = nn.Parameter(copy(head.weight.detach()), requires_grad=False)
+        module.config.get_text_config().tie_word_embeddings = False
+        module.config.tie_word_embeddings = False

@@ -1,0 +1,39 @@
+"""What a model does to a fixed sample, by which two versions of it can be told apart."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from arithlens.models.linear import float32_head
+from arithlens.models.structure import input_device
+
+_TOKENS = 8
+
+
+@contextmanager
+def inference(module: PreTrainedModel) -> Iterator[None]:
+    """No gradients, no dropout and float32 logits, leaving a model in training as it was found."""
+    training = [part for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        with torch.no_grad(), float32_head(module):
+            yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def sample_logits(module: PreTrainedModel, wrapped: nn.Module | None = None) -> Tensor:
+    """[position, vocabulary] on the CPU, for ids from all over the vocabulary.
+
+    `wrapped` is `module` in an adapter, if it has one.
+    """
+    last = module.config.get_text_config().vocab_size - 1
+    # Cubes favour the early ids, which are the common tokens, and added ones come last.
+    tokens = (torch.linspace(0.2, 1, _TOKENS) ** 3 * last).long()[None].to(input_device(module))
+    with inference(module):
+        return (wrapped or module)(input_ids=tokens, use_cache=False).logits[0].float().cpu()

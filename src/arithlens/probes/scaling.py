@@ -1,0 +1,36 @@
+"""The unit in which a probe takes each feature."""
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.preprocessing import StandardScaler
+
+from arithlens.probes.ridge import ridge
+
+# That of a feature that is non-zero in one row of thirty. A normal one's is 3.
+_RARE_KURTOSIS = 30
+_MANY_RARE = 0.1
+
+
+def feature_scales(features: NDArray, targets: NDArray | None = None) -> NDArray[np.float64]:
+    """Each column's standard deviation, except where a few rows hold all of its variance.
+
+    Such a deviation can be far too small for unseen rows, so it is raised to the median one.
+    Where many columns are rare, scaling them up may also drown the others. Given [row, target]
+    `targets`, all columns then share one scale if that predicts left-out rows better.
+    """
+    scaler = StandardScaler().fit(features)
+    own = scaler.scale_
+    squares = ((features - scaler.mean_) / own) ** 2
+    varies = squares.mean(axis=0) > 0.5
+    kurtosis = np.einsum("rf,rf->f", squares, squares) / len(features)
+    is_rare = kurtosis > min(_RARE_KURTOSIS, len(features) / 2)
+    if not is_rare.any():
+        return own
+    own = np.where(is_rare, np.maximum(own, np.median(own[varies])), own)
+    if targets is None or is_rare.sum() < _MANY_RARE * varies.sum():
+        return own
+    shared = np.full_like(own, scaler.var_[varies].mean() ** 0.5)
+    return min(
+        (own, shared),
+        key=lambda scale: ridge(features / scale, targets, features[:0]).training_error.sum(),
+    )

@@ -1,0 +1,48 @@
+"""Caveats that hold for any study: unread answers, rounding, and results of older versions."""
+
+from collections.abc import Iterator, Mapping
+
+from arithlens.report.summary import one
+from arithlens.runs.run import Run
+
+_LAST_UNCORRECTED = (0, 3)
+
+
+def shared_caveats(run: Run) -> Iterator[str]:
+    # A comparison repeats the caveats of its runs, and the rest run no model.
+    if not any("dtype" in model for model in run.models):
+        return
+    yield from _unparsed(run)
+    version = run.info["versions"]["arithlens"]
+    if tuple(map(int, version.split(".")[:2])) <= _LAST_UNCORRECTED:
+        yield (
+            f"arithlens {version} made this run. Later versions correct how some answers are read "
+            "and some scores are computed: repeat it with --overwrite before you publish it."
+        )
+
+
+def _unparsed(run: Run) -> Iterator[str]:
+    rows = run.predictions
+    if "outcome" not in rows:
+        return
+    rows = rows[rows.stage == "after"] if "stage" in rows else rows
+    by_model = rows.groupby("model", sort=False) if len(run.models) > 1 else [("", rows)]
+    for model, some in by_model:
+        if count := int((some.outcome == "unparsed").sum()):
+            yield (
+                f"{model}{': ' * bool(model)}{count / len(some):.1%} of the answers ({count:,} of "
+                f"{len(some):,}) are unparsed: they give no integer, or leave doubt about which. "
+                "They count as wrong."
+            )
+
+
+def rounding_caveat(run: Run, effects: Mapping[str, float]) -> list[str]:
+    """For a half-precision run. `effects` are differences of margins in nats, by description."""
+    if (noise := one(run.metrics, "rounding_noise")) is None:
+        return []
+    dtype = run.info["model"]["dtype"]
+    text = f"In {dtype}, rounding alone can move a margin by {noise.value:.2g} nats"
+    lost = [f"{name} ({size:+.2g})" for name, size in effects.items() if abs(size) <= noise.value]
+    if not lost:
+        return [f"{text}, so smaller changes may be noise."]
+    return [f"{text}. Within that noise: {'; '.join(lost)}. Check with --dtype float32."]

@@ -1,0 +1,76 @@
+"""Whether a command goes on with the run in its folder, and what it must keep from that run."""
+
+from pathlib import Path
+from typing import Any
+
+from arithlens.errors import ArithlensError
+from arithlens.runs.parts import SUCCESSOR, parts_in
+from arithlens.runs.run import MANIFEST, Run
+from arithlens.settings.base import Settings
+from arithlens.settings.models import LoadSettings
+
+Identities = list[dict[str, Any]]
+
+
+def working_folder(settings: Settings, models: Identities | None = None) -> Path:
+    """The folder of `settings`, or that of its successor if the command starts or resumes one."""
+    folder = settings.folder()
+    successor = folder / SUCCESSOR
+    if settings.overwrite:
+        return successor if parts_in(folder) else folder
+    is_begun = (successor / MANIFEST).exists()
+    return successor if is_begun and not changes(Run.open(successor), settings, models) else folder
+
+
+def refuse_changes(earlier: Run, settings: Settings, models: Identities | None = None) -> None:
+    if found := changes(earlier, settings, models):
+        raise ArithlensError(
+            f"{earlier.path} holds a different run ({'; '.join(found)}). Give --out another "
+            "folder, or pass --overwrite to replace it."
+        )
+
+
+def changes(earlier: Run, settings: Settings, models: Identities | None) -> list[str]:
+    """How the command differs from the one that made `earlier`. None leaves `models` unchecked."""
+    if (found := _changed_settings(earlier.info, settings)) or models is None:
+        return found
+    if [model["fingerprint"] for model in models] == [m["fingerprint"] for m in earlier.models]:
+        return []
+    names = ", ".join(model["name"] for model in earlier.models)
+    return [f"the weights of --model differ from those of {names} then"]
+
+
+def dtype_to_resume_in(settings: LoadSettings, fingerprint: str) -> str:
+    """`--dtype auto` depends on the device, so it means whatever the run began with."""
+    if settings.dtype != "auto" or settings.overwrite:
+        return settings.dtype
+    folder = settings.folder()
+    own = _begun([folder / SUCCESSOR, folder], settings)
+    models = [model for run in own for model in run.models if model["fingerprint"] == fingerprint]
+    if not models and folder.parent.name == "jobs" and (folder.parents[1] / MANIFEST).exists():
+        # The jobs of one grid are compared with each other.
+        models = [model for run in _begun(sorted(folder.parent.iterdir())) for model in run.models]
+    return next((model["dtype"] for model in models if "dtype" in model), "auto")
+
+
+def _begun(folders: list[Path], settings: Settings | None = None) -> list[Run]:
+    runs = [Run.open(folder) for folder in folders if (folder / MANIFEST).exists()]
+    return [run for run in runs if settings is None or not changes(run, settings, None)]
+
+
+def _changed_settings(info: dict[str, Any], settings: Settings) -> list[str]:
+    if info["command"] != settings.command:
+        return [f"made by probe {info['command']}"]
+    now = settings.as_json()
+    found = []
+    for setting in settings.described():
+        # Models and files are known by their content, whatever name or path they go by.
+        by_content = setting.name in ("model", "revision", "file")
+        if by_content or setting.option.runtime or setting.option.extends:
+            continue
+        default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
+        if (before := info["settings"].get(setting.name, default)) != now[setting.name]:
+            found.append(f"{setting.flag} was {before}, now {now[setting.name]}")
+    hashes = settings.input_hashes().items()
+    found += [f"{name} has changed" for name, content in hashes if info["inputs"][name] != content]
+    return found
