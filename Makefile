@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 apt = { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: demo test lint benchmark browser latex slurm slurm-stop check-wheel check-git
+.PHONY: demo test lint benchmark gpu-check browser latex slurm slurm-stop check-wheel check-git
 
 demo: .venv/installed
 	$(BIN)/probe sign
@@ -23,6 +23,9 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/tiny.py
 	$(BIN)/python benchmarks/ridge.py
+
+gpu-check: .venv/installed
+	$(BIN)/python benchmarks/gpu.py
 
 # These three need root on Debian. Without them, the tests that use them are skipped.
 browser:

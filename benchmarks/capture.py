@@ -36,20 +36,22 @@ def ten_examples() -> str:
     return "".join(form.prompt(difference(a, b)) + form.answer(a - b) + "\n" for a, b in pairs)
 
 
-def equal_length_batches(prompts: list[Tokens]) -> Iterator[tuple[list[int], torch.Tensor]]:
+def equal_length_batches(
+    prompts: list[Tokens], size: int = 32
+) -> Iterator[tuple[list[int], torch.Tensor]]:
     for length in sorted({len(prompt) for prompt in prompts}):
         rows = [row for row, prompt in enumerate(prompts) if len(prompt) == length]
-        for start in range(0, len(rows), 32):
-            batch = rows[start : start + 32]
+        for start in range(0, len(rows), size):
+            batch = rows[start : start + size]
             yield batch, torch.tensor([prompts[row] for row in batch])
 
 
 @torch.inference_mode()
-def bridge_capture(bridge: Any, prompts: list[Tokens]) -> np.ndarray:
+def bridge_capture(bridge: Any, prompts: list[Tokens], batch: int = 32) -> np.ndarray:
     depth = bridge.cfg.n_layers
     names = ["blocks.0.hook_in", *(f"blocks.{i}.hook_out" for i in range(depth))]
     values = np.empty((len(prompts), depth + 1, bridge.cfg.d_model), np.float32)
-    for rows, ids in equal_length_batches(prompts):
+    for rows, ids in equal_length_batches(prompts, batch):
         _, cache = bridge.run_with_cache(
             ids.to(bridge.cfg.device), names_filter=names, pos_slice=-1, stop_at_layer=depth
         )

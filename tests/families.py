@@ -56,6 +56,23 @@ def save(folder, family="llama", tokenizer=None, **changes):
     return str(folder)
 
 
+def scripted(folder, tokenizer, follows):
+    """A model that writes `follows[token]` after each token, whatever came before."""
+    module = build("llama", hidden_size=128)
+    with torch.no_grad():
+        for block in module.model.layers:
+            block.self_attn.o_proj.weight.zero_()
+            block.mlp.down_proj.weight.zero_()
+        module.model.embed_tokens.weight.copy_(torch.eye(112, 128))
+        module.model.norm.weight.fill_(1)
+        module.lm_head.weight.zero_()
+        for before, after in follows.items():
+            module.lm_head.weight[*tokenizer.convert_tokens_to_ids([after, before])] = 5
+    module.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def tokenizer_with(*merges, bos=False, chat_template=None):
     """The character tokenizer, plus a token for each pair of strings in `merges`."""
     vocabulary = tiny_tokenizer().get_vocab()

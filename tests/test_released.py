@@ -11,6 +11,7 @@ import pytest
 
 import arithlens
 from arithlens.cli.main import probe
+from arithlens.report.studies import summarise
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_bytes())
@@ -61,3 +62,10 @@ def test_a_stored_runs_command_resumes_in_the_same_folder(cli, stored):
     if run.info["command"] in ("entropy", "subgroups", "tokens", "eval", "patch"):
         pd.testing.assert_frame_equal(again.metrics[list(metrics)], metrics, atol=1e-5)
     assert list(again.predictions.get("prompt", ())) == list(predictions.get("prompt", ()))
+
+
+def test_a_stored_run_says_that_it_predates_the_corrections():
+    for stored in STUDIES:
+        run = arithlens.Run.open(stored)
+        is_flagged = "repeat it with --overwrite" in " ".join(summarise(run).caveats)
+        assert is_flagged == (run.info["command"] not in ("entropy", "subgroups", "tokens"))

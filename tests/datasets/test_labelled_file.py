@@ -1,10 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from arithlens import ArithlensError
 from arithlens.datasets.labelled_file import read_labelled
-from arithlens.datasets.labels import interpret
+from arithlens.datasets.labels import interpret, typed
 
 CLEAN = 'prompt,label,group\n007,yes,g1\nNA,no,g1\n3 - 8 = ,yes,g2\n"a, ""b""; −\nc",no,g3\n'
 EXPECTED = (
@@ -113,6 +114,7 @@ def test_long_integers_stay_distinct_classes():
     [
         ("a|a", "only one value"),
         ("1|1.0", "only one value"),
+        ("1e200|2.5|3", "beyond a float"),
         ("1,5|2,5|3", "row 0, '1,5', is not a plain number"),
         ("1|2|NA", "row 2, 'NA', is not a plain number"),
         ("a|b|#N/A", "missing in row 2"),
@@ -121,8 +123,41 @@ def test_long_integers_stay_distinct_classes():
         ("Yes|yes|no", "differ only in case"),
         ("|".join(f"c{i}" for i in range(101)), "more than 100 classes"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_doubtful_labels_are_refused(text, message):
     with pytest.raises(ArithlensError, match=message):
         labels_of(text)
+
+
+def test_a_json_list_of_records_is_read_and_a_list_can_be_a_group():
+    records = [
+        {"prompt": "a", "label": [39.5], "group": [412, 733]},
+        {"prompt": "b", "label": [2], "group": [412, 733]},
+        {"prompt": "c", "label": [3], "group": [41, 2733]},
+    ]
+    for name, text in [
+        ("f.json", json.dumps(records, indent=2)),
+        ("f.jsonl", "\n".join(map(json.dumps, records))),
+    ]:
+        prompts, labels, groups = read(text, name)
+        assert (prompts, labels) == (["a", "b", "c"], ["39.5", "2", "3"])
+        assert groups[0] == groups[1] != groups[2]
+
+
+def test_a_label_stays_as_typed_where_another_form_would_mean_something_else():
+    assert read("prompt,label\na,10²\nb,102\nc,½")[1] == ["10²", "102", "½"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "values"),
+    [
+        (["−1", "10"], [-1, 10]),
+        (["0.5", "3"], [0.5, 3.0]),
+        (["FALSE", "true"], [False, True]),
+        (["007", "8"], ["007", "8"]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+    ],
+)
+def test_classes_have_the_type_that_they_spell(classes, values):
+    assert [(type(v), v) for v in typed(classes)] == [(type(v), v) for v in values]

@@ -1,3 +1,4 @@
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,10 @@ from families import save, tokenizer_with
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.experiments import custom
+from arithlens.report.studies import summarise
 from arithlens.report.summary import one, select
+from arithlens.settings.custom import CustomSettings
 
 ROWS = pd.DataFrame(
     [(f"{a} then {b}", a, b) for a in range(40) for b in range(4)] * 2, columns=["prompt", "a", "b"]
@@ -33,7 +37,7 @@ def test_each_kind_of_label_is_swept_and_its_probe_scores_new_prompts(llama, fol
     new = arithlens.apply_probe(run.path, llama, ["77 then 0", "78 then 3"], layer=0)
     expected = {
         "two": ["low", "=high"],
-        "many": ["0", "3"],
+        "many": [0, 3],
         "number": pytest.approx([0, 1.5], abs=0.01),
     }
     assert new.label.tolist() == expected[kind]
@@ -124,3 +128,43 @@ def test_arrays_are_checked_and_may_be_a_capture(llama):
         arithlens.probe_layers(acts, ROWS.b[1:])
     with pytest.raises(ArithlensError, match="shape"):
         arithlens.probe_layers(acts.layer(0), ROWS.b)
+
+
+QUICK = {"model": "tiny", "probe": "mass-mean", "skip_controls": ["tokens", "random_weights"]}
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_list_in_the_group_column_keeps_variants_of_an_item_together():
+    dice = np.random.default_rng(0)
+    items = [(dice.integers(100, 999, 2).tolist(), int(dice.integers(2))) for _ in range(30)]
+    rows = [
+        {"prompt": f"{'x' * variant}{a}+{b}", "label": label, "group": [a, b]}
+        for (a, b), label in items
+        for variant in range(5)
+    ]
+    pd.DataFrame(rows).to_json("rows.jsonl", orient="records", lines=True)
+    run = arithlens.custom("rows.jsonl", **QUICK | {"probe": "logistic"})
+    assert run.info["groups"] == 30
+    assert "is not clearly decodable" in summarise(run).headline
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize("kind", [str, int, bool])
+def test_a_saved_probe_gives_labels_of_the_files_own_type(kind):
+    table = ROWS.assign(label=[kind(b // 2) for b in ROWS.b])
+    table.to_json("rows.json", orient="records")
+    run = arithlens.custom("rows.json", **QUICK)
+    found = arithlens.apply_probe(run, arithlens.load_model("tiny"), table.prompt, layer=0)
+    assert (found.label == table.label).all()
+    assert type(found.label.tolist()[0]) is kind
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_recorded_hash_is_of_the_rows_that_were_read_whatever_the_files_name():
+    ROWS.assign(label=["01", "1", "2", "2"] * 80).to_csv("~$x.csv", index=False)
+    read, settings = Path("~$x.csv").read_bytes(), CustomSettings(file="~$x.csv", **QUICK)
+    settings.check_inputs()
+    Path("~$x.csv").write_text("saved again")
+    run = custom.run(settings)
+    assert run.info["inputs"] == {"FILE": hashlib.sha256(read).hexdigest()}
+    assert "'01' and '1' are the same number" in summarise(run).caveats[0]

@@ -3,7 +3,6 @@ import shutil
 
 import families
 import pytest
-import torch
 from safetensors.numpy import load_file, save_file
 from transformers import GenerationConfig
 
@@ -11,6 +10,7 @@ import arithlens
 from arithlens import ArithlensError
 from arithlens.engine.text import cut_off_test
 from arithlens.evaluation.stopping import StopRule
+from arithlens.experiments import questions
 from arithlens.models.source import find_model
 from arithlens.report.published_subtraction import published_figures
 from arithlens.report.studies import summarise
@@ -20,28 +20,11 @@ SMALL = {"subsets": "0-4", "templates": "1", "shots": [0]}
 CHAT = "{% for m in messages %}<s>[{{ m.content }}]{% endfor %}A:"
 
 
-def wired(folder, tokenizer, follows):
-    """A model that writes `follows[token]` after each token, whatever came before."""
-    module = families.build("llama", hidden_size=128)
-    with torch.no_grad():
-        for block in module.model.layers:
-            block.self_attn.o_proj.weight.zero_()
-            block.mlp.down_proj.weight.zero_()
-        module.model.embed_tokens.weight.copy_(torch.eye(112, 128))
-        module.model.norm.weight.fill_(1)
-        module.lm_head.weight.zero_()
-        for before, after in follows.items():
-            module.lm_head.weight[*tokenizer.convert_tokens_to_ids([after, before])] = 5
-    module.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
-
-
 @pytest.fixture
 def silenced_by_its_tokenizer(tmp_path):
     """It would write `{-1}`, but after a lone `{` it writes `1}`."""
     follows = {"d": "{-", "{-": "1", "{": "1", "1": "}", "}": "x", "x": "x"}
-    return wired(tmp_path / "wired", families.tokenizer_with(("{", "-")), follows)
+    return families.scripted(tmp_path / "wired", families.tokenizer_with(("{", "-")), follows)
 
 
 def test_healing_shows_a_minus_that_the_boundary_hid(silenced_by_its_tokenizer):
@@ -167,7 +150,7 @@ def test_too_many_prompts_are_refused_before_any_is_written():
 @pytest.mark.usefixtures("no_figures")
 def test_steering_sees_and_gates_a_minus_that_follows_a_lone_brace(tmp_path):
     follows = {"d": "{", "{": "-", "-": "1", "{-": "1", "1": "}"}
-    model = wired(tmp_path / "late", families.tokenizer_with(("{", "-")), follows)
+    model = families.scripted(tmp_path / "late", families.tokenizer_with(("{", "-")), follows)
     weights = load_file(f"{model}/model.safetensors")
     # A faint trace of the operands, so that there is a direction to steer along.
     weights["model.layers.0.self_attn.o_proj.weight"] += 1e-3
@@ -189,3 +172,33 @@ def test_only_the_models_own_end_tokens_end_an_answer_at_the_limit(folder_of, tm
     assert not is_cut_off([9, source.tokenizer.eos_token_id], 2, never)
     assert is_cut_off([9, 10], 2, never)
     assert not is_cut_off([9, 10], 2, StopRule((source.tokenizer.decode([10]),)))
+
+
+def test_a_large_dry_run_is_estimated_from_a_sample_and_tokens_have_a_limit(cli, monkeypatch):
+    encoded, encode = [], questions.encode
+    monkeypatch.setattr(
+        questions, "encode", lambda t, texts, chat: encoded.extend(texts) or encode(t, texts, chat)
+    )
+    line = "eval --model tiny --subset 0-99999 --template plain --form a-b --dry-run --json"
+    (job,) = json.loads(cli(f"{line} --shots 50 --pairs 400").stdout)
+    assert job["prompts"] == 800 > 3 * len(encoded)
+    monkeypatch.setattr(questions, "_SAMPLE_CHARACTERS", 10**9)
+    (exact,) = json.loads(cli(f"{line} --shots 50 --pairs 400").stdout)
+    assert job["tokens"] == pytest.approx(exact["tokens"], rel=0.01)
+    monkeypatch.setattr(questions, "_SAMPLE_CHARACTERS", 20_000)
+    many = ",".join(map(str, range(35, 51)))
+    assert "limit is 200,000,000" in cli(f"{line} --shots {many} --pairs 10000").stderr
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_minus_on_every_prompt_is_the_first_thing_said_and_near_ties_have_their_own_n():
+    model = families.scripted("model", families.tokenizer_with(), {"{": "-", "-": "1", "1": "}"})
+    skipped = ["transfer", "random_weights", "shuffled"]
+    summary = summarise(
+        arithlens.sign(model=model, subset="0-4", templates="1", skip_controls=skipped)
+    )
+    for text in (summary.headline, summary.findings[0]):
+        assert text.startswith("The model writes a minus on every prompt")
+    assert "n = 20" in summary.tables[0].title
+    assert "Near-ties (n = 8)" in summary.tables[0].header
+    assert "operands differ by 1" in " ".join(summary.caveats)

@@ -1,15 +1,23 @@
 """The lens, patching and steering, on a model that subtracts and on one that does not."""
 
+import shutil
+
+import families
+import layout
+import matplotlib
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.evaluation.outcomes import SIGN_RIGHT
+from arithlens.evaluation.steering import response_metrics
 from arithlens.experiments.patch import _PatchStudy
 from arithlens.experiments.steer import _SteerStudy
 from arithlens.models.tokens import largest_single_token_number
-from arithlens.report.studies import summarise
+from arithlens.report.studies import report_of, summarise
+from arithlens.report.style import STYLE
 from arithlens.report.summary import one, select
 from arithlens.settings.subtraction import CONTROLS, PatchSettings, SteerSettings
 
@@ -87,10 +95,35 @@ def test_directions_doses_and_scores_come_from_different_pairs(subtractor):
     assert len(set.union(*pairs)) == 100
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_an_untrained_model_is_not_said_to_be_steered():
-    run = arithlens.steer(model="tiny", templates="plain", doses=[2], random_directions=5)
-    assert "direction controls" not in summarise(run).findings[0]
+    # With its head cut down to digits and the minus, it writes signs that a push can flip.
+    module, tokenizer = families.build("llama"), families.tokenizer_with()
+    kept = tokenizer.convert_tokens_to_ids(list("01-"))
+    module.lm_head.weight.data[np.setdiff1d(range(112), kept)] = 0
+    module.save_pretrained("random")
+    tokenizer.save_pretrained("random")
+    run = arithlens.steer(model="random", templates="plain", doses=[-4, 4], random_directions=20)
+    at = {"dose": run.info["flipping_dose"]}
+    assert one(run.metrics, "random_as_strong", **at).n >= 19
+    assert one(run.metrics, "flip_rate", series="random", case="a-b", **at).value > 0
+    assert summarise(run).findings[0].startswith("The sign direction does not clearly control")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_an_untrained_model_is_said_to_be_so():
+    run = arithlens.steer(model="tiny", templates="plain", doses=[2], random_directions=2)
     assert "untrained" in summarise(run).caveats[0]
+
+
+def test_sign_accuracy_means_the_same_in_every_study(steered):
+    rows = steered.predictions.query("series == 'direction' and dose == 3 and case == 'a>b'")
+    where = {"series": "direction", "dose": 3, "case": "a>b"}
+    right = rows.outcome.isin(SIGN_RIGHT).mean()
+    assert one(steered.metrics, "sign_accuracy", **where).value == pytest.approx(right)
+    garbled = rows.assign(says=1, said=1, pair=range(len(rows)), outcome="unparsed")
+    found = {row["metric"]: row["value"] for row in response_metrics(garbled)}
+    assert (found["opening_sign_accuracy"], found["sign_accuracy"]) == (1, 0)
 
 
 def test_patching_moves_the_sign_and_a_same_sign_donor_does_not(subtractor):
@@ -138,3 +171,21 @@ def test_a_finetune_is_said_to_be_asked_what_it_never_learnt(subtractor):
     assert "prompts like '12-34='" in warnings(forms="a-b", templates="1")
     products = arithlens.products(model=subtractor.path, pairs=150, targets="A2*B2")
     assert "fine-tuned on a-b" in products.info["warnings"][0]
+
+
+def test_a_named_target_is_always_shown_with_its_formula(subtractor, cli):
+    line = f"products --model {subtractor.path} --pairs 150 --target carry0"
+    assert "(A2*B2)//10" in cli(f"{line} --dry-run").stdout
+    printed = " ".join(cli(f"{line} --out run").stdout.split())
+    assert printed.count("carry0") == printed.count("carry0 =") > 0
+    run = arithlens.Run.open("run")
+    assert set(run.metrics.dropna(subset="target").formula) == {"(A2*B2)//10"}
+    with matplotlib.rc_context(STYLE):
+        figures = [picture.figure for picture in report_of(run).draw(run)]
+        assert not [fault for figure in figures for fault in layout.faults(figure)]
+    titles = [axes.get_title() for figure in figures for axes in figure.axes]
+    assert {"(A2*B2)//10" in title for title in titles if "carry0" in title} == {True}
+    page = arithlens.make_report(run, shutil.copytree("run", "copy")).path / "report.html"
+    text = page.read_text(encoding="utf-8")
+    assert "carry0 = (A2*B2)//10 at =" in text
+    assert "carry0 at" not in text

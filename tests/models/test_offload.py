@@ -15,6 +15,7 @@ import arithlens
 from arithlens import ArithlensError
 from arithlens.engine import kernels, plain, shared
 from arithlens.engine.engine import Engine, shares_prefixes
+from arithlens.engine.limits import default_limits
 from arithlens.engine.rows import Decoding, Row
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import observe
@@ -287,3 +288,51 @@ def test_a_models_own_code_comes_from_the_pinned_commit(folder_of, monkeypatch):
     source.config.auto_map = {"AutoModelForCausalLM": "own.Model"}
     monkeypatch.setattr(AutoModelForCausalLM, "from_config", lambda config, **options: options)
     assert skeleton.from_config(source, torch.float32)["code_revision"] == "abc"
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Each GPU's free bytes; None for one that another process holds."""
+    free = []
+
+    def info(index):
+        if free[index] is None:
+            raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+        return free[index], free[index]
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", info)
+    for name in ("memory_reserved", "memory_allocated"):
+        monkeypatch.setattr(torch.cuda, name, lambda index: 0)
+    return free
+
+
+def test_a_busy_gpu_is_skipped(gemma_9b, gpus):
+    def placed(*gigabytes):
+        gpus[:] = [each and each * 10**9 for each in gigabytes]
+        return placement.place(find_model(gemma_9b), torch.bfloat16, [*range(len(gpus))], None)
+
+    assert placed(40, None).device == torch.device("cuda", 0)
+    assert placed(None, 40).device == torch.device("cuda", 1)
+    assert set(placed(16, None, 16).device_map.values()) == {0, 2}
+    with pytest.raises(ArithlensError, match="busy"):
+        placed(None)
+
+
+def test_a_memory_limit_holds_for_a_model_that_is_spread(gemma_9b, gpus):
+    gpus[:], source = [80 * 10**9] * 2, find_model(gemma_9b)
+    spread = placement.place(source, torch.bfloat16, [0, 1], 12 * 10**9)
+    assert set(spread.device_map.values()) == {0, 1}
+    # The fuller of the two holds at least half of the 18.5 GB.
+    assert 10**9 < spread.work_bytes < (12 - 18.4 / 2) * 10**9
+    limits = default_limits(skeleton.skeleton(source, torch.bfloat16), spread.work_bytes)
+    assert limits.key_value_bytes <= spread.work_bytes / 2
+
+
+def test_fsdp_is_refused_where_main_memory_cannot_hold_every_processs_copy(gemma_9b, monkeypatch):
+    for name, value in {"LOCAL_RANK": "0", "WORLD_SIZE": "16", "LOCAL_WORLD_SIZE": "8"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(room, "free_memory", lambda place: 100 * 10**9)
+    with pytest.raises(ArithlensError, match=r"each of the 8 processes.*18\.5 GB"):
+        room.require_training_room(find_model(gemma_9b), torch.bfloat16, 0, False, 16)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    room.require_training_room(find_model(gemma_9b), torch.bfloat16, 0, False, 16)

@@ -8,7 +8,11 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from arithlens import probe_layers
 from arithlens.datasets.subtraction import difference
+from arithlens.probes import linear
+from arithlens.probes.baselines import one_hot_digits, token_features
+from arithlens.probes.linear import predicted_classes
 from arithlens.probes.sign import SignProbes
 from arithlens.probes.sweep import sweep
 
@@ -95,3 +99,74 @@ def test_the_magnitude_probe_finds_a_planted_size_only():
     without, planted_size = scores(probes, "magnitude_r2")
     assert without < 0.02
     assert planted_size > 0.98
+
+
+def last_score(table, metric):
+    return table.query("metric == @metric and series == 'probe'").value.iloc[-1]
+
+
+def test_a_constant_feature_ranks_at_chance_though_folds_differ_in_their_classes():
+    groups = np.repeat(range(12), 5)
+    assert last_score(probe_layers(np.ones((60, 1, 1)), groups < 3, groups), "auroc") == 0.5
+    found = probe_layers(
+        (groups < 3).reshape(60, 1, 1) + noise(0)[:60, None] / 9, groups < 3, groups
+    )
+    assert last_score(found, "auroc") == 1
+
+
+@pytest.mark.parametrize("floor", [0, 1e-4], ids=["zero", "nearly zero"])
+def test_rarely_active_features_do_not_drown_the_one_that_matters(floor):
+    dice = np.random.default_rng(0)
+    target, rare = dice.normal(size=300), np.maximum(dice.normal(size=(300, 199)) - 2.5, 0)
+    columns = target + 0.1 * dice.normal(size=300), rare + floor * dice.normal(size=rare.shape)
+    features = np.column_stack(columns)[:, None]
+    assert last_score(probe_layers(features, target), "r2") > 0.98
+    assert last_score(probe_layers(features, target > 0), "accuracy") > 0.9
+    assert last_score(probe_layers(features[..., 1:], target), "r2") == pytest.approx(0, abs=0.1)
+
+
+def test_a_small_feature_among_large_ones_is_still_found():
+    features = noise(0) * 100
+    features[:, 0] = ANSWERS / 1000
+    features[:5, 1:4] *= 100
+    assert last_score(probe_layers(features[:, None], ANSWERS), "r2") > 0.99
+
+
+def test_a_tie_does_not_depend_on_rounding():
+    problems = [difference(a, b) for a, b in permutations(range(10), 2)] * 5
+    probes = SignProbes(problems, 1)
+    digits = one_hot_digits([p.a for p in problems], [p.b for p in problems])
+    found = set()
+    # Another order of columns rounds every sum differently, as another processor would.
+    for seed in range(4):
+        probes.fit("probe", [digits[:, np.random.default_rng(seed).permutation(20)]])
+        assert (probes.scores["probe"] == 0).any()
+        found.add(scores(probes).item())
+    assert len(found) == 1
+    assert predicted_classes(np.array([3e-16, -3e-16, 1e-3])).tolist() == [0, 0, 1]
+
+
+def test_labels_too_long_for_a_float_keep_their_differences():
+    steps = np.arange(60) % 20
+    features = (steps[:, None] + noise(0)[:60] / 9)[:, None]
+    found = probe_layers(features, [10**20 + int(step) for step in steps])
+    assert last_score(found, "r2") > 0.99
+    assert last_score(found, "mae") < 0.2
+
+
+def test_labels_that_are_merged_are_warned_of():
+    with pytest.warns(UserWarning, match="'01' and '1' are the same number"):
+        probe_layers(noise(0)[:30, None], ["01", "1", "2"] * 10)
+
+
+def test_the_token_control_on_many_rows_is_as_good_as_the_exact_fit(monkeypatch):
+    prompts = np.random.default_rng(0).integers(150, size=(1000, 3))
+    counts, target = token_features(prompts.tolist()), prompts[:, 0] - prompts[:, 2]
+    assert min(counts[:800].shape) > linear._MOST_TO_FACTORISE
+    errors = []
+    for most in (linear._MOST_TO_FACTORISE, 10**6):
+        monkeypatch.setattr(linear, "_MOST_TO_FACTORISE", most)
+        guesses = linear.fit_probe("ridge", counts[:800], target[:800]).score(counts[800:])
+        errors.append(((guesses - target[800:]) ** 2).mean() / target.var())
+    assert errors[0] == pytest.approx(errors[1], abs=0.02)
+    assert errors[0] < 0.1

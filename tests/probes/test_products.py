@@ -10,6 +10,7 @@ from sklearn.model_selection import LeaveOneGroupOut
 from sklearn.preprocessing import StandardScaler
 
 from arithlens import ArithlensError
+from arithlens.datasets.product_steps import formula
 from arithlens.probes import beyond
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.beyond import Fold, Regression
@@ -285,3 +286,14 @@ def test_a_digit_that_is_held_but_not_written_is_found():
     assert one(rows, "decodable_when_wrong", layer=1).value < 0.1
     assert one(rows, "error_auroc", layer=1).value == pytest.approx(0.5, abs=0.05)
     assert one(rows, "error_auroc", series="model").value == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize("digits", [2, 3])
+def test_each_targets_formula_gives_its_values(digits):
+    a, b = np.random.default_rng(0).integers(10 ** (digits - 1), 10**digits, (2, 50))
+    names = {"a": a, "b": b}
+    for letter, operand in (("A", a), ("B", b)):
+        names |= {f"{letter}{digits - k}": operand // 10**k % 10 for k in range(digits)}
+    methods = ["lattice", "standard", "egyptian", "repetitive", "answer"]
+    for target in choose_targets(a, b, digits, methods, []):
+        np.testing.assert_array_equal(eval(formula(target.name, digits), names), target.values)

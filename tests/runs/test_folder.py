@@ -58,7 +58,7 @@ def test_a_folder_that_is_not_a_run_is_never_cleared(name):
 
 def test_a_second_writer_is_turned_away():
     with (
-        claim(EntropySettings(out="run"), None),
+        claim(EntropySettings(out="run"), []),
         pytest.raises(ArithlensError, match="Another command"),
     ):
         arithlens.entropy(out="run")
@@ -82,13 +82,14 @@ def test_default_folders_tell_settings_apart():
 
 
 def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
-    texts = ["-a+b", "=1+1", "'=quoted", "@x", "007", "NA", "a,b\nc", "plain"]
+    texts = ["-a+b", "=1+1", "'=quoted", "@x", "007", "NA", "a,b\nc", "plain", "x\r=2+2"]
     tables.write_metrics(
         tmp_path / "m.csv", [{"metric": "x", "value": -1.5, "rule": t} for t in texts]
     )
     with (tmp_path / "m.csv").open(newline="") as file:
         cells = list(csv.DictReader(file))
     assert not any(row["rule"][0] in "-=@" for row in cells)
+    assert len(cells) == len(texts)
     assert cells[0]["value"] == "-1.5"
     assert list(tables.read_metrics(tmp_path / "m.csv").rule) == texts
 

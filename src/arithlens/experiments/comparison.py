@@ -55,7 +55,7 @@ def _figures(run: Run) -> Iterator[dict[str, Any]]:
         blocks = metrics.layer.max() if "layer" in metrics else 0
     yield {"metric": "rows", "value": len(metrics)}
     for measure, rows in report_of(run).curves(run):
-        for row in records(rows.filter([*figures, "layer"]).dropna(subset="layer")):
+        for row in records(rows.filter([*figures, "layer", "formula"]).dropna(subset="layer")):
             yield {"metric": "by_layer", **row, "measure": measure, "depth": row["layer"] / blocks}
     for measure, rows in report_of(run).scores(run):
         for row in records(rows[figures]):

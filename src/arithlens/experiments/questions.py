@@ -201,11 +201,12 @@ class Questions:
         merged = [
             p.problem.answer < 0 for p, ids in zip(prompts, split, strict=True) if ids is None
         ]
+        about = "about " * (len(prompts) != self.count)
         return [
             f"This tokenizer merges the end of the prompt with the start of a {sign} answer "
-            f"({count / len(prompts):.0%} of prompts), so the prompt's tokens already lean the "
-            "other way. The model's sign errors may partly come from tokenisation"
-            + (": compare with --boundary both." if boundary == "literal" else ".")
+            f"({about}{count * self.count // len(prompts):,} prompts), so the prompt's tokens "
+            "already lean the other way. The model's sign errors may partly come from "
+            "tokenisation" + (": compare with --boundary both." if boundary == "literal" else ".")
             for sign, count in (("negative", merged.count(True)), ("positive", merged.count(False)))
             if count
         ]

@@ -48,8 +48,8 @@ class HookedModel(HookedRootModule):
         self.blocks = nn.ModuleList(_BlockHooks(block) for block in find_blocks(model.module))
         self.setup()
         self.eval()
-        self._code = code_of(self)
-        self._state = settings_of(self.hf_model), weights_of(self.hf_model)
+        self._wiring = code_of(self), settings_of(self.hf_model)
+        self._weights = weights_of(self.hf_model)
 
     def forward(self, tokens: str | Tensor, **options: Any) -> Tensor:
         """Logits [batch, position, vocabulary] for one text or a [batch, position] of ids."""
@@ -83,8 +83,8 @@ class HookedModel(HookedRootModule):
         ).eval()
 
     def _is_rewired(self) -> bool:
-        """Whether any code of the user's runs inside it: a hook, a module or a function."""
-        return code_of(self) != self._code
+        """Whether it computes in another way than when loaded: by a hook, say, or a setting."""
+        return (code_of(self), settings_of(self.hf_model)) != self._wiring
 
     def _is_edited(self) -> bool:
-        return (settings_of(self.hf_model), weights_of(self.hf_model)) != self._state
+        return weights_of(self.hf_model) != self._weights

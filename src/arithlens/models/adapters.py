@@ -15,6 +15,8 @@ from arithlens.models.adapter_folder import unmergeable
 from arithlens.models.sample import sample_logits
 from arithlens.models.source import ModelSource
 
+_SPARE_COPIES = (".modules_to_save.weight", ".modules_to_save.bias")
+
 
 def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool = False) -> Any:
     from peft import PeftConfig, get_peft_model  # Slow to import, and most models have no adapter.
@@ -30,10 +32,10 @@ def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*tie_word_embeddings")  # See `_untie`.
             adapted = get_peft_model(module, config)
-        report = adapted.load_adapter(
-            folder, "default", is_trainable=trainable, torch_device=str(module.device)
-        )
-        if faulty := [*report.missing_keys, *report.unexpected_keys]:
+        report = adapted.load_adapter(folder, "default", is_trainable=trainable, torch_device="cpu")
+        # PEFT saves a resized embedding that it also trained under three names.
+        unexpected = [key for key in report.unexpected_keys if not key.endswith(_SPARE_COPIES)]
+        if faulty := [*report.missing_keys, *unexpected]:
             raise ValueError(f"{len(faulty)} weights do not match, such as {faulty[0]}")
     except torch.OutOfMemoryError:
         raise
@@ -61,7 +63,7 @@ def merge_adapter(
     except (AttributeError, NotImplementedError, ValueError, TypeError) as error:
         raise unmergeable(source.adapter, kind) from error
     # A shift of all of a token's logits changes no probability.
-    moved = float(((sample_logits(merged) - expected).std(-1) / expected.std(-1)).median())
+    moved = float(((sample_logits(merged) - expected).std(-1) / expected.std(-1)).nanmedian())
     if not moved <= max(1e-3, 16 * torch.finfo(merged.dtype).eps):
         cure = "Use --dtype float32" if merged.dtype.itemsize < 4 else "Train it another way"
         raise ArithlensError(

@@ -95,7 +95,8 @@ def load_weights(
     )
     try:
         with quiet_transformers():
-            loaded: Any = hub.fetch(load)
+            # transformers looks for an adapter with options of its own.
+            loaded: Any = hub.fetch(lambda **offline: load(adapter_kwargs=offline, **offline))
     except (OSError, ValueError, SafetensorError, UnpicklingError, HTTPError) as error:
         if "trust_remote_code" in str(error):
             raise needs_remote_code(source.name) from error

@@ -28,13 +28,27 @@ def _shares(run: Run) -> pd.DataFrame:
     return rows.replace({"measure": {own: same for own, same in _SAME.items() if same in shown}})
 
 
+def _curves(run: Run) -> pd.DataFrame:
+    """A measure of a product's step starts with its name, and is shown with its formula."""
+    rows = select(run.metrics, "by_layer")
+    if "formula" not in rows:
+        return rows
+    measures = [
+        measure
+        if pd.isna(formula) or measure.startswith(formula)
+        else measure.replace(" ", f" = {formula} ", 1)
+        for measure, formula in zip(rows.measure, rows.formula, strict=True)
+    ]
+    return rows.assign(measure=measures)
+
+
 def summarise(run: Run) -> Summary:
-    metrics, runs = run.metrics, run.info["runs"]
+    runs = run.info["runs"]
     names = [each["name"] for each in runs]
     commands = [each["command_line"].split()[1] for each in runs]
     mixed = len(set(commands)) > 1
     header = ["", *(f"{n} ({c})" if mixed else n for n, c in zip(names, commands, strict=True))]
-    final = select(metrics, "by_layer")
+    final = _curves(run)
     final = (
         final[final.depth == final.groupby(["run", "measure"]).depth.transform("max")]
         if len(final)
@@ -93,7 +107,7 @@ def _contrast(
 def draw(run: Run) -> Iterator[Picture]:
     names = [each["name"] for each in run.info["runs"]]
     labels = {name: f"{index}. {style.shorten(name, 36)}" for index, name in enumerate(names, 1)}
-    if len(curves := select(run.metrics, "by_layer")):
+    if len(curves := _curves(run)):
         measures = list(curves.measure.unique())
         columns = min(_COLUMNS, len(measures))
         lines = -(-len(measures) // columns)
@@ -105,7 +119,8 @@ def draw(run: Run) -> Iterator[Picture]:
                 line = {"marker": marker, "markersize": 2.5, "label": labels[name]}
                 style.band(axes, rows.depth, rows, colour, len(names), **line)
             title, _, unit = measure.rpartition(": ")
-            axes.set(title=style.shorten(title, 30), xlabel="Relative depth", xlim=(-0.02, 1.02))
+            lines_of_title = "\n".join(style.shorten(part, 30) for part in title.split(" = ", 1))
+            axes.set(title=lines_of_title, xlabel="Relative depth", xlim=(-0.02, 1.02))
             axes.set_ylabel(unit[0].upper() + unit[1:])
             if unit == "accuracy":
                 style.share_axis(axes, "Accuracy")

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.datasets.product_steps import with_formula
+from arithlens.datasets.product_steps import formula, with_formula
 from arithlens.report.finetune import ROW_SPLIT
 from arithlens.report.summary import (
     GAP,
@@ -225,4 +225,6 @@ def scores(run: Run) -> Named:
 def curves(run: Run) -> Named:
     gains = select(run.metrics, "gain_over_random", series="probe", split="pair", site="equals")
     for target in gains.target.unique()[:_MOST_COMPARED] if len(gains) else ():
-        yield f"{target} at =: gain over random weights", gains[gains.target == target]
+        rows = gains[gains.target == target]
+        spelt = formula(target, int(rows.digits.iloc[0]))
+        yield f"{target} at =: gain over random weights", rows.assign(formula=spelt)

@@ -28,7 +28,7 @@ def is_cut_short(file: Path, size: int | None = None) -> bool:
 
 def cut_short(file: Path, cure: str) -> ArithlensError:
     return ArithlensError(
-        f"{file} is incomplete: it was cut short, or damaged by saving it in another form. "
+        f"{file} is damaged or incomplete: it was cut short, or saved in another form. "
         f"Restore it, or {cure}."
     )
 

@@ -49,7 +49,7 @@ def dtype_to_resume_in(settings: LoadSettings, fingerprint: str) -> str:
     models = [model for run in own for model in run.models if model["fingerprint"] == fingerprint]
     if not models and folder.parent.name == "jobs" and (folder.parents[1] / MANIFEST).exists():
         # The jobs of one grid are compared with each other.
-        models = [model for run in _begun(sorted(folder.parent.iterdir())) for model in run.models]
+        models = [model for run in _begun(sorted(folder.parent.glob("*"))) for model in run.models]
     return next((model["dtype"] for model in models if "dtype" in model), "auto")
 
 

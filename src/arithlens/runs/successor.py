@@ -12,7 +12,7 @@ from arithlens.runs.parts import PARTS, SUCCESSOR
 from arithlens.runs.run import MANIFEST, Run
 
 
-def refuse_to_replace_inputs(folder: Path, inputs: Iterable[str]) -> None:
+def refuse_to_replace_inputs(folder: Path, inputs: Iterable[str], what: str) -> None:
     run = folder.resolve()
     for name in inputs:
         path = user_path(name)
@@ -21,8 +21,7 @@ def refuse_to_replace_inputs(folder: Path, inputs: Iterable[str]) -> None:
         is_inside = any(p.is_relative_to(run / n) for p in places for n in (*PARTS, SUCCESSOR))
         if path.exists() and (is_inside or places & {run, run / MANIFEST}):
             raise ArithlensError(
-                f"--overwrite would delete {name}, which this command reads. Give --out another "
-                "folder."
+                f"--overwrite would delete the {what} in {name}. Give --out another folder."
             )
 
 

@@ -69,7 +69,8 @@ def claim(settings: Settings, models: Identities) -> Iterator[RunWriter]:
         if path != folder:
             Run.open(folder)  # What only looks like a run is not replaced.
             used = [model[key] for model in models for key in ("name", "location")]
-            refuse_to_replace_inputs(folder, [*used, *settings.input_paths()])
+            refuse_to_replace_inputs(folder, used, "model")
+            refuse_to_replace_inputs(folder, settings.input_paths(), "input")
         if settings.overwrite:
             discard_successor(folder)
         writer = _start(path, settings, models)
@@ -106,7 +107,7 @@ def outlook(settings: Settings) -> str:
         if not parts_in(folder):
             return f"It would write {folder}."
         if settings.overwrite:
-            refuse_to_replace_inputs(folder, settings.input_paths())
+            refuse_to_replace_inputs(folder, settings.input_paths(), "input")
             return f"It would replace the run in {folder}, once the new one is complete."
         path = working_folder(settings)
         refuse_changes(Run.open(path), settings)

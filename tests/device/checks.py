@@ -1,0 +1,176 @@
+"""Each kind of work on a second device, against the same work in float32 on the CPU.
+
+ARITHLENS_TEST_DEVICE is `cuda`, from `make gpu-check`, or `strict`, from test_devices.py.
+A new study adds itself to `STUDIES`.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import families
+import numpy as np
+import pytest
+import torch
+from families import FIVE, PROMPTS, relative_error
+from peft import LoraConfig, get_peft_model
+
+import arithlens
+from arithlens import Patch, Steer, capture, generate, unembed
+from arithlens.engine.engine import Engine, shares_prefixes
+from arithlens.engine.learning import Example, answer_loss
+from arithlens.engine.rows import Branches, Decoding, Row, Sampling
+from arithlens.hooks.patching import patch_map
+from arithlens.models import loading, placement
+
+DEVICE = os.environ["ARITHLENS_TEST_DEVICE"]
+if DEVICE == "strict":
+    sys.path.insert(0, str(Path(__file__).parent))
+    import strict_device  # noqa: F401
+
+TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}
+MODELS = [(family, dtype) for family in FIVE for dtype in TOLERANCE]
+if DEVICE == "strict":
+    # Every operation there goes through Python, and our code is the same for all families.
+    MODELS = [("gemma2", "bfloat16"), ("gpt2", "float32")]
+BRANCHES = Branches(frozenset({20, 21}), frozenset(range(2, 12)))
+PUSH = np.random.default_rng(0).normal(size=32)
+SUBTRACTION = {"subset": "0-4", "templates": "plain"}
+FEW = {"folds": 2, "probe": "mass-mean"}
+STUDIES = {
+    "sign": SUBTRACTION | FEW | {"max_new_tokens": 2, "boundary": "both"},
+    "evaluate": {"subsets": "0-4", "templates": "1", "shots": [2], "max_new_tokens": 2},
+    "lens": SUBTRACTION | FEW | {"skip_controls": "transfer"},
+    "patch": SUBTRACTION | {"pairs": 2},
+    "steer": SUBTRACTION | {"doses": [2], "random_directions": 2},
+}
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+@pytest.fixture(autouse=True)
+def _device_is_offered(monkeypatch):
+    if DEVICE == "strict":
+        monkeypatch.setattr("arithlens.probes.sweep._MOST_WORKERS", 1)
+        monkeypatch.setattr(loading, "choose_device", torch.device)
+        monkeypatch.setattr(placement, "free_memory", lambda place: 2**32)
+
+
+@pytest.fixture(params=MODELS, ids="-".join)
+def models(request, folder_of):
+    """The model on the device, the reference, and how far apart they may be."""
+    family, dtype = request.param
+    there = arithlens.load_model(folder_of(family), device=DEVICE, dtype=dtype)
+    assert {weight.device.type for weight in there.hf_model.parameters()} == {DEVICE}
+    return there, arithlens.load_model(folder_of(family), device="cpu"), TOLERANCE[dtype]
+
+
+def test_a_tensor_left_on_the_cpu_is_an_error():
+    there = torch.ones(3, device=DEVICE)
+    with pytest.raises(RuntimeError, match="same device"):
+        there + torch.ones(3)
+    with pytest.raises(TypeError, match="numpy"):
+        there.numpy()
+    assert (there * torch.tensor(2))[torch.tensor([0])].tolist() == [2]
+
+
+def test_capture_steering_patching_and_the_lens(models):
+    *both, tolerance = models
+    assert shares_prefixes(both[0].hf_model, 50)
+    for changes in ([], [Steer(1, PUSH), Patch(2, PUSH, positions=0)]):
+        seen = [capture(m, PROMPTS, interventions=changes, cache=False).values for m in both]
+        assert relative_error(*seen) < tolerance
+    assert relative_error(*(unembed(model, seen[1][:, 2]) for model in both)) < tolerance
+    own, donor = (tuple(both[0].tokenizer.encode(text)) for text in ("Q: 3-8=", "Q: 8-3="))
+    row = Row(own, branches=BRANCHES)
+    maps = [patch_map(Engine(model.hf_model), row, donor, [0, 1, 2, 3])[0] for model in both]
+    np.testing.assert_allclose(*maps, atol=tolerance)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_decoding(models, plain):
+    there, reference, tolerance = models
+    prompts = there.tokenizer(PROMPTS[:2]).input_ids
+    limits = [{"first_tokens": frozenset({50, 51})}, {"banned": BRANCHES.other}]
+    limits += [{"bias": (BRANCHES.negative, 3.0), "branches": BRANCHES}]
+    rows = [Row(tuple(tokens), **limit) for tokens in prompts for limit in ({}, *limits)]
+    engine = Engine(there.hf_model, plain=plain)
+    found = engine.run(rows, Decoding(3))
+    # A near tie may go either way, so the reference scores the same tokens.
+    for row, tokens in zip(rows[::4], found.continuations[::4], strict=True):
+        with torch.no_grad():
+            logits = reference(torch.tensor([[*row.tokens, *tokens]]))[0, -4:-1]
+        assert (logits.max(-1).values - logits[range(3), tokens]).max() <= 2 * tolerance
+    assert found.continuations[1][0] in (50, 51)
+    assert not BRANCHES.other & set(found.continuations[2])
+    expected = Engine(reference.hf_model).run(rows, Decoding(1)).margins
+    np.testing.assert_allclose(found.margins, expected, atol=tolerance)
+    sampled = engine.run(rows[:1], Decoding(2, sampling=Sampling(0.8, 1, 0.9, 0.01, 1.0001)))
+    assert sampled.continuations[0][0] == engine.run(rows[:1], Decoding(1)).continuations[0][0]
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_a_training_step(models, share):
+    *both, tolerance = models
+    examples = [Example((5, 6, 7, 8 + i), (20 + i, 21, 0)[i % 2 :]) for i in range(4)]
+    losses, gradients = [], []
+    for module in (model.hf_model.requires_grad_() for model in both):
+        loss = answer_loss(module, module, examples, share)
+        loss.backward()
+        gradients.append(torch.cat([w.grad.float().cpu().flatten() for w in module.parameters()]))
+        torch.optim.SGD(module.parameters(), lr=0.02).step()
+        losses.append([loss.item(), answer_loss(module, module, examples, share).item()])
+    assert relative_error(*gradients) < tolerance
+    np.testing.assert_allclose(*losses, atol=tolerance)
+    assert losses[0][1] < losses[0][0]
+
+
+def test_an_edit_on_the_device_stays_out_of_the_cache(folder_of, cache_folder):
+    model = arithlens.load_model(folder_of("llama"), device=DEVICE)
+    assert generate(model, PROMPTS[:1], max_new_tokens=2)
+    stored = list(cache_folder.rglob("*.safetensors"))
+    assert stored
+    # Rows that neither the prompts nor the sample use, so that only the weights can show it.
+    embedding = model.hf_model.get_input_embeddings().weight.data
+    embedding[[100, 101]] = embedding[[101, 100]]
+    capture(model, PROMPTS)
+    assert list(cache_folder.rglob("*.safetensors")) == stored
+
+
+def test_an_adapter_is_merged_on_the_device(tmp_path):
+    base = families.save(tmp_path / "base", tie_word_embeddings=True)
+    config = LoraConfig(target_modules=["q_proj", "lm_head"], init_lora_weights=False)
+    get_peft_model(arithlens.load_model(base, device="cpu").hf_model, config).save_pretrained(
+        "lora"
+    )
+    models = [arithlens.load_model("lora", device=device) for device in (DEVICE, "cpu")]
+    assert relative_error(*(model(PROMPTS[1]).detach().cpu() for model in models)) < 1e-3
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_study(folder_of, monkeypatch, study):
+    def run(device):
+        # A study's cache does not tell devices apart.
+        monkeypatch.setenv("ARITHLENS_CACHE", f"cache-{device}")
+        settings = {"model": folder_of("llama"), "device": device, "out": device}
+        return getattr(arithlens, study)(**settings | STUDIES[study])
+
+    there, expected = run(DEVICE), run("cpu")
+    assert (there.predictions["output"] == expected.predictions["output"]).mean() > 0.9
+    margins = [r.metrics.value[r.metrics.metric.str.contains("margin")] for r in (there, expected)]
+    np.testing.assert_allclose(*margins, atol=1e-2)
+
+
+def test_rounding_noise_is_measured(folder_of):
+    run = arithlens.patch(
+        model=folder_of("llama"), device=DEVICE, dtype="bfloat16", **STUDIES["patch"]
+    )
+    assert 0 < run.metrics.query("metric == 'rounding_noise'").value.item() < 0.5
+
+
+@pytest.mark.skipif(DEVICE == "strict", reason="accelerate knows only real devices")
+@pytest.mark.parametrize("bf16", [False, True])
+def test_a_whole_finetune(bf16):
+    small = {"model": "tiny", "rule": "a-b", "train_size": 256, "test_size": 10, "epochs": 2}
+    runs = [arithlens.finetune(device=d, bf16=bf16, out=d, **small) for d in (DEVICE, "cpu")]
+    losses = [run.metrics.query("metric == 'loss'").value for run in runs]
+    np.testing.assert_allclose(*losses, rtol=0.05)
