@@ -183,7 +183,7 @@ def test_a_named_target_is_always_shown_with_its_formula(subtractor, cli):
     with matplotlib.rc_context(STYLE):
         figures = [picture.figure for picture in report_of(run).draw(run)]
         assert not [fault for figure in figures for fault in layout.faults(figure)]
-    titles = [axes.get_title() for figure in figures for axes in figure.axes]
+    titles = [axes.get_title("left") for figure in figures for axes in figure.axes]
     assert {"(A2*B2)//10" in title for title in titles if "carry0" in title} == {True}
     page = arithlens.make_report(run, shutil.copytree("run", "copy")).path / "report.html"
     text = page.read_text(encoding="utf-8")

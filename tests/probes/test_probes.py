@@ -107,7 +107,9 @@ def last_score(table, metric):
 
 def test_a_constant_feature_ranks_at_chance_though_folds_differ_in_their_classes():
     groups = np.repeat(range(12), 5)
-    assert last_score(probe_layers(np.ones((60, 1, 1)), groups < 3, groups), "auroc") == 0.5
+    # The first layer keeps the rows distinct.
+    layers = np.stack([noise(0)[:60], np.ones((60, 24))], axis=1)
+    assert last_score(probe_layers(layers, groups < 3, groups), "auroc") == 0.5
     found = probe_layers(
         (groups < 3).reshape(60, 1, 1) + noise(0)[:60, None] / 9, groups < 3, groups
     )

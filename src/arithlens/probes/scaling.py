@@ -8,7 +8,7 @@ from arithlens.probes.ridge import ridge
 
 # That of a feature that is non-zero in one row of thirty. A normal one's is 3.
 _RARE_KURTOSIS = 30
-_MANY_RARE = 0.1
+_MANY_RARE, _CLEARLY_LESS = 0.1, 0.9
 
 
 def feature_scales(features: NDArray, targets: NDArray | None = None) -> NDArray[np.float64]:
@@ -16,7 +16,8 @@ def feature_scales(features: NDArray, targets: NDArray | None = None) -> NDArray
 
     Such a deviation can be far too small for unseen rows, so it is raised to the median one.
     Where many columns are rare, scaling them up may also drown the others. Given [row, target]
-    `targets`, all columns then share one scale if that predicts left-out rows better.
+    `targets`, all columns then share one scale, unless their own predict left-out rows
+    clearly better.
     """
     scaler = StandardScaler().fit(features)
     own = scaler.scale_
@@ -30,7 +31,9 @@ def feature_scales(features: NDArray, targets: NDArray | None = None) -> NDArray
     if targets is None or is_rare.sum() < _MANY_RARE * varies.sum():
         return own
     shared = np.full_like(own, scaler.var_[varies].mean() ** 0.5)
-    return min(
-        (own, shared),
-        key=lambda scale: ridge(features / scale, targets, features[:0]).training_error.sum(),
+    own_error, shared_error = (
+        ridge(features / scale, targets, features[:0]).training_error.sum()
+        for scale in (own, shared)
     )
+    # These rows cannot show the harm of a tiny column that only unseen ones switch on.
+    return own if own_error < _CLEARLY_LESS * shared_error else shared

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from arithlens import __version__
 from arithlens.errors import ArithlensError
 from arithlens.files import PARTIAL_SUFFIX, write_json
 from arithlens.runs.parts import parts_in, stored_files
@@ -19,7 +20,7 @@ from arithlens.runs.successor import discard_successor, promote_successor, refus
 from arithlens.settings.base import Settings
 
 _LOCK = ".lock"
-_LIBRARIES = ("arithlens", "torch", "transformers", "transformer_lens", "peft", "scikit-learn")
+_LIBRARIES = ("torch", "transformers", "transformer_lens", "peft", "scikit-learn")
 
 
 class RunWriter:
@@ -156,7 +157,7 @@ def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
         model=models[0] if models else None,
         models=models,
         inputs=settings.input_hashes(),
-        versions={"python": platform.python_version()}
+        versions={"python": platform.python_version(), "arithlens": __version__}
         | {name: metadata.version(name) for name in _LIBRARIES},
         hardware={"platform": platform.platform(), "cores": os.cpu_count()},
         status="running",
