@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from arithlens.version import VERSION
+
 if TYPE_CHECKING:
     from arithlens.errors import ArithlensError as ArithlensError
     from arithlens.evaluation.parsing import parse_answer as parse_answer
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
     from arithlens.probes.arrays import probe_layers as probe_layers
     from arithlens.runs.run import Run as Run
 
-__version__ = "0.4.0"
+__version__ = VERSION
 
 # Imported on first use, so that `probe --help` and reading a run need no torch.
 _HOMES = {

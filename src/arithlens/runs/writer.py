@@ -10,7 +10,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from arithlens import __version__
 from arithlens.errors import ArithlensError
 from arithlens.files import PARTIAL_SUFFIX, write_json
 from arithlens.runs.parts import parts_in, stored_files
@@ -18,6 +17,7 @@ from arithlens.runs.resuming import Identities, refuse_changes, working_folder
 from arithlens.runs.run import FORMAT, MANIFEST, Run, require_whole
 from arithlens.runs.successor import discard_successor, promote_successor, refuse_to_replace_inputs
 from arithlens.settings.base import Settings
+from arithlens.version import VERSION
 
 _LOCK = ".lock"
 _LIBRARIES = ("torch", "transformers", "transformer_lens", "peft", "scikit-learn")
@@ -157,7 +157,7 @@ def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
         model=models[0] if models else None,
         models=models,
         inputs=settings.input_hashes(),
-        versions={"python": platform.python_version(), "arithlens": __version__}
+        versions={"python": platform.python_version(), "arithlens": VERSION}
         | {name: metadata.version(name) for name in _LIBRARIES},
         hardware={"platform": platform.platform(), "cores": os.cpu_count()},
         status="running",
