@@ -144,9 +144,45 @@ def test_an_integer_is_read_as_itself_or_not_at_all(written, sentence):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        *(" -5 and 8 - 3 = 5", " -5 8 - 3 = 5", " -5,8 - 3 = 5", " -5 | 4 - 1 = 3", "- **5**"),
+        *("3 - 8 = -5. So the absolute value is 5.", "3 - 8 = -5. So 8 - 3 = 5.", "menos 5", "¯5"),
+        *("3 - 8 = -5. If you meant 8 - 3, the answer is 5.", "The answer cannot be 5."),
+        *("3 - 8 = -5. A common wrong answer is 5.", "3 - 8 is not equal to 5.", "In 2 ways."),
+        *(
+            "Since 8 - 3 = 5, we flip the sign.",
+            "The answer is a 1 digit number.",
+            "\\boxed{neg 5}",
+        ),
+        "Ones: 13 - 8 = 5.\nFinally, the tens: 1 - 1 = 0.",
+    ],
+)
+def test_no_aside_is_taken_for_the_answer_to_three_minus_eight(text):
+    assert {parse_answer(text), parse_reply(text, (3, 8))} <= {-5, None}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("\\therefore \\boxed{-5}", "\\boxed{-5} \\checkmark", "$$3 - 8 = -5$$ $$\\boxed{-5}$$"),
+        *("It is \\boxed{-5} (-5 + 8 = 3)", "| Result | \\boxed{-5} |", "\\boxed{-5} — a negative"),
+        *("3 - 8 = -5 (3 is less than 8)", "答案是-5", "The answer is \\-5", " -5 (8 - 3 = 5)"),
+        *("The answer is -5. Ask me 1 more question!", "### Final Answer\n$$-5$$"),
+        *("3 - 8 = -5\n\nWhat is 4 - 2?\nAnswer: 2", "8 - 3 = 5, so the answer is -5."),
+    ],
+)
+def test_a_clear_answer_to_three_minus_eight_is_read_whatever_surrounds_it(text):
+    assert parse_answer(text) == parse_reply(text, (3, 8)) == -5
+
+
+@pytest.mark.parametrize(
     ("text", "expected"),
     [
         (" -5, 8 - 3 = 5", -5),
+        (" -5 (8 - 3 = 5)", -5),
+        (" -5 and 8 - 3 = 5", None),
+        ("\n4 - 2 = 2", None),
         (" -5. The answer is 5", -5),
         (" 1. Next", 1),
         (" 3", 3),
@@ -176,6 +212,10 @@ def test_a_continuation_of_three_minus_eight(text, expected):
         ("The larger number is 14.", None),
         ("14\nTake away 11", None),
         ("14 - 10 = 4", None),
+        ("14 - 11 = 3. Thus 3 + 11 = 14, which confirms it.", 3),
+        ("14 - 11 = 3\n\nSo 14 is 3 more than 11.", 3),
+        ("If you have 14 apples and take away 11, you are left with 3.", 3),
+        ("When you subtract 11 from 14, you get 11.", 11),
         ("14 = 14 - 11\n14 = 3", None),
         ("The answer is 4. 14 - 11 = 3.", None),
     ],

@@ -1,14 +1,16 @@
 """Nothing that a user does to a loaded model reaches the cache under the original's key."""
 
 from contextlib import ExitStack
+from functools import wraps
 
 import numpy as np
 import pytest
 import torch
-from families import PROMPTS, relative_error
+from families import CONFIGS, PROMPTS, relative_error
 from transformers.models.llama import modeling_llama
 
 import arithlens
+from arithlens.hooks.patched import is_patched
 
 
 def weight(module):
@@ -28,6 +30,18 @@ def swap_a_hook(module, patch):
     hooks[next(iter(hooks))] = lambda block, args, output: 2 * output
 
 
+def blind_late_positions(module, patch):
+    rotate = modeling_llama.apply_rotary_pos_emb
+
+    @wraps(rotate)
+    def blind(*arguments):
+        queries, keys = rotate(*arguments)
+        keys[:, :, 20:] = 0
+        return queries, keys
+
+    patch.setattr(modeling_llama, "apply_rotary_pos_emb", blind)
+
+
 def double_every_mlp(part, args, output):
     return 2 * output if isinstance(part, modeling_llama.LlamaMLP) else output
 
@@ -44,6 +58,10 @@ EDITS = {
     "a module": lambda m, _: setattr(m.model.layers[0].mlp, "act_fn", torch.nn.Tanh()),
     "a forward": lambda m, _: setattr(m.model.layers[0].mlp, "forward", lambda x: x),
     "a hook": swap_a_hook,
+    "a view": lambda m, _: (
+        setattr(m.model.norm.weight, "data", torch.ones(1).expand(32)) or weight(m).zero_()
+    ),
+    "late positions": blind_late_positions,
     "the dtype": lambda m, _: m.bfloat16(),
     "a class": lambda _, patch: patch.setattr(modeling_llama.LlamaMLP, "forward", lambda _, x: x),
     "a function": lambda _, patch: patch.setattr(modeling_llama, "rotate_half", lambda x: x),
@@ -82,3 +100,20 @@ def test_a_model_that_is_put_back_uses_the_cache_again(llama, passes):
     passes.clear()
     arithlens.capture(llama, PROMPTS)
     assert not passes
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_study_under_a_patched_library_stays_out_of_the_cache(folder_of, cache_folder):
+    small = {"subsets": "0-2", "forms": "a-b", "templates": "plain", "shots": [0]}
+    with pytest.MonkeyPatch.context() as patch:
+        EDITS["a class"](None, patch)
+        arithlens.evaluate(model=folder_of("llama"), out="patched", **small)
+    assert not list(cache_folder.rglob("*.safetensors"))
+    arithlens.evaluate(model=folder_of("llama"), out="plain", **small)
+    assert list(cache_folder.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize("family", CONFIGS)
+def test_no_architecture_is_taken_for_a_patched_one(folder_of, family):
+    model = arithlens.load_model(folder_of(family), device="cpu")
+    assert not is_patched(model.hf_model.config, torch.device("cpu"))

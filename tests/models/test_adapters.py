@@ -91,6 +91,7 @@ def test_a_merge_that_changes_the_model_is_refused(monkeypatch):
     [
         (peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "prompt-tuning"),
         (peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2), "prefix-tuning"),
+        (LoraConfig(target_modules=["q_proj"], lora_bias=True), "kind LORA"),
         (lora("q_proj", layer_replication=[(0, 2), (1, 3)]), "layer_replication"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

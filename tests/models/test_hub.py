@@ -84,6 +84,8 @@ def test_a_repository_without_weights_is_not_blamed_on_the_network(hub, folder_o
     [
         ("Qwen/Qwen3-8B-Base", True),
         ("/hub/models--Qwen--Qwen3-8B-Base/snapshots/49e3418f", True),
+        ("/models/Qwen3-8B-Base/checkpoint-500", True),
+        ("/models/qwen3_8Bbase", True),
         ("/models/deepseek_base_v2", True),
         ("/hub/models--Qwen--Qwen3-8B/snapshots/49e3418f", False),
         ("/base/hub/models--base--Chat/snapshots/49e3418f", False),

@@ -41,6 +41,7 @@ def test_an_interrupted_successor_resumes_and_only_then_replaces_the_run(cli, fi
         assert cli(f"finetune {SMALL} --seed 1 --overwrite").exit_code == 130
     assert contents().items() > finetuned.items()
     assert "already complete" in cli(f"finetune {SMALL}").stderr
+    assert "then replace the run" in cli(f"finetune {SMALL} --seed 1 --dry-run").stderr
     resumed = cli(f"finetune {SMALL} --seed 1")
     assert "Training" not in resumed.stderr
     assert resumed.stdout.endswith("--model run\n")
@@ -77,8 +78,16 @@ def test_a_grid_replaces_a_run_only_when_every_job_is_done(cli, finetuned):
     assert contents().items() > finetuned.items()
     assert cli(line).exit_code == 0
     assert not Path("run/model").exists()
+    assert not [path for path, content in contents().items() if b".successor" in content]
     began = [Run.open(job).info["model"]["location"] for job in Path("run/jobs").iterdir()]
     assert [Path(place).is_dir() for place in began if place != "tiny-1x16"] == [True]
+
+
+def test_a_damaged_successor_does_not_block_overwriting():
+    arithlens.entropy(rules=["a+b"], out="run")
+    Path("run/.successor").mkdir()
+    Path("run/.successor/run.json").write_text("{")
+    assert set(arithlens.entropy(rules=["a*b"], out="run", overwrite=True).metrics.rule) == {"a*b"}
 
 
 def test_a_command_never_overwrites_its_own_input(cli):

@@ -10,6 +10,8 @@ import unicodedata
 from functools import cache
 
 OPERATOR = "§"
+LISTED = "|"
+"""Stands for the `and` or `or` between two numbers."""
 GROUP = "\u202f"
 """Stands for every separator that can only be grouping digits, as a thin space is."""
 
@@ -26,15 +28,15 @@ _STYLE_MACROS = (
     r"|[lL]arge|LARGE|[hH]uge|small|ensuremath|num|pounds|euro"
 )
 _UNSEEN_ARGUMENT = r"(?:text)?color|colorbox|[hv]?phantom|hspace|begin|end"
-_NUMBER_AHEAD = r"(?= ?[-+(]* ?[-+(]*\.?\d)"
+_NUMBER_AHEAD = r"(?= ?[-+(]*+ ?[-+(]*+\.?\d)"
 _EQUALS = (
     r"is equal to|equal to|equals|is|are|was|be|it's|that's|gives(?: us| you)?|makes|leaves"
-    r"|yields|result(?:s|ing) in|(?:to )?get"
+    r"|yields|result(?:s|ing) in|(?:to )?get|left with"
 )
-_LEADS_TO = rf"(?i:(?:(?<=\d),)? ?\b(?:{_EQUALS})\b):?|=|(?<!\d):|:(?!\d)"
+_LEADS_TO = rf"(?i:(?:(?<=\d),)? ?\b(?:{_EQUALS})\b):?|是|为|=|(?<!\d):|:(?!\d)"
 _JOINING = (
-    r"and|or|to|from|by|of|over|x|mod|times|take away|(?:subtracted|taken) from|added to"
-    r"|(?:multiplied|divided) by|(?:less|more|greater|smaller) than"
+    r"to|from|by|of|over|x|mod|times|take away|(?:subtracted|taken) from|added to"
+    r"|(?:multiplied|divided) by|(?:is )?(?:less|more|greater|smaller) than"
 )
 _HEDGES = r"not|\w+n't|than|about|around|approximately|nearly|almost|at least|at most"
 _SCALES = (
@@ -46,7 +48,7 @@ _REWRITES = [
     for pattern, replacement in (
         # LaTeX and HTML
         (r"\\\\|<br ?/?>", "\n"),
-        (r"\\(?:text)?minus(?![a-zA-Z])", "-"),
+        (r"\\(?:text)?minus(?![a-zA-Z])|\\-", "-"),
         (r"\\(?:[rR]ightarrow|implies)(?![a-zA-Z])|[-=]>", "="),
         (rf"\\(?:{_UNSEEN_ARGUMENT})\*?(?:\[\w*\])?\{{[^{{}}]*\}}", _STYLING),
         (rf"\\(?:{_STYLE_MACROS})(?![a-zA-Z]) ?|\\[!()\[\]{{}}\0]", _STYLING),
@@ -56,7 +58,8 @@ _REWRITES = [
         (r"\[", "("),
         (r"\]", ")"),
         # Markdown. A star between two operands multiplies them.
-        (r"(?<=[\d)])(?: \* |\*\*?)(?=[-(\0]*\d)", OPERATOR),
+        (r"^ *- (?=\*)", OPERATOR),
+        (r"(?<=[\d)])(?: \* |\*\*?)(?=[-(\0]*+\d)", OPERATOR),
         (r"\*", _STYLING),
         (r"(?<=[^\W_])\0+(?=[^\W_])", " "),
         (r"\0", ""),
@@ -69,11 +72,14 @@ _REWRITES = [
         (rf"(?i:\bpositive) ?{_NUMBER_AHEAD}", "+"),
         (rf"(?i:(?:(?<=\d),)? ?\bminus){_NUMBER_AHEAD}", " -"),
         (rf"(?i:(?:(?<=\d),)? ?\bplus){_NUMBER_AHEAD}", " +"),
+        (r"(?<=\d) \((?=[^()]*[=a-z])", ", ("),
+        (rf"(?<=[\d)]),? (?:and|or){_NUMBER_AHEAD}", LISTED),
         (rf"(?<=[\d)]),? (?:{_JOINING}){_NUMBER_AHEAD}", OPERATOR),
         (rf"(?i:\b(?:{_HEDGES})){_NUMBER_AHEAD}|(?<=\d) (?i:{_SCALES})\b", OPERATOR),
         # A dash and a space that start a line may be a bullet, so that line stays apart.
         (rf"(?:{_LEADS_TO})(?:\n(?!- ))?{_NUMBER_AHEAD}", "="),
-        (r"\n=", "="),
+        (rf"\n=|(?<=[aA]nswer)\n(?!- ){_NUMBER_AHEAD}", "="),
+        (r"(?i:\b(?:not|cannot|never|\w+n't))=", OPERATOR),
         # 1, 234 may be one number or two.
         (rf"(?<=\d), (?=\d{{3}}(?!\d| ?[-+={OPERATOR}]))", OPERATOR),
         (r"(?<=\d)[a-zA-Z]+|(?<=[a-zA-Z])(?=\d)|(?<=\d)[^\s\d.,=()+-](?<!\u202f)(?=\d)", OPERATOR),
@@ -109,5 +115,5 @@ def _plain_character(character: str) -> str:
     if kind in ("Sc", "Cf") or character in "“”":
         return _STYLING
     # A long dash may be punctuation or a minus, and a lost byte may have been either.
-    is_mathematical = kind in ("Sm", "No", "Pd") or character in "·‰万萬亿千百\ufffd"
+    is_mathematical = kind in ("Sm", "No", "Pd") or character in "·‰¯─━\u30fc万萬亿千百\ufffd"
     return OPERATOR if is_mathematical and not character.isascii() else character

@@ -6,7 +6,7 @@ A wrong number would be scored as a class of error, so each reader gives None wh
 import re
 from collections.abc import Sequence
 
-from arithlens.evaluation.markup import plain_text
+from arithlens.evaluation.markup import LISTED, OPERATOR, plain_text
 from arithlens.evaluation.prose import answer_in_prose, is_qualified
 from arithlens.evaluation.statements import find_statements
 from arithlens.evaluation.tags import after_reasoning
@@ -16,7 +16,10 @@ BOX = "\\boxed{"
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 # The second is the placeholder in the prompts' own instructions.
 _EMPTY_BOX = re.compile(_BOX.pattern + r"(?:\s*|answer)\}")
-_STAND_IN = 918273645
+_STAND_IN = "918273645"
+_APPLIED = re.compile(r"(?:\\(?:[dt]?frac|sqrt|pm|mp)|[±—―─])[\s{(\[]*$|\\boxed\{\d+\}$")
+_OPERATOR_BEFORE = re.compile(rf"(?:[-+/^]|[\d)] ?[{OPERATOR}{LISTED}]|minus)[^\w\n=]*$")
+_OPERATOR_AFTER = re.compile(rf"[ )]*(?:[-+/{OPERATOR}{LISTED}][-( ]*\d|[%^])")
 
 
 def parse_answer(text: str) -> int | None:
@@ -59,7 +62,10 @@ def parse_continuation(
     # More digits may have been coming.
     if cut_off and not line.endswith("}") and first.after in ("", ",", "."):
         return None
-    return None if is_qualified(first.value, first.after) else first.value
+    # An equation on other numbers is a new question, and no answer to this one.
+    asked = sorted(str(abs(operand)) for operand in operands)
+    is_another = asked and first.operands and sorted(first.operands) != asked
+    return None if is_another or is_qualified(first.value, first.after) else first.value
 
 
 def parse_open_box(text: str) -> int | None:
@@ -71,7 +77,10 @@ def parse_open_box(text: str) -> int | None:
     statements = find_statements(plain)
     if len(statements) != 1 or statements[0].after.startswith(("!", "?")):
         return None
-    return None if is_qualified(statements[0].value, plain) else statements[0].value
+    (only,) = statements
+    # A word before a bare number may be a sign in another language.
+    is_worded = re.search(r"\w", only.before) and not only.is_result
+    return None if is_worded or is_qualified(only.value, plain) else only.value
 
 
 def box_end(text: str) -> int | None:
@@ -92,7 +101,8 @@ def _in_box(text: str, box: re.Match[str]) -> int | None:
     inside = text[box.end() :]
     if (end := box_end(inside)) is None:
         return None
+    before, after = text[: box.start()][-200:], inside[end + 1 :][:200]
     # The box may itself be signed or an operand, which shows when a number takes its place.
-    around = plain_text(f"{text[: box.start()]}{{{_STAND_IN}}}{inside[end + 1 :]}")
-    stands_alone = any(_STAND_IN in each.integers for each in find_statements(around))
-    return parse_open_box(inside) if stands_alone else None
+    left, _, right = plain_text(f"{before}{{{_STAND_IN}}}{after}").partition(_STAND_IN)
+    is_part = _APPLIED.search(before) or _OPERATOR_BEFORE.search(left)
+    return None if is_part or _OPERATOR_AFTER.match(right) else parse_open_box(inside)

@@ -9,13 +9,20 @@ from arithlens.evaluation.statements import Statement, find_statements
 _words = partial(re.compile, flags=re.IGNORECASE | re.MULTILINE)
 # A step's own number. Its colon has become `=` where a number follows.
 _STEP_NUMBER = _words(r"\bstep \d+[.:=)]?|^\d[.)] (?=\S)(?:(?<=^1. )|(?<=\n\d. ))")
-_ANSWER = _words(r"\b(?:answer|final result)(?: (?:to|of|for|would|will|should)(?: \w+){0,4})? ?$")
+_ANSWER = _words(
+    r"(?<!wrong )(?<!incorrect )\b(?:answer|final result)"
+    r"(?: (?:to|of|for|would|will|should)(?: \w+){0,4})? ?$"
+)
 _IS_THE_ANSWER = _words(r" is (?:the|our|your|my) (?:final |correct )?(?:answer|result)")
 _RESULT = _words(r"\b(?:result|difference|sum|product|total|solution)\b")
-_CONCLUSION = _words(r"(?:^|, )(?:so|therefore|thus|hence|finally)\b")
+_CONCLUSION = _words(r"(?:^|, )(?:so|therefore|thus|hence)\b")
 _MORE_TO_COME = _words(r"\b(?:first|step|start|begin|next|then)\b")
-_CORRECTION = _words(r"\b(?:wait|actually|sorry|oops|mistake|wrong|incorrect|rather|mean|no[,.!])")
-_NEGATIVE = _words(r"\b(?:negative|negat(?:e|ed|ion)|minus sign|opposite|below zero)\b|\(minus\)")
+_CORRECTION = _words(
+    r"\b(?:wait|actually|sorry|oops|mistake|wrong|incorrect|rather|mean\b|no[,.!])"
+)
+_NEGATIVE = _words(
+    r"\b(?:negative|negat(?:e|ed|ion)|(?:minus|the) sign|opposite|below zero)\b|\(minus\)"
+)
 
 
 def answer_in_prose(text: str, operands: Sequence[int]) -> int | None:
@@ -35,14 +42,18 @@ def is_qualified(value: int | None, words: str) -> bool:
 
 def _only_mentions(statement: Statement, given: set[str]) -> bool:
     numbers = [*statement.operands, *(str(abs(number)) for number in statement.integers)]
-    in_passing = len(numbers) > 1 or (statement.integers and statement.before)
+    in_passing = len(numbers) > 1 or (statement.integers and re.search(r"\w", statement.before))
     return bool(in_passing) and set(numbers) <= given
 
 
 class _Reply:
     def __init__(self, text: str, operands: tuple[str, ...]):
-        self.text, self.operands = text, operands
-        self.statements = find_statements(text)
+        self.operands, statements = operands, find_statements(text)
+        # Once it has a result, a question of its own starts something else.
+        answered = next((each.start for each in statements if each.is_result), len(text))
+        asked = (s for s in statements if s.start > answered and s.operands and s.after[:1] == "?")
+        self.text = text[: next((each.start for each in asked), None)]
+        self.statements = [each for each in statements if each.start < len(self.text)]
 
     def stated(self) -> Statement | None:
         """The last that is called the answer."""
@@ -62,21 +73,28 @@ class _Reply:
     def arrived_at(self) -> Statement | None:
         """The result of the question restated, of a conclusion, or of the only calculation."""
         results = [each for each in self.statements if each.is_result]
-        last = (results or self.statements)[-1]
-        if self._is_operand(last) and not (last.is_result and _RESULT.search(last.before)):
-            return None
-        is_last = last is self.statements[-1]
-        if is_last and results and _CONCLUSION.search(last.before):
-            return None if _MORE_TO_COME.search(self.text, last.end) else last
         if restated := [each for each in results if self._restates(each)]:
             return restated[-1]
-        return last if is_last and self._is_all_there_is(last) else None
+        last = (results or self.statements)[-1]
+        if self._is_operand(last) and not self._is_called_a_result(last):
+            return None
+        if results and last is self.statements[-1] and _CONCLUSION.search(last.before):
+            # Else it may be an aside or a check, which also start with "so".
+            follows = len(results) == 1 or results[-2].value == last.value
+            is_final = follows or re.search(r"\bresult ?$", last.before)
+            return last if is_final and not _MORE_TO_COME.search(self.text, last.end) else None
+        return last if self._is_all_there_is(last) else None
+
+    def _is_called_a_result(self, last: Statement) -> bool:
+        clause = self.text[last.start - len(last.before) : last.start]
+        asks = any(sorted(s.operands) == sorted(self.operands) for s in find_statements(clause))
+        return last.is_result and bool(asks or _RESULT.search(last.before))
 
     def _is_all_there_is(self, last: Statement) -> bool:
         if _MORE_TO_COME.search(self.text) or is_qualified(last.value, self.text):
             return False
         if not last.is_result:
-            return len(self.statements) == 1 and "\n" not in self.text[: last.start]
+            return len(self.statements) == 1 and not re.search(r"\w", self.text[: last.start])
         if self.operands and last.operands and sorted(last.operands) != sorted(self.operands):
             return False
         given = {*last.operands, *self.operands}
@@ -90,23 +108,31 @@ class _Reply:
         rest = self.text[chosen.end :]
         if chosen.after.startswith("?") or is_qualified(chosen.value, chosen.before + rest):
             return True
-        correction = _CORRECTION.search(self.text, chosen.end)
-        for other in self.statements:
-            if not other.integers - {chosen.value}:
-                continue
-            if other.start < chosen.start:
-                is_final = "final" in chosen.before.lower()
-                is_corrected = _CORRECTION.search(self.text, other.end, chosen.start)
-                if self._is_stated(other) and not (is_final or is_corrected):
-                    return True
-                continue
-            is_beside = "\n" not in self.text[chosen.end : other.start]
-            is_bare = is_beside and not (other.operands or self._is_operand(other))
-            is_concluded = _CONCLUSION.search(other.before) or _RESULT.search(other.before)
-            is_muddled = chosen.value in other.integers
-            if correction or is_bare or is_concluded or is_muddled or self._restates(other):
-                return True
-        return False
+        others = [each for each in self.statements if each.integers - {chosen.value}]
+        # What came before a correction, or before a final answer, no longer stands.
+        corrections = [found.start() for found in _CORRECTION.finditer(self.text, 0, chosen.start)]
+        since = chosen.start if "final" in chosen.before.lower() else max(corrections, default=0)
+        earlier = [each for each in others if since <= each.start < chosen.start]
+        later = [each for each in others if each.start > chosen.start]
+        return (
+            any(self._rivals_before(each, chosen) for each in earlier)
+            or any(self._rivals_after(each, chosen) for each in later)
+            or bool(later and _CORRECTION.search(rest))
+        )
+
+    def _rivals_before(self, other: Statement, chosen: Statement) -> bool:
+        has_the_sign = other.value is not None and chosen.value == -other.value > 0
+        return has_the_sign or self._is_stated(other) or self._restates(other)
+
+    def _rivals_after(self, other: Statement, chosen: Statement) -> bool:
+        if self._restates(other) or chosen.value in other.integers:
+            return True
+        if chosen.value is not None and str(abs(chosen.value)) in other.operands:
+            return False  # A check of it.
+        is_beside = other.start < chosen.end + len(chosen.after)
+        is_a_count = re.match(" [a-z]{2}", other.after) and not other.is_result
+        is_bare = is_beside and not (other.operands or is_a_count or self._is_operand(other))
+        return bool(is_bare or _CONCLUSION.search(other.before) or _RESULT.search(other.before))
 
     def _is_stated(self, statement: Statement) -> bool:
         is_introduced = statement.is_result and _ANSWER.search(statement.before)

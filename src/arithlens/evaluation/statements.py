@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from arithlens.evaluation.markup import GROUP, OPERATOR
+from arithlens.evaluation.markup import GROUP, LISTED, OPERATOR
 
 # Python refuses to convert much longer digit strings.
 _MOST_DIGITS = 4000
 _CONTEXT = 200
 _RUN = re.compile(rf"(?:[-+/^%<>~|=() {GROUP}{OPERATOR}\d]|(?<=\d)[.,](?=\d)|(?<![\w.])\.(?=\d))+")
 _INTEGER = re.compile(
-    rf"""[( ]*(?P<sign>[-+]?)[( ]*
+    rf"""[( ]*+(?P<sign>[-+]?)[( ]*+
         (?P<digits>[1-9]\d{{0,2}}(?P<group>[,{GROUP}])\d{{3}}(?:(?P=group)\d{{3}})*|\d+)
         (?P<zeros>\.0+)?[) ]*""",
     re.VERBOSE,
@@ -30,8 +30,8 @@ class Statement:
     """The unsigned numbers in its first side that is anything else."""
     is_result: bool
     """Whether it has an `=`, or a word that means one."""
-    is_unfinished: bool
-    """Whether it goes on from a whole number to something that is not one."""
+    is_unclear: bool
+    """Whether it ends on no whole number, or runs a list of numbers into an equation."""
     start: int
     end: int
     before: str
@@ -42,7 +42,7 @@ class Statement:
     @property
     def value(self) -> int | None:
         """The one integer that it states, if it does."""
-        return min(self.integers) if len(self.integers) == 1 and not self.is_unfinished else None
+        return min(self.integers) if len(self.integers) == 1 and not self.is_unclear else None
 
 
 def find_statements(text: str) -> list[Statement]:
@@ -64,16 +64,23 @@ def _statement(text: str, run: re.Match[str]) -> Statement:
         values[0] = None
     others = [side for side, value in zip(sides, values, strict=True) if value is None and side]
     numerals = _NUMERAL.findall(others[0]) if others else []
+    is_unfinished = values[-1] is None and (values[0] is None or not sides[-1].strip())
     return Statement(
         integers=frozenset(value for value in values if value is not None),
         operands=tuple(re.sub(r"\D", "", numeral) for numeral in numerals),
         is_result=len(sides) > 1,
-        is_unfinished=values[-1] is None and (values[0] is None or not sides[-1].strip()),
+        is_unclear=is_unfinished or any(map(_runs_together, others)),
         start=start,
         end=end,
         before=re.split(r"[.!?] |\n", before)[-1],
         after=text[end : end + _CONTEXT].partition("\n")[0],
     )
+
+
+def _runs_together(side: str) -> bool:
+    """As in `-5 and 8 - 3`, which is no one expression."""
+    plain = _NUMERAL.sub("0", side)
+    return bool(re.search("0[ ,]+0", plain)) or (LISTED in plain and plain.count("0") > 2)
 
 
 def _sign_is_doubtful(before: str, side: str) -> bool:

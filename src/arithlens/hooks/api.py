@@ -13,9 +13,10 @@ from arithlens.errors import ArithlensError
 from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import Observation, observe
-from arithlens.hooks.edits import behaviour_of, has_global_hooks
+from arithlens.hooks.edits import behaviour_of
 from arithlens.hooks.interventions import Patch, Steer, as_tensor, intervened
 from arithlens.hooks.model import HookedModel
+from arithlens.hooks.patched import is_patched
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.tokens import Tokens, encode
@@ -105,7 +106,7 @@ def _observe(
                 f"{len(row.tokens)}. Check its positions."
             )
     # Users' code expects [batch, position, d_model], and the cache's key knows nothing of it.
-    rewired = model._is_rewired() or has_global_hooks()
+    rewired = model._is_rewired() or is_patched(model.hf_model.config, model._model.device)
     use_cache = cache and not changes and not rewired and not model._is_edited()
     behaviour = behaviour_of(model.hf_model) if use_cache and rows else None
     return observe(

@@ -18,7 +18,7 @@ from arithlens.evaluation.stopping import StopRule
 from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
 from arithlens.hooks.cache import Shard, require_cache_room
-from arithlens.hooks.edits import has_global_hooks
+from arithlens.hooks.patched import is_patched
 from arithlens.models.loading import LanguageModel
 from arithlens.models.room import release_freed_memory
 from arithlens.models.tokens import Tokens, decode
@@ -71,9 +71,8 @@ def observe(
     stop_of = dict(zip(rows, stops, strict=True))
     distinct = sorted(stop_of, key=lambda row: (row.tokens, row.positions))
     # The cache holds only what the model does when left alone, and no margins.
-    is_disturbed = has_global_hooks() or torch.is_autocast_enabled(model.device.type)
     is_changed = any(row.edits or row.bias or row.banned or row.branches for row in distinct)
-    use_cache = use_cache and not (is_disturbed or is_changed)
+    use_cache = use_cache and not (is_changed or is_patched(model.source.config, model.device))
     weights = model.source.fingerprint, str(model.dtype), behaviour
     layers, width = model.layers, model.width
     row_bytes = layers * max(1, len(sites[0])) * width * model.dtype.itemsize

@@ -61,12 +61,6 @@ def behaviour_of(module: PreTrainedModel) -> str:
     return xxhash.xxh3_128_hexdigest(sample_logits(module).numpy().data)
 
 
-def has_global_hooks() -> bool:
-    return bool(
-        nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
-    )
-
-
 def _own(part: nn.Module) -> dict[str, Any]:
     return {name: value for name, value in vars(part).items() if name not in _TORCH_TABLES}
 
@@ -74,7 +68,7 @@ def _own(part: nn.Module) -> dict[str, Any]:
 def _digest(tensor: Tensor) -> int:
     if tensor.is_meta or not tensor.numel():
         return 0
-    flat = tensor.detach().reshape(-1)
+    flat = tensor.detach().contiguous().view(-1)
     if flat.is_cpu:
         return xxhash.xxh3_128_intdigest(flat.view(torch.uint8).numpy().data)
     # Copying a large model to the host would take seconds. A random linear form of its words,

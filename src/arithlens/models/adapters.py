@@ -60,8 +60,10 @@ def merge_adapter(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*tie_word_embeddings")
             merged = adapted.merge_and_unload()
-    except (AttributeError, NotImplementedError, ValueError, TypeError) as error:
-        raise unmergeable(source.adapter, kind) from error
+    except torch.OutOfMemoryError:
+        raise
+    except (AttributeError, RuntimeError, ValueError, TypeError) as error:
+        raise unmergeable(source.adapter, f"{kind} ({str(error)[:150]})") from error
     # A shift of all of a token's logits changes no probability.
     moved = float(((sample_logits(merged) - expected).std(-1) / expected.std(-1)).nanmedian())
     if not moved <= max(1e-3, 16 * torch.finfo(merged.dtype).eps):

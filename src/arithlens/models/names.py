@@ -29,8 +29,11 @@ def is_named_base(location: str) -> bool:
     """Whether a hub id or a folder calls its model a base model."""
     # The Hub's cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
     cached = re.search(r"models--[^/]*--([^/]+)/snapshots/", Path(location).as_posix())
-    name = cached[1] if cached else Path(location).name
-    return re.search(r"(?:Base|BASE|(?<![A-Za-z])base)(?![a-z])", name) is not None
+    path = Path(location)
+    while re.fullmatch(r"checkpoint[-_]\w+|step[-_]?\d+|hf|main|final|model|weights", path.name):
+        path = path.parent
+    name = cached[1] if cached else path.name
+    return re.search(r"(?:Base|BASE|(?<![a-z])base)(?![a-z])", name) is not None
 
 
 def hub_id(name: str) -> str:

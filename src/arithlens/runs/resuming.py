@@ -18,8 +18,18 @@ def working_folder(settings: Settings, models: Identities | None = None) -> Path
     successor = folder / SUCCESSOR
     if settings.overwrite:
         return successor if parts_in(folder) else folder
-    is_begun = (successor / MANIFEST).exists()
-    return successor if is_begun and not changes(Run.open(successor), settings, models) else folder
+    if not (successor / MANIFEST).exists():
+        return folder
+    # Finishing it replaces the run, so only the very command that began it goes on with it.
+    begun = Run.open(successor)
+    is_same = has_same_extent(begun, settings) and not changes(begun, settings, models)
+    return successor if is_same else folder
+
+
+def has_same_extent(earlier: Run, settings: Settings) -> bool:
+    """Whether the command neither adds to `earlier`, as more seeds would, nor takes from it."""
+    extents = [setting.name for setting in settings.described() if setting.option.extends]
+    return all(earlier.info["settings"].get(name) == getattr(settings, name) for name in extents)
 
 
 def refuse_changes(earlier: Run, settings: Settings, models: Identities | None = None) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from arithlens.errors import ArithlensError
-from arithlens.files import user_path, write_json, write_text
+from arithlens.files import user_path, write_bytes, write_json
 from arithlens.runs.parts import PARTS, SUCCESSOR
 from arithlens.runs.run import MANIFEST, Run
 
@@ -34,13 +34,14 @@ def promote_successor(folder: Path) -> None:
     successor = folder / SUCCESSOR
     if not (successor / MANIFEST).exists():
         return discard_successor(folder)
-    info = Run.open(successor).info
+    try:
+        info = Run.open(successor).info
+    except ArithlensError:
+        return None  # Resuming it names the damage, and --overwrite discards it.
     if info["status"] != "complete":
         return None
-    for manifest in successor.glob(f"jobs/*/{MANIFEST}"):
-        # A job that goes on from another names that one's folder.
-        inside = json.dumps(f"{SUCCESSOR}{os.sep}")[1:-1]
-        write_text(manifest, manifest.read_text(encoding="utf-8").replace(inside, ""))
+    for job in successor.glob("jobs/*/"):
+        _rename_parent(job)
     write_json(folder / MANIFEST, info | {"status": "running"})
     replaced = successor / "replaced"
     replaced.mkdir(exist_ok=True)
@@ -52,3 +53,14 @@ def promote_successor(folder: Path) -> None:
             (successor / name).rename(folder / name)
     (successor / MANIFEST).replace(folder / MANIFEST)
     return discard_successor(folder)
+
+
+def _rename_parent(job: Path) -> None:
+    """A job that went on from another names that one's folder, which is about to move."""
+    inside = f"{SUCCESSOR}{os.sep}"
+    written = json.dumps(Run.open(job).info)
+    info = json.loads(written.replace(json.dumps(inside)[1:-1], ""))
+    metrics = (job / "metrics.csv").read_bytes().replace(inside.encode(), b"")
+    info["sizes"]["metrics.csv"] = len(metrics)
+    write_json(job / MANIFEST, info)
+    write_bytes(job / "metrics.csv", metrics)

@@ -12,8 +12,9 @@ from filelock import FileLock, Timeout
 
 from arithlens.errors import ArithlensError
 from arithlens.files import PARTIAL_SUFFIX, write_json
+from arithlens.progress import note
 from arithlens.runs.parts import parts_in, stored_files
-from arithlens.runs.resuming import Identities, refuse_changes, working_folder
+from arithlens.runs.resuming import Identities, has_same_extent, refuse_changes, working_folder
 from arithlens.runs.run import FORMAT, MANIFEST, Run, require_whole
 from arithlens.runs.successor import discard_successor, promote_successor, refuse_to_replace_inputs
 from arithlens.settings.base import Settings
@@ -74,6 +75,8 @@ def claim(settings: Settings, models: Identities) -> Iterator[RunWriter]:
             refuse_to_replace_inputs(folder, settings.input_paths(), "input")
         if settings.overwrite:
             discard_successor(folder)
+        elif path != folder:
+            note(f"Resuming an earlier --overwrite, which will replace the run in {folder}.")
         writer = _start(path, settings, models)
         try:
             yield writer
@@ -116,6 +119,8 @@ def outlook(settings: Settings) -> str:
         return f"It would be refused. {error}"
     done = sum(map(is_complete, path.glob("jobs/*")))
     jobs = f" It holds {done} finished job{'s' * (done > 1)}." * bool(done)
+    if path != folder:
+        return f"It would resume an earlier --overwrite, then replace the run in {folder}.{jobs}"
     return f"It would resume {folder}, and skip whatever is done there already.{jobs}"
 
 
@@ -140,9 +145,7 @@ def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
         refuse_changes(earlier, settings, models)
         for run in (earlier, *map(Run.open, filter(is_complete, path.glob("jobs/*")))):
             require_whole(run)
-        extents = [s.name for s in settings.described() if s.option.extends]
-        same = all(earlier.info["settings"].get(n) == getattr(settings, n) for n in extents)
-        if same and is_complete(path):
+        if has_same_extent(earlier, settings) and is_complete(path):
             return RunWriter(path, earlier.info)
         # Its tables stay until new ones replace them, and are read with these details.
         kept = {k: v for k, v in earlier.info.items() if k not in ("status", "sizes")}
