@@ -14,7 +14,8 @@ from torch import Tensor
 
 from arithlens.datasets.subtraction import difference
 from arithlens.engine.engine import Engine
-from arithlens.experiments.questions import Prompt, Questions
+from arithlens.experiments.prompt import Prompt
+from arithlens.experiments.questions import Questions
 from arithlens.hooks.patching import cells, patch_map
 from arithlens.models.structure import find_blocks
 from arithlens.settings.subtraction import PatchSettings
@@ -67,7 +68,7 @@ def main() -> None:
     module, layers = questions.model.module, list(range(questions.model.layers))
 
     def ours(prompt: Prompt, donor: Prompt) -> np.ndarray:
-        row = prompt.row(branches=prompt.branches)
+        row = prompt.margin_row()
         return patch_map(Engine(module), row, donor.tokens, layers)[0]
 
     ours(*prompts[2:])

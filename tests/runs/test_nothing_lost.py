@@ -70,10 +70,15 @@ def test_a_replacement_that_is_killed_half_way_is_finished_by_the_next_command(m
 def test_a_grid_replaces_a_run_only_when_every_job_is_done(cli, finetuned):
     line = f"diagnostics --diagnostic lattice --diagnostic-size 10 --jobs 1 {SMALL}"
     fit, calls = train._fit, []
+
+    def fail_once(*arguments):
+        calls.append(1)
+        if len(calls) == 1:
+            raise OSError("a node was lost")
+        fit(*arguments)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            train, "_fit", lambda *a: calls.append(1) or ((len(calls) - 1) ** -1 and fit(*a))
-        )
+        patch.setattr(train, "_fit", fail_once)
         assert "The earlier run stays in run" in cli(f"{line} --overwrite").stderr
     assert contents().items() > finetuned.items()
     assert cli(line).exit_code == 0

@@ -15,7 +15,8 @@ from arithlens.datasets.subtraction import FORMS
 from arithlens.engine.text import own_sampling, require_fit
 from arithlens.evaluation.behaviour import behaviour_metrics
 from arithlens.evaluation.parsing import has_box
-from arithlens.experiments.questions import Prompt, Questions, boundaries, planned
+from arithlens.experiments.prompt import Prompt
+from arithlens.experiments.questions import Questions, boundaries, planned
 from arithlens.experiments.reading import announced, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.models.loading import LanguageModel

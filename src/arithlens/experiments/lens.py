@@ -11,7 +11,8 @@ from arithlens.datasets.subtraction import difference, negated_first
 from arithlens.engine.engine import Engine
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.intervals import auroc, mean, proportion
-from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, planned
+from arithlens.experiments.prompt import Prompt
+from arithlens.experiments.questions import SERIES_NAMES, Questions, planned
 from arithlens.experiments.reading import announced, in_turn, read, rounding_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.activations import Activations

@@ -14,7 +14,8 @@ from arithlens.engine.text import require_fit
 from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import mean
-from arithlens.experiments.questions import Prompt, Questions, planned
+from arithlens.experiments.prompt import Prompt
+from arithlens.experiments.questions import Questions, planned
 from arithlens.experiments.reading import announced, read, rounding_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.patching import cells, patch_map

@@ -2,24 +2,22 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates, graded
+from arithlens.datasets.formats import BOXED_FORMATS, Format, find_templates
 from arithlens.datasets.problems import Pair, Problem, unordered
 from arithlens.datasets.shots import Shots, with_examples
 from arithlens.datasets.subtraction import MOST_PAIRS, difference, subset_pairs, total
-from arithlens.engine.rows import Branches, Row
+from arithlens.engine.rows import Branches
 from arithlens.engine.text import require_fit
-from arithlens.evaluation.parsing import BOX, parse_reply
-from arithlens.evaluation.stopping import StopRule
-from arithlens.evaluation.tags import open_reasoning
+from arithlens.evaluation.parsing import BOX
+from arithlens.experiments.prompt import Prompt
 from arithlens.experiments.study import Findings
 from arithlens.models.boundary import Boundary, Start
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import (
-    Tokens,
     answer_tokens,
     as_chat,
     encode,
@@ -38,46 +36,6 @@ SERIES_NAMES = {
     "transfer": "-b + a",
     "random_weights": "a - b with random weights",
 }
-
-
-@dataclass(frozen=True)
-class Prompt:
-    problem: Problem
-    format: Format
-    text: str
-    start: Start
-    branches: Branches | None = None
-    invites_prose: bool = False
-    """Whether a chat model replies freely, and does not go on from the format's own ending."""
-
-    @property
-    def tokens(self) -> Tokens:
-        return self.start.tokens
-
-    @property
-    def case(self) -> str:
-        return "a<b" if self.problem.a < self.problem.b else "a>b"
-
-    @property
-    def stop(self) -> StopRule:
-        if self.invites_prose:
-            return StopRule()
-        return replace(self.format.stop, redone=self.start.dropped)
-
-    def row(self, **changes: Any) -> Row:
-        return Row(self.tokens, **{"first_tokens": self.start.allowed, **changes})
-
-    def margin_row(self) -> Row:
-        return self.row(branches=self.branches)
-
-    def prediction(self, continuation: str, cut_off: bool) -> dict[str, Any]:
-        output = self.start.output(continuation)
-        opener, _ = open_reasoning(self.text)
-        read = parse_reply if self.invites_prose else self.format.read
-        answer = graded(
-            self.text, self.problem, output, read(opener + output, self.problem.terms, cut_off)
-        )
-        return answer | {"case": self.case, "template": self.format.name}
 
 
 class Questions:

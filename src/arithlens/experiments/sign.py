@@ -7,7 +7,8 @@ import pandas as pd
 from arithlens.datasets.subtraction import difference, negated_first
 from arithlens.engine.text import require_fit
 from arithlens.evaluation.signs import answer_metrics, joint_metrics
-from arithlens.experiments.questions import SERIES_NAMES, Prompt, Questions, boundaries, planned
+from arithlens.experiments.prompt import Prompt
+from arithlens.experiments.questions import SERIES_NAMES, Questions, boundaries, planned
 from arithlens.experiments.reading import announced, in_turn, read
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.hooks.capture import Observation

@@ -15,7 +15,8 @@ from arithlens.errors import ArithlensError
 from arithlens.evaluation import steering
 from arithlens.evaluation.intervals import mean
 from arithlens.evaluation.steering import SEARCH_DOSE
-from arithlens.experiments.questions import Prompt, Questions, planned
+from arithlens.experiments.prompt import Prompt
+from arithlens.experiments.questions import Questions, planned
 from arithlens.experiments.reading import announced, read, rounding_metrics
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.experiments.trials import Trial, Trials, bias

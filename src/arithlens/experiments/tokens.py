@@ -7,7 +7,8 @@ from arithlens.datasets.formats import Format, find_templates
 from arithlens.datasets.subtraction import difference
 from arithlens.experiments.study import Findings, as_call, conduct
 from arithlens.files import content_key, user_path
-from arithlens.models.source import find_model, load_tokenizer
+from arithlens.models.source import find_model
+from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.models.tokens import (
     Tokens,
     answer_tokens,

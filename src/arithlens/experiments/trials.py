@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from arithlens.engine.rows import Edit, Row
-from arithlens.experiments.questions import Prompt
+from arithlens.experiments.prompt import Prompt
 from arithlens.experiments.reading import read
 from arithlens.hooks.interventions import add
 from arithlens.models.loading import LanguageModel

@@ -90,6 +90,12 @@ def unknown_model(name: str) -> ArithlensError:
     )
 
 
+def needs_remote_code(name: str) -> ArithlensError:
+    return ArithlensError(
+        f"{name} runs Python code of its own. Read that code, then pass --trust-remote-code."
+    )
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error

@@ -8,7 +8,8 @@ from accelerate import init_empty_weights
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedModel
 
 from arithlens.errors import ArithlensError
-from arithlens.models.source import ModelSource, needs_remote_code
+from arithlens.models.hub import needs_remote_code
+from arithlens.models.source import ModelSource
 
 
 def model_options(source: ModelSource, dtype: torch.dtype | str) -> dict[str, Any]:

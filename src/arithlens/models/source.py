@@ -12,7 +12,6 @@ import transformers
 from huggingface_hub.errors import HTTPError
 from transformers import (
     AutoConfig,
-    AutoTokenizer,
     GenerationConfig,
     PreTrainedConfig,
     PreTrainedTokenizerBase,
@@ -24,8 +23,10 @@ from arithlens.errors import ArithlensError
 from arithlens.files import content_key, likely_meant, user_path
 from arithlens.models import adapter_folder, hub
 from arithlens.models.fingerprint import folder_fingerprint
+from arithlens.models.hub import needs_remote_code
 from arithlens.models.names import hub_id, is_named_base
 from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
+from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.progress import note
 from arithlens.runs.integrity import require_whole_model
 from arithlens.runs.run import MANIFEST, Run, require_whole
@@ -242,29 +243,3 @@ def _describe(
         raise ArithlensError(f"{name} is an encoder-decoder model. Use a decoder-only one.")
     tokenizer = load_tokenizer(location, commit, trust_remote_code)
     return ModelSource(name, location, commit, config, tokenizer, fingerprint, trust_remote_code)
-
-
-def needs_remote_code(name: str) -> ArithlensError:
-    return ArithlensError(
-        f"{name} runs Python code of its own. Read that code, then pass --trust-remote-code."
-    )
-
-
-def load_tokenizer(location: str, commit: str | None, trust: bool) -> PreTrainedTokenizerBase:
-    def missing(error: Exception | None) -> ArithlensError:
-        return hub.unreachable(location, commit, error, hub.TOKENIZER) or ArithlensError(
-            f"{location} has no usable tokenizer. Save one beside the weights with "
-            "tokenizer.save_pretrained(folder)."
-        )
-
-    load = partial(AutoTokenizer.from_pretrained, location, revision=commit)
-    try:
-        tokenizer = hub.fetch(partial(load, trust_remote_code=trust))
-    except Exception as error:  # The tokenizers library raises bare Exceptions.
-        raise (
-            needs_remote_code(location) if "trust_remote_code" in str(error) else missing(error)
-        ) from error
-    # Without its files, a tokenizer can load as a handful of special tokens.
-    if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 10:
-        raise missing(None)
-    return tokenizer
