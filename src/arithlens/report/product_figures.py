@@ -1,5 +1,6 @@
 """The product study's figures."""
 
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,9 +59,10 @@ def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes
 
 
 def _titled(target: str, room: int, more: str = "") -> str:
-    """A named target's formula goes on a second line."""
+    """A named target's formula goes below its name. A long one is whole only in the tables."""
     name, _, formula = target.partition(" = ")
-    return f"{shorten(name, room)}{more}" + f"\n{shorten(formula, 24)}" * bool(formula)
+    lines = textwrap.wrap(formula.replace("+", " + "), 24, max_lines=2, placeholder=" …")
+    return "\n".join([f"{shorten(name, room)}{more}", *lines])
 
 
 def _with_baselines(rows: pd.DataFrame, metric: str, site: str, **where: str) -> pd.DataFrame:
