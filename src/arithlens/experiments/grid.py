@@ -48,8 +48,8 @@ class Grid:
         self._asked = settings
         self._run_job = run_job
         self.source = find_model(settings.model, settings.revision, settings.trust_remote_code)
-        # A login node has no GPU, and perhaps no room for the weights.
         dtype = dtype_to_resume_in(settings, self.source.fingerprint)
+        # A login node has no GPU, and perhaps no room for the weights.
         self._model = LanguageModel(
             self.source, "cpu" if settings.slurm else settings.device, dtype
         )

@@ -91,11 +91,13 @@ class Questions:
 
     def sample(self, form: Form, shots: Shots | None = None, prefill: bool = True) -> list[Prompt]:
         """Enough prompts to judge their size by: all of them, where that is quick."""
+        return self._write(form, self._sample_pairs(form, shots, prefill), shots, prefill)
+
+    def _sample_pairs(self, form: Form, shots: Shots | None, prefill: bool) -> list[Pair]:
         longest = max(self.pairs, key=lambda pair: len(str(pair)))
         characters = sum(len(p.text) for p in self._write(form, [longest], shots, prefill))
         step = -(-characters * len(self.pairs) // _SAMPLE_CHARACTERS)
-        pairs = self.pairs if step == 1 else [*self.pairs[step // 2 :: step], longest]
-        return self._write(form, pairs, shots, prefill)
+        return self.pairs if step == 1 else [*self.pairs[step // 2 :: step], longest]
 
     def write(
         self,
@@ -105,10 +107,11 @@ class Questions:
         prefill: bool = True,
     ) -> list[Prompt]:
         """Each pair in both orders and every format, as the tokenizer splits it."""
-        sample = self.sample(form, shots, prefill)
+        wanted, sampled = pairs or self.pairs, self._sample_pairs(form, shots, prefill)
+        sample = self._write(form, sampled, shots, prefill)
         require_fit(self.model.source.config, [prompt.tokens for prompt in sample], 0)
         require_few_tokens(tokens_in(sample, self.count), "Lower --pairs, or shorten --template.")
-        return self._write(form, pairs or self.pairs, shots, prefill)
+        return sample if sampled == wanted else self._write(form, wanted, shots, prefill)
 
     def _write(
         self, form: Form, pairs: Sequence[Pair], shots: Shots | None, prefill: bool

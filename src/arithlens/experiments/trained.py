@@ -21,7 +21,7 @@ def conduct_job(job: Job, work: Callable[[RunWriter], Findings]) -> Run:
     """`conduct`, for a study that trains. Under torchrun, every process calls this."""
     job.check()
     folder = job.settings.folder()
-    if not is_complete(working_folder(job.settings)) or job.settings.overwrite:
+    if job.settings.overwrite or not is_complete(working_folder(job.settings)):
         job.require_room()
     with threads_for(job.model.source.config), processes.joined(job.device):
         if ranks.rank():

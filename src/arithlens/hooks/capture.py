@@ -105,12 +105,14 @@ def observe(
     index = {row: place for place, row in enumerate(distinct)}
     order = [index[row] for row in rows]
     vector = (len(sites[0]), width) if positions else (width,)
-    answers = [answers[place] for place in order] if max_new_tokens else []
-    is_cut_off = cache(partial(cut_off_test, model.source))
+    activations = Activations(parts, order, layers, vector)
+    if not max_new_tokens:
+        return Observation(activations, [], [], [], [], [])
+    answers, is_cut_off = [answers[place] for place in order], cut_off_test(model.source)
     return Observation(
-        Activations(parts, order, layers, vector),
+        activations,
         [decode(model.tokenizer, answer[0]) for answer in answers],
-        [is_cut_off()(a[0], max_new_tokens, rule) for a, rule in zip(answers, stops, strict=False)],
+        [is_cut_off(a[0], max_new_tokens, rule) for a, rule in zip(answers, stops, strict=True)],
         [answer[0] for answer in answers],
         [answer[1] for answer in answers],
         [answer[2] for answer in answers],
