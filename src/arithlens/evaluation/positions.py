@@ -25,3 +25,9 @@ class Layout:
         if parsed is None or abs(parsed) >= 10**self.width or (parsed < 0 and not self.signed):
             return [False] * len(self.positions)
         return [x == y for x, y in zip(self.symbols(expected), self.symbols(parsed), strict=True)]
+
+
+def digit_name(power: int) -> str:
+    """That of the digit which counts 10 to the `power`."""
+    names = ("units", "tens", "hundreds", "thousands")
+    return names[power] if power < len(names) else f"10^{power}"

@@ -86,16 +86,21 @@ class Sweep:
             if rows.any():
                 yield proportion(hits[rows], groups[rows]).named(f"{name}_accuracy")
         probe_hits = predicted_classes(probe) == self.variable.values
-        yield paired_difference(probe_hits, hits, groups).named("probe_advantage")
+        # Held-out folds can put a control below chance, and beating that would be no feat.
+        values = self.variable.values
+        by_guessing = values == np.bincount(values).argmax()
+        reference = hits if hits.mean() >= by_guessing.mean() else by_guessing
+        yield paired_difference(probe_hits, reference, groups).named("probe_advantage")
 
     def _of_numbers(self, truth: NDArray, scores: NDArray, probe: NDArray) -> Metrics:
-        groups, saved = (
-            self.folds.groups,
-            (truth - scores) ** 2 - (self.variable.values - probe) ** 2,
-        )
+        groups = self.folds.groups
+        errors = (truth - scores) ** 2
+        by_guessing = (truth - truth.mean()) ** 2
+        reference = errors if errors.sum() <= by_guessing.sum() else by_guessing
+        saved = reference - (self.variable.values - probe) ** 2
         yield r_squared(truth, scores, groups).named("r2")
         yield mean(abs(truth - scores), groups).named("mae")
-        yield gain(saved, (truth - truth.mean()) ** 2, groups).named("probe_advantage")
+        yield gain(saved, by_guessing, groups).named("probe_advantage")
 
 
 def sweep(

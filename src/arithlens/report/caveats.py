@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from arithlens.report.summary import Report, Summary, one
+from arithlens.files import Record
+from arithlens.report.summary import Report, Summary, listed, one, share
 from arithlens.runs.run import Run
 
 _LAST_UNCORRECTED = (0, 3)
@@ -17,12 +18,31 @@ ROW_SPLIT = "The split is by row, so most test pairs (a, b) had their swap (b, a
 def with_shared_caveats(run: Run, report: Report) -> Summary:
     """The study's own summary, with a question, a headline and the caveats for any study."""
     own = report.summarise(run)
+    headline = own.headline or own.findings[0]
+    supervision = list(_supervision(run))
+    if supervision:
+        headline += " These are results on a model that was trained to hold an algorithm's steps."
     return replace(
         own,
         question=own.question or report.question,
-        headline=own.headline or own.findings[0],
-        caveats=[*own.caveats, *_shared_caveats(run)],
+        headline=headline,
+        caveats=[*supervision, *own.caveats, *_shared_caveats(run)],
     )
+
+
+def trained_to(supervised: Record) -> str:
+    """What --supervise asked of a model."""
+    text = f"trained to hold {listed(list(supervised))}"
+    if used := [name for name, site in supervised.items() if site.get("interchanged")]:
+        text += f", and by interchanges to use {listed(used)}"
+    return text
+
+
+def _supervision(run: Run) -> Iterator[str]:
+    for model in run.models:
+        if "supervised" in model:
+            who = model["name"] if len(run.models) > 1 else "This model"
+            yield f"{who} was {trained_to(model['supervised'])}."
 
 
 def _shared_caveats(run: Run) -> Iterator[str]:
@@ -47,9 +67,9 @@ def _unparsed(run: Run) -> Iterator[str]:
     for names, some in rows.groupby(apart, sort=False) if apart else [((), rows)]:
         if count := int((some.outcome == "unparsed").sum()):
             whose = f"{', '.join(names)}: " * bool(names)
-            share = f"{count / len(some):.1%}" if 1000 * count >= len(some) else "Under 0.1%"
+            unread = share(count / len(some)).capitalize()
             yield (
-                f"{whose}{share} of the answers ({count:,} of {len(some):,}) are unparsed: they "
+                f"{whose}{unread} of the answers ({count:,} of {len(some):,}) are unparsed: they "
                 "give no integer, or leave doubt about which. They count as wrong."
             )
 

@@ -1,6 +1,6 @@
 """What a run says in words, tables and figures, for the terminal and the page alike."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from arithlens.evaluation.intervals import least_if_best_of
 from arithlens.evaluation.metrics import Conditions
 from arithlens.runs.run import Run
 
 GAP = "–"
+# A mean of float32 values can miss 0 or 1 by this much.
+_ROUNDING = 1e-6
 
 Named = Iterator[tuple[str, pd.DataFrame]]
 """Rows of metrics, under the name that a comparison gives them."""
@@ -49,6 +52,14 @@ class Summary:
     """What a reader of the page's prompts must know first."""
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """What a study itself says of several of its runs. The first finding opens the page."""
+
+    findings: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+
+
 def _nothing(run: Run) -> Any:
     return ()
 
@@ -67,6 +78,8 @@ class Report:
     """How the names of those that are controls begin. No comparison opens with a control."""
     tested_with: Callable[[Run], Conditions] = lambda run: {}
     """Settings as the run resolved them, under the names that other studies use."""
+    compare: Callable[[Mapping[str, Run]], Comparison] = lambda runs: Comparison()
+    """For runs, by name, that are all of this study."""
     question: str = ""
     """What the study asks, and of which problems, in plain words."""
 
@@ -95,15 +108,30 @@ def extremes(rows: pd.DataFrame) -> list[Any]:
     return [rows.loc[index] for index in dict.fromkeys((rows.value.idxmin(), rows.value.idxmax()))]
 
 
-def verdict(lead: Any) -> str:
-    """What a paired difference allows one to say."""
-    if lead.low > 0:
+def verdict(lead: Any, best_of: int = 1) -> str:
+    """What a paired difference allows one to say, at a site that was the `best_of` so many."""
+    if least_if_best_of(best_of, lead.value, lead.low) > 0:
         return "beats"
     return "is clearly worse than" if lead.high < 0 else "does not clearly beat"
 
 
 def percent(row: Any) -> str:
-    return _with_interval(row, "{:.1f}", 100, "%")
+    if row is None:
+        return GAP
+    if pd.isna(row.low + row.high):
+        return share(row.value)
+    return f"{share(row.value)} [{100 * row.low:z.1f}, {100 * row.high:z.1f}]"
+
+
+def share(value: float, decimals: int = 1) -> str:
+    """As a percentage, which is never rounded to none or all."""
+    step = 10**-decimals
+    text = f"{100 * value:z.{decimals}f}"
+    if float(text) == 0 and value > _ROUNDING:
+        return f"under {step:g}%"
+    if float(text) == 100 and value < 1 - _ROUNDING:
+        return f"over {100 - step:g}%"
+    return f"{text}%"
 
 
 def points(row: Any) -> str:
@@ -119,11 +147,16 @@ def significant(row: Any) -> str:
     return _with_interval(row, "{:z.3g}")
 
 
-def _with_interval(row: Any, pattern: str, scale: float = 1, unit: str = "") -> str:
+def _with_interval(row: Any, pattern: str, scale: float = 1) -> str:
     if row is None:
         return GAP
     value, low, high = (pattern.format(x * scale) for x in (row.value, row.low, row.high))
-    return f"{value}{unit}" + ("" if pd.isna(row.low + row.high) else f" [{low}, {high}]")
+    return value + ("" if pd.isna(row.low + row.high) else f" [{low}, {high}]")
+
+
+def listed(items: Sequence[str]) -> str:
+    """As in a sentence: a, b and c."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def visible(token: str) -> str:
