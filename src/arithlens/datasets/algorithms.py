@@ -60,11 +60,12 @@ class Algorithm:
             found[step.name] = _evaluate(step, step.tree, found)
         return found
 
-    def counterfactual(self, base: Values, name: str, new: NDArray) -> NDArray[np.int64]:
-        """The answers when one step takes the values `new`, and all that it feeds follow."""
-        found, changed = base | {name: new}, {name}
+    def counterfactual(self, base: Values, new: Values) -> NDArray[np.int64]:
+        """The answers when some steps take the values in `new`, and all that they feed follow."""
+        found = base | new
+        changed = set(new)
         for step in (*self.steps, self.answer):
-            if changed.intersection(step.reads):
+            if step.name not in new and changed.intersection(step.reads):
                 found[step.name] = _evaluate(step, step.tree, found)
                 changed.add(step.name)
         return found[ANSWER]

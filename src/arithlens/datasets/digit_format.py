@@ -43,6 +43,16 @@ class DigitFormat:
         last = _TEMPLATES[self.name][2]
         return len(self.prompt(problem).removesuffix(last.lstrip()).rstrip())
 
+    def operands_in(self, text: str, operator: str) -> tuple[int, int] | None:
+        """Those of the last problem in `text` that is written in this format, spaces aside."""
+        joint = _TEMPLATES[self.name][1].format(symbol=operator, word=_WORDS[operator]).strip()
+        number = r"(\d(?: ?\d){0,99})" if self.spacing == "digits" else r"(\d{1,100})"
+        problems = re.findall(rf"(?<!\d){number} *{re.escape(joint)} *{number}", text)
+        if not problems:
+            return None
+        a, b = (int(operand.replace(" ", "")) for operand in problems[-1])
+        return a, b
+
     def answer(self, value: int) -> str:
         digits = str(abs(value)).zfill(self.width)
         text = "-" * (value < 0) + (digits[::-1] if self.reversed else digits)

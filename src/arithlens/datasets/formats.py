@@ -64,6 +64,10 @@ class Template:
     def is_boxed(self) -> bool:
         return self.text.endswith(BOX)
 
+    def boxed(self) -> "Template":
+        """Ending in an open box, which then begins a chat model's reply."""
+        return self if self.is_boxed else Template(self.name, f"{self.text.rstrip()}\n{BOX}")
+
     @property
     def fields(self) -> set[str]:
         return set(_FIELD.findall(self.text))

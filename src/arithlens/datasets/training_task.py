@@ -1,6 +1,7 @@
 """A fine-tuning task, and its form in a run folder."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -31,6 +32,11 @@ class TrainingTask:
 
     def problems(self, pairs: list[Pair]) -> list[Problem]:
         return [self.rule.problem(a, b) for a, b in pairs]
+
+    def count_trained(self, prompts: Iterable[str]) -> int:
+        """How many of these prompts ask a problem that the model was trained on."""
+        trained = set(self.train)
+        return sum(self.format.operands_in(text, self.rule.operator) in trained for text in prompts)
 
     def save(self, folder: Path) -> Record:
         """Write the split, and return the rest for run.json."""

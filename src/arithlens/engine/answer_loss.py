@@ -57,7 +57,7 @@ def answer_loss(
 ) -> Tensor:
     """Mean cross-entropy over answer tokens, plus `extra`. `model` is `module` in its wrappers."""
     examples = sorted(examples, key=lambda example: example.inputs)
-    inputs, places = (_as_tree if share else _as_rows)(module, [e.inputs for e in examples])
+    inputs, places = (_as_tree if share else as_rows)(module, [e.inputs for e in examples])
     supervised = np.concatenate(
         [row[len(example.prompt) - 1 :] for row, example in zip(places, examples, strict=True)]
     )
@@ -84,7 +84,8 @@ def _as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any
     return inputs, tree.paths
 
 
-def _as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Any]]:
+def as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Any]]:
+    """The model's inputs as a plain batch, and each row's tokens as indices into it, flattened."""
     # Filler on the right needs no mask: no real token can see it.
     length = max(map(len, rows))
     tokens = torch.tensor([row + row[-1:] * (length - len(row)) for row in rows])

@@ -65,11 +65,11 @@ class Recording:
         with fast_inference(self.module):
             if span.start:
                 _, self._shared = self._run(np.zeros(1, int), range(span.start), range(0))
-            for rows in self._batches(np.arange(len(tokens)), span, predicted):
+            for rows in self.batches(len(tokens), self.first, predicted):
                 logits, new = self._run(rows, span, predicted, keep)
-                tops.append(_top(logits))
-                for block in new.keys() - set(range(min(layers))):
-                    own[block].append(new[block])
+                tops.append(top_tokens(logits))
+                for block, states in new.items():
+                    own[block].append(states)
                 advance(len(rows))
         self._streams = {layer: torch.cat(streams.pop(layer)) for layer in layers}
         self._own = {k: [*map(torch.cat, zip(*own.pop(k), strict=True))] for k in list(own)}
@@ -79,22 +79,50 @@ class Recording:
         """[row, d_model], in float32."""
         return self._streams[layer][:, position - self.first].float()
 
+    def streams(self, layer: int, rows: Indices, span: range) -> Tensor:
+        """[row, position in `span`, d_model], in the model's dtype."""
+        return self._streams[layer][rows, span.start - self.first : span.stop - self.first]
+
+    def streams_if(self, layer: int, rows: Indices, span: range, tokens: Tensor) -> Tensor:
+        """What `streams` would be for [row, token] `tokens`, which differ only in `span`."""
+        run = range(span.start * self._resumes, span.stop)
+        found = []
+
+        def keep(at: int, stream: Tensor) -> Tensor:
+            if at == layer:
+                found.append(stream[:, span.start - run.start :])
+            return stream
+
+        later_blocks = list(self.engine.blocks)[layer:] if self._resumes else []
+        with fast_inference(self.module), skipped(later_blocks):
+            for batch in self.batches(len(rows), span.start, range(span.stop - 1, span.stop)):
+                self._run(rows[batch], run, range(0), keep, tokens[batch])
+        return torch.cat(found)
+
+    def logits_from(self, rows: Indices, layer: int, streams: Tensor, predicted: range) -> Tensor:
+        """[row, predicted, vocabulary], with `streams` in place of the stream at `layer`.
+
+        `streams` is [row, position, d_model], and ends at the last of the `predicted` positions.
+        """
+        first = predicted.stop - streams.shape[1]
+        span = range(first * self._resumes, predicted.stop)
+
+        def put(at: int, stream: Tensor) -> Tensor:
+            if at != layer:
+                return stream
+            return torch.cat([stream[:, : first - span.start], streams.to(stream)], 1)
+
+        with skipped(list(self.engine.blocks)[: layer * self._resumes]):
+            return self._run(rows, span, predicted, put)[0]
+
     def logits(
         self, rows: Indices, layer: int, position: int, predicted: range, change: Change
     ) -> Tensor:
         """[row, predicted, vocabulary], with the stream changed at one layer and token."""
-        span = range(position * self._resumes, predicted.stop)
-
-        def visit(at: int, stream: Tensor) -> Tensor:
-            if at != layer:
-                return stream
-            if self._resumes:
-                stream = self._streams[layer][rows, position - self.first : span.stop - self.first]
-            before, own, after = stream.tensor_split([position - span.start + k for k in (0, 1)], 1)
-            return torch.cat([before, change(own[:, 0].float())[:, None].to(stream), after], 1)
-
-        with skipped(list(self.engine.blocks)[: layer * self._resumes]):
-            return self._run(rows, span, predicted, visit)[0]
+        streams = self.streams(layer, rows, range(position, predicted.stop))
+        changed = change(streams[:, 0].float()).to(streams)
+        streams = torch.cat([changed[:, None], streams[:, 1:]], 1)
+        return self.logits_from(rows, layer, streams, predicted)
 
     def top_tokens_after(
         self,
@@ -105,21 +133,27 @@ class Recording:
         change_for: Callable[[Indices], Change],
     ) -> NDArray[np.int64]:
         """[row, predicted] over the whole vocabulary. `change_for` takes places in `rows`."""
-        span, found = range(position * self._resumes, predicted.stop), []
+        found = []
         with fast_inference(self.module):
-            for some in self._batches(np.arange(len(rows)), span, predicted):
-                found.append(
-                    _top(self.logits(rows[some], layer, position, predicted, change_for(some)))
-                )
+            for batch in self.batches(len(rows), position, predicted):
+                logits = self.logits(rows[batch], layer, position, predicted, change_for(batch))
+                found.append(top_tokens(logits))
         return np.concatenate(found)
 
-    def _batches(self, rows: Indices, span: range, predicted: range) -> list[Indices]:
+    def batches(self, count: int, first: int, predicted: range) -> list[Indices]:
+        """The numbers below `count`, in batches that fit a pass from the position `first` on."""
         limits = self.engine.limits
-        size = max(1, min(limits.tokens_per_pass // len(span), 2 * limits.rows // len(predicted)))
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        length = predicted.stop - first * self._resumes
+        size = max(1, min(limits.tokens_per_pass // length, 2 * limits.rows // len(predicted)))
+        return np.split(np.arange(count), range(size, count, size))
 
     def _run(
-        self, rows: Indices, span: range, predicted: range, visit: Visit = lambda _, stream: stream
+        self,
+        rows: Indices,
+        span: range,
+        predicted: range,
+        visit: Visit = lambda _, stream: stream,
+        tokens: Tensor | None = None,
     ) -> tuple[Tensor, _KeysAndValues]:
         def earlier(block: int) -> Iterator[list[Tensor]]:
             if block in self._shared:
@@ -128,7 +162,8 @@ class Recording:
                 yield [states[rows, :, : span.start - self.first] for states in self._own[block]]
 
         past = _Past(earlier)
-        inputs = {"input_ids": self._tokens[rows, span.start : span.stop], "use_cache": False}
+        tokens = self._tokens[rows] if tokens is None else tokens.to(self._tokens)
+        inputs = {"input_ids": tokens[:, span.start : span.stop], "use_cache": False}
         if self._resumes:
             inputs |= {**self._inputs(span), "past_key_values": past, "use_cache": True}
         at = np.add.outer(np.arange(len(rows)) * len(span) - span.start, np.array(predicted, int))
@@ -165,7 +200,7 @@ def _causal_inputs(engine: Engine, span: range) -> dict[str, Any]:
     return masked_inputs(engine.module, queries, keys, keys[:, None] <= queries[..., None])
 
 
-def _top(logits: Tensor) -> NDArray[np.int64]:
+def top_tokens(logits: Tensor) -> NDArray[np.int64]:
     values, tokens = logits.max(-1)
     if not values.isfinite().all():
         raise NonFiniteError("the logits")

@@ -1,49 +1,107 @@
-"""Interchange: a subspace of the stream takes its coordinates from a source's run.
+"""Interchange: subspaces of the stream take their coordinates from a source's run.
 
-The subspace is learnt by distributed alignment search (Geiger et al., 2023).
+At one layer, and at each of some tokens t, the base's stream h becomes
+h + R_t R_tᵀ (h_source − h), for an orthonormal basis R_t. The base is fed the answer that it should
+now write, and the source its own. If each token of that answer is the model's top choice, greedy
+decoding writes it.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
 
 from arithlens.engine.kernels import fast_inference
-from arithlens.engine.readouts import narrowed_head
-from arithlens.engine.recording import Change, Recording
+from arithlens.engine.recording import Recording, top_tokens
 from arithlens.engine.tree import Indices
-from arithlens.errors import NonFiniteError
-from arithlens.models.sample import frozen
 
 Basis = NDArray[np.float32]
 """[d_model, rank], with orthonormal columns."""
-_RATE = 0.3
+Bases = Mapping[int, Basis | None]
+"""By position. None stands for the whole vector."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Swaps:
-    """Pairs of rows of a recording, each with the token that the changed base should predict."""
+    """Pairs of rows of a recording, each with the answer that the changed base should write."""
 
     base: Indices
     source: Indices
     target: NDArray[np.int64]
-    predicted_at: int
-    """The position whose logits are scored."""
+    """[pair, token], filled up with ABSENT. These are the recording's last positions."""
+    source_length: Indices
+    """The tokens in each source's own answer. Past them, it has nothing to give."""
+    ending: int
+    """The token with which the model ends an answer."""
 
     def __len__(self) -> int:
         return len(self.base)
 
+    def take(self, pairs: Indices | slice) -> "Swaps":
+        by_pair = (self.base, self.source, self.target, self.source_length)
+        base, source, target, source_length = (values[pairs] for values in by_pair)
+        return Swaps(base, source, target, source_length, self.ending)
 
-@dataclass(frozen=True)
-class Schedule:
-    updates: int
-    batch_size: int
-    seed: int
+
+class Interchange:
+    """Some swaps at one layer, from the position `first` on. The blocks below run only once."""
+
+    def __init__(self, recording: Recording, layer: int, first: int, swaps: Swaps):
+        self.recording = recording
+        self.layer = layer
+        self.first = first
+        self.swaps = swaps
+        self.end = recording.tokens.shape[1]
+        self.start = self.end - swaps.target.shape[1]
+        """The position of an answer's first token."""
+        # Pairs with one base and one target are fed the same tokens.
+        distinct, self._fed_row = np.unique(
+            np.column_stack([swaps.base, swaps.target]), axis=0, return_inverse=True
+        )
+        rows, answers = distinct[:, 0], distinct[:, 1:].clip(min=0)
+        tokens = torch.from_numpy(np.hstack([recording.tokens[rows, : self.start], answers]))
+        self._fed = recording.streams_if(layer, rows, range(self.start, self.end), tokens)
+
+    def streams(self, pairs: Indices) -> tuple[Tensor, Tensor]:
+        """The base's stream, and the source's less that: [pair, position, d_model], in float32."""
+        recording, swaps = self.recording, self.swaps
+        prompt = recording.streams(self.layer, swaps.base[pairs], range(self.first, self.start))
+        base = torch.cat([prompt, self._fed[self._fed_row[pairs]]], 1).float()
+        source = recording.streams(self.layer, swaps.source[pairs], range(self.first, self.end))
+        is_given = np.arange(self.first, self.end) < self.start + swaps.source_length[pairs, None]
+        return base, (source.float() - base) * torch.from_numpy(is_given[..., None]).to(base)
+
+    def top_tokens(self, bases: Bases) -> NDArray[np.int64]:
+        """[pair, token + 1]: the model's choice before each token of the target, and after it."""
+        predicted = range(self.start - 1, self.end)
+        found = []
+        with fast_inference(self.recording.module):
+            for pairs in self.recording.batches(len(self.swaps), self.first, predicted):
+                streams, change = self.streams(pairs)
+                for position, basis in bases.items():
+                    index = position - self.first
+                    streams[:, index] += _within(change[:, index], basis)
+                rows = self.swaps.base[pairs]
+                logits = self.recording.logits_from(rows, self.layer, streams, predicted)
+                found.append(top_tokens(logits))
+        return np.concatenate(found)
+
+    def written(self, bases: Bases) -> NDArray[np.int64]:
+        """[pair, token + 1]: what greedy decoding writes, with no regard to any stop."""
+        written = self.top_tokens(bases)
+        fed = self.swaps.target.copy()
+        for place in range(fed.shape[1]):
+            # The choices up to here stand. Those after a token that was not chosen do not.
+            strays = np.flatnonzero(written[:, place] != fed[:, place])
+            if len(strays):
+                fed[strays] = written[strays, :-1]
+                swaps = replace(self.swaps.take(strays), target=fed[strays])
+                again = Interchange(self.recording, self.layer, self.first, swaps)
+                written[strays] = again.top_tokens(bases)
+        return written
 
 
 def interchanged(base: Tensor, source: Tensor, basis: Tensor) -> Tensor:
@@ -54,79 +112,8 @@ def random_basis(d_model: int, rank: int, seed: int) -> Basis:
     return np.linalg.qr(np.random.default_rng(seed).normal(size=(d_model, rank)))[0].astype("f4")
 
 
-def outputs(
-    recording: Recording, layer: int, position: int, swaps: Swaps, basis: Basis | None
-) -> NDArray[np.int64]:
-    """Each pair's top token after the interchange. With no basis, the whole vector is moved."""
-    stream = recording.stream(layer, position)
-
-    def change_for(pairs: Indices) -> Change:
-        source = stream[swaps.source[pairs]]
-        if basis is None:
-            return lambda base: source
-        return partial(interchanged, source=source, basis=torch.from_numpy(basis).to(stream))
-
-    predicted = range(swaps.predicted_at, swaps.predicted_at + 1)
-    return recording.top_tokens_after(swaps.base, layer, position, predicted, change_for)[:, 0]
-
-
-def learn_subspaces(
-    recording: Recording,
-    layer: int,
-    position: int,
-    wanted: Sequence[tuple[Swaps, int]],
-    schedule: Schedule,
-) -> list[Basis]:
-    """For each set of swaps, a subspace of its rank. They are independent, but share each pass.
-
-    The loss is the cross-entropy among the targets and the tokens that follow in any row, which
-    spares the rest of the output head.
-    """
-    stream, module = recording.stream(layer, position), recording.module
-    (predicted_at,) = {swaps.predicted_at for swaps, _ in wanted}
-    targets = (swaps.target for swaps, _ in wanted)
-    choices = np.unique(np.concatenate([recording.tokens[:, predicted_at + 1], *targets])).tolist()
-    ranks = torch.tensor([rank for _, rank in wanted])
-    # On the CPU, since not every device can differentiate a QR decomposition.
-    start = np.random.default_rng(schedule.seed).normal(size=(int(ranks.max()), stream.shape[1]))
-    spans = torch.from_numpy(start.T).float().repeat(len(wanted), 1, 1).requires_grad_()
-    is_used = rearrange(torch.arange(len(start)) < ranks[:, None], "fit rank -> fit 1 rank")
-    optimizer = torch.optim.Adam([spans], _RATE)
-    base, source, target = np.stack([_drawn(swaps, choices, schedule) for swaps, _ in wanted], 2)
-
-    def change(given: Tensor, bases: Tensor, old: Tensor) -> Tensor:
-        return interchanged(old.view_as(given), given, bases).flatten(0, 1)
-
-    with (
-        fast_inference(module),
-        frozen(module),
-        narrowed_head(module, choices),
-        torch.enable_grad(),
-    ):
-        for update in range(schedule.updates):
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - update / schedule.updates)
-            bases = (torch.linalg.qr(spans).Q * is_used).to(stream.device)
-            logits = recording.logits(
-                base[update].ravel(),
-                layer,
-                position,
-                range(predicted_at, predicted_at + 1),
-                partial(change, stream[source[update]], bases),
-            )[:, 0]
-            logits = logits if logits.shape[-1] == len(choices) else logits[:, choices]
-            labels = torch.from_numpy(target[update].ravel()).to(logits.device)
-            loss = torch.nn.functional.cross_entropy(logits.float(), labels, reduction="sum")
-            optimizer.zero_grad()
-            (loss / schedule.batch_size).backward()
-            optimizer.step()
-    found = torch.linalg.qr(spans.detach()).Q.numpy()
-    if not np.isfinite(found).all():
-        raise NonFiniteError("the gradients")
-    return [basis[:, :rank].copy() for basis, (_, rank) in zip(found, wanted, strict=True)]
-
-
-def _drawn(swaps: Swaps, choices: list[int], schedule: Schedule) -> Indices:
-    """[(base, source, index in `choices`), update, pair]. `choices` are in order."""
-    shape = schedule.updates, schedule.batch_size
-    order = np.resize(np.random.default_rng(schedule.seed).permutation(len(swaps)), shape)
-    return np.stack([swaps.base, swaps.source, np.searchsorted(choices, swaps.target)])[:, order]
+def _within(change: Tensor, basis: Basis | None) -> Tensor:
+    if basis is None:
+        return change
+    columns = torch.from_numpy(basis).to(change)
+    return change @ columns @ columns.mT

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from torch import Tensor
 
@@ -16,30 +16,52 @@ from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
 
 _ROWS_AT_ONCE = 2048
+Sites = Sequence[Site | Sequence[Site]]
 _Placed = list[tuple[Site, Columns]]
 """Sites that are patched together, each with its columns."""
 
 
-def patch(
-    model: LanguageModel, pairs: Pairs, sites: Sequence[Site | Sequence[Site]], what: str = ""
-) -> Patched:
+def patch(model: LanguageModel, pairs: Pairs, sites: Sites, what: str = "") -> Patched:
     """The total effect of each of `sites`. An entry that holds several patches them together."""
-    placed = [
+    placed = _placed(model, sites)
+    return _patch(model, pairs, [placed] * len(pairs), placed, what)
+
+
+def patch_by_pair(model: LanguageModel, pairs: Pairs, sites: Sequence[Sites]) -> Patched:
+    """`patch`, where each pair has its own list of sites, all of one length."""
+    placed = [_placed(model, of_pair) for of_pair in sites]
+    return _patch(model, pairs, placed, list(chain(*placed)), "")
+
+
+def _placed(model: LanguageModel, sites: Sites) -> list[_Placed]:
+    sets = ([entry] if isinstance(entry, Site) else entry for entry in sites)
+    return [
         [(site, site.columns(model.shape_of(site.component))) for site in together]
-        for together in ([each] if isinstance(each, Site) else each for each in sites)
+        for together in sets
     ]
-    engine, found = Engine.of(model), Patched.empty(len(pairs), len(sites))
-    every = [site for together in placed for site, _ in together]
-    with stage(what, len(pairs) * (1 + len(sites))) as advance:
+
+
+def _patch(
+    model: LanguageModel,
+    pairs: Pairs,
+    by_pair: Sequence[list[_Placed]],
+    of_any_pair: list[_Placed],
+    what: str,
+) -> Patched:
+    engine = Engine.of(model)
+    count = len(by_pair[0])
+    patched = Patched.empty(len(pairs), count)
+    every = [site for together in of_any_pair for site, _ in together]
+    with stage(what, len(pairs) * (1 + count)) as advance:
         for some, given, of_sources in replacements(model, engine, pairs, every):
-            found.source[some] = of_sources
-            rows = _rows(model, pairs, some, given, [[], *placed])
+            patched.source[some] = of_sources
+            rows = _rows(model, pairs, some, given, by_pair)
             readouts: list[float] = []
             while together := list(islice(rows, _ROWS_AT_ONCE)):
                 readouts += engine.read_out(together)
                 advance(len(together))
-            found.record(some, readouts)
-    return found
+            patched.record(some, readouts)
+    return patched
 
 
 def positions_that_matter(site: Site, length: int, first_change: int, layers: int) -> range:
@@ -55,14 +77,18 @@ def positions_that_matter(site: Site, length: int, first_change: int, layers: in
 
 
 def _rows(
-    model: LanguageModel, pairs: Pairs, some: list[int], given: ByComponent, sites: list[_Placed]
+    model: LanguageModel,
+    pairs: Pairs,
+    some: list[int],
+    given: ByComponent,
+    by_pair: Sequence[list[_Placed]],
 ) -> Iterator[Row]:
     """A site that cannot matter leaves the base as it is, and equal rows are run only once."""
     layers = {component: model.layers_of(component) for component in given}
     for place, pair in enumerate(some):
         base, first = pairs.bases[pair], pairs.first_change(pair)
         length = len(base.tokens)
-        for together in sites:
+        for together in ([], *by_pair[pair]):
             edits = []
             for site, columns in together:
                 count = layers[site.component]

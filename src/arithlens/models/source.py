@@ -94,15 +94,27 @@ class ModelSource:
                 return hub.fetch(partial(load, revision=self.commit or "main"))
         return GenerationConfig(eos_token_id=getattr(self.config, "eos_token_id", None))
 
+    @property
+    def supervised(self) -> Record:
+        """The steps that it was trained to hold, by its own run or by one that this continued."""
+        if not self.run:
+            return {}
+        return self.run.info["model"].get("supervised", {}) | self.run.info.get("supervised", {})
+
     def identity(self) -> Record:
-        return {
+        identity: Record = {
             "name": self.name,
             "location": self.location,
             "commit": self.commit,
             "architecture": self.config.model_type,
             "fingerprint": self.fingerprint,
             "base_fingerprint": self.base_fingerprint or self.fingerprint,
-        } | ({"in_memory": True} if self.in_memory else {})
+        }
+        if self.in_memory:
+            identity["in_memory"] = True
+        if self.supervised:
+            identity["supervised"] = self.supervised
+        return identity
 
 
 def find_model(

@@ -51,23 +51,26 @@ class LinedUp:
         self.text_of = token_texts(tokenizer)
 
     def spelt(self, values: NDArray) -> NDArray[np.int64]:
-        """Any answers as `answers` would have them, cut or filled up to that width."""
+        """Any answers as `answers` would have them, filled up to that width.
+
+        One that is longer is ABSENT throughout.
+        """
         distinct, places = np.unique(values, return_inverse=True)
         self._spell(distinct.tolist())
         width = self.answers.shape[1]
-        return _padded([(0,) * width, *map(self._spelt.__getitem__, distinct)])[1:, :width][places]
+        spellings = [self._spelt[value] for value in distinct]
+        fitting = [tokens if len(tokens) <= width else () for tokens in spellings]
+        return _padded([(0,) * width, *fitting])[1:][places]
 
-    def are_written(
-        self, top_tokens: NDArray, rows: NDArray | slice = slice(None)
-    ) -> NDArray[np.bool_]:
-        """Whether greedy decoding writes these rows' answers, and no further digit.
+    def are_written(self, top_tokens: NDArray, answers: NDArray) -> NDArray[np.bool_]:
+        """Whether greedy decoding writes these [row, token] answers, and no further digit.
 
         `top_tokens` is [row, token]: the model's choices from the prompt's end, as each is fed.
         """
-        is_absent = self.answers[rows] == ABSENT
+        is_absent = answers == ABSENT
         following = top_tokens[np.arange(len(top_tokens)), (~is_absent).sum(1)].tolist()
-        goes_on = np.array([self.text_of(token)[:1].isdigit() for token in following])
-        return ((top_tokens[:, :-1] == self.answers[rows]) | is_absent).all(1) & ~goes_on
+        goes_on = np.array([self.text_of(token)[:1].isdigit() for token in following], bool)
+        return ((top_tokens[:, :-1] == answers) | is_absent).all(1) & ~goes_on
 
     def shapes(self) -> NDArray[np.str_]:
         """[row, answer token]: each token's text with # for its digits; empty if it is absent."""

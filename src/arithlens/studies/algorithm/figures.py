@@ -11,7 +11,19 @@ from arithlens.report import plots, style
 from arithlens.report.graph import Node, graph
 from arithlens.report.summary import Picture, select
 from arithlens.runs.run import Run
-from arithlens.studies.algorithm.lookup import SERIES, interchange, probe, site_name, token_name
+from arithlens.studies.algorithm.lookup import (
+    SERIES,
+    algorithms_of,
+    distinct,
+    interchange,
+    judges_whole_answers,
+    own_name,
+    probe,
+    score_name,
+    site_name,
+    subspace_ranks,
+    token_name,
+)
 from arithlens.studies.algorithm.verdicts import NO, NOT_TESTABLE, PARTLY, YES
 
 _COLOURS = {YES: style.SKY, PARTLY: style.YELLOW, NO: "#D9D9D9", NOT_TESTABLE: "white"}
@@ -21,30 +33,17 @@ _WORDS = {
     NO: "Not shown to be used",
     NOT_TESTABLE: "Not testable",
 }
+_FIRST_TOKEN_WORDS = _WORDS | {YES: "First token follows", PARTLY: "In part", NO: "Not shown"}
 _COLUMNS, _MOST_TICKS = 4, 10
 
 
 def draw(run: Run) -> Iterator[Picture]:
-    yield _graph(run)
-    names = [step["name"] for step in run.info["steps"]]
-    if best := {name: row for name in names if (row := interchange(run, name)) is not None}:
-        maps = {
-            f"{style.shorten(name, 18)}, token {row.place}": select(
-                run.metrics,
-                "interchange_accuracy",
-                variable=name,
-                series="learned",
-                place=row.place,
-            )
-            for name, row in best.items()
-        }
-        caption = (
-            "Where each step is used. A cell is how often the answer follows the algorithm, when a "
-            "subspace learnt at that layer and token is taken from the source. The title says "
-            "which token of the answer is scored. White cells were not searched."
-        )
-        yield Picture("used", caption, _maps(run, maps, "Interchange accuracy"))
-        yield _controls(run, list(best))
+    for index, algorithm in enumerate(algorithms_of(run)):
+        yield _graph(run, algorithm, f"steps-{index + 1}" if index else "steps")
+    names = [step["name"] for step in distinct(run.info["steps"])]
+    if tested := [name for name in names if interchange(run, name) is not None]:
+        yield _subspaces(run, tested) if judges_whole_answers(run) else _first_tokens(run, tested)
+        yield _controls(run, tested)
     maps = {
         f"{style.shorten(name, 18)}, {row.digit}": select(
             run.metrics, "probe_accuracy", variable=name, digit=row.digit
@@ -59,47 +58,90 @@ def draw(run: Run) -> Iterator[Picture]:
     yield Picture("held", caption, _maps(run, maps, "Probe accuracy"))
 
 
-def _graph(run: Run) -> Picture:
-    steps = {step["name"]: step for step in run.info["steps"]}
-    nodes = {
-        name: Node(
-            _title(step),
-            [
-                f"held: {step['held']['verdict']}; needed: {step['needed']['verdict']}".replace(
-                    NOT_TESTABLE, "?"
-                ),
-                _home(run, step),
-            ],
-            _COLOURS[step["used"]["verdict"]],
-            [each for each in step["reads"] if each in steps],
+def _subspaces(run: Run, names: list[str]) -> Picture:
+    labels = [style.shorten(name, 24) for name in names]
+    scores = select(run.metrics, "interchange_accuracy", series="learned")
+    by_layer = scores.pivot_table("value", "variable", "layer").reindex(names).astype(float)
+    ranks = pd.DataFrame([subspace_ranks(run, name) for name in names], names, dtype=float)
+    ranks = ranks.reindex(columns=range(ranks.columns.min(), ranks.columns.max() + 1))
+    ranks = ranks.rename(columns=lambda position: token_name(run, position))
+
+    figure = Figure(figsize=(7.2, 1.7 + 0.26 * len(names)))
+    left, right = figure.subplots(1, 2, sharey=True)
+    image = plots.heatmap(left, by_layer, 0, 1)
+    figure.colorbar(image, label="Interchange accuracy", format=style.PERCENT)
+    if by_layer.shape[1] <= _MOST_TICKS:
+        plots.write_cells(left, by_layer, "{:.0%}", 0.5, size=6.5)
+    shown = range(0, by_layer.shape[1], -(-by_layer.shape[1] // _MOST_TICKS))
+    left.set_xticks(shown, [str(by_layer.columns[index]) for index in shown])
+    left.set_yticks(range(len(names)), labels)
+    left.set(title="At each layer", xlabel="Layer", ylabel="Step")
+    most = ranks.max(axis=None)
+    figure.colorbar(plots.heatmap(right, ranks, 0, most), label="Directions")
+    plots.write_cells(right, ranks, "{:.0f}", most / 2, size=6.5)
+    shown = range(ranks.shape[1] - 1, -1, -ranks.shape[1] // _MOST_TICKS)
+    right.set_xticks(shown, [style.shorten(ranks.columns[i], 10) for i in shown], rotation=90)
+    right.set(title="At the chosen layer", xlabel="Token")
+    caption = (
+        "Where each step is used. Left: how often the whole answer follows the algorithm, when the "
+        "subspaces learnt at that layer are taken from the source. Right: the tokens that the "
+        "chosen layer needs, with the number of directions at each."
+    )
+    return Picture("used", caption, figure)
+
+
+def _first_tokens(run: Run, names: list[str]) -> Picture:
+    maps = {}
+    for name in names:
+        place = interchange(run, name).place
+        maps[f"{style.shorten(name, 18)}, token {place}"] = select(
+            run.metrics, "interchange_accuracy", variable=name, series="learned", place=place
         )
-        for name, step in steps.items()
-    }
-    parents = [each for each in run.info["answer"]["reads"] if each in steps]
+    caption = (
+        "A cell is how often one token of the answer follows the algorithm, when a subspace learnt "
+        "at that layer and token is taken from the source. The title says which token of the "
+        "answer is scored. White cells were not searched."
+    )
+    return Picture("used", caption, _maps(run, maps, score_name(run)))
+
+
+def _graph(run: Run, algorithm: Record, file_name: str) -> Picture:
+    steps = {own_name(step): step for step in algorithm["steps"]}
+    nodes = {}
+    for name, step in steps.items():
+        tests = f"held: {step['held']['verdict']}; needed: {step['needed']['verdict']}"
+        nodes[name] = Node(
+            _title(step),
+            [tests.replace(NOT_TESTABLE, "?"), _home(run, step)],
+            _COLOURS[step["used"]["verdict"]],
+            [parent for parent in step["reads"] if parent in steps],
+        )
+    parents = [parent for parent in algorithm["reads"] if parent in steps]
     figure = graph(nodes | {"answer": Node("answer", [], "white", parents)})
-    figure.suptitle(f"The steps in {style.model_name(run)}")
-    keys = [Patch(fc=colour, ec=style.GREY, label=_WORDS[v]) for v, colour in _COLOURS.items()]
+    label = style.shorten(algorithm["name"] or "the algorithm", 24)
+    figure.suptitle(f"The steps of {label} in {style.model_name(run)}")
+    words = _WORDS if judges_whole_answers(run) else _FIRST_TOKEN_WORDS
+    keys = [Patch(fc=colour, ec=style.GREY, label=words[v]) for v, colour in _COLOURS.items()]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     caption = (
-        "The algorithm, with an arrow from each step to those that it feeds. A box says where the "
-        "step is used, or else where it is held."
+        "The algorithm, with an arrow from each step to those that it feeds. A box gives the "
+        f"step's {score_name(run).lower()} and where it was found, or else where it is held."
     )
-    return Picture("steps", caption, figure)
+    return Picture(file_name, caption, figure)
 
 
 def _title(step: Record) -> str:
-    whole = f"{step['name']} = {step['formula'].replace(' ', '')}"
-    return (
-        whole
-        if len(whole) <= 24 and step["name"].isidentifier()
-        else style.shorten(step["name"], 24)
-    )
+    name = own_name(step)
+    whole = f"{name} = {step['formula'].replace(' ', '')}"
+    return whole if len(whole) <= 24 and name.isidentifier() else style.shorten(name, 24)
 
 
 def _home(run: Run, step: Record) -> str:
     if step["used"]["verdict"] in (YES, PARTLY):
         row = interchange(run, step["name"])
-        return style.shorten(f"{row.value:.0%} in {site_name(run, row)}", 34)
+        tokens = len(subspace_ranks(run, step["name"]))
+        where = site_name(run, row) if tokens == 1 else f"layer {row.layer}, at {tokens} tokens"
+        return style.shorten(f"{row.value:.0%} in {where}", 34)
     if step["held"]["verdict"] == YES:
         return style.shorten(f"held in {site_name(run, probe(run, step['name']))}", 34)
     return ""
@@ -137,7 +179,7 @@ def _controls(run: Run, names: list[str]) -> Picture:
         rows = pd.DataFrame([interchange(run, name, series) for name in names])
         places = [row + 0.15 * (index - 2) for row in range(len(names))]
         plots.dots(axes, places, rows, *style.look(index), label=label)
-    style.category_axes(axes, [style.shorten(name, 24) for name in names], "Interchange accuracy")
+    style.category_axes(axes, [style.shorten(name, 24) for name in names], score_name(run))
     style.legend_below(figure, 3)
     caption = "Each step's best subspace beside its controls, on test pairs, with 95% intervals."
     return Picture("controls", caption, figure)

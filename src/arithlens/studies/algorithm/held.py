@@ -1,6 +1,6 @@
 """Held: can a linear probe read a step's digits, and better than from an untrained model?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from arithlens.engine.recording import Recording
 from arithlens.evaluation.intervals import paired_difference, proportion
 from arithlens.evaluation.metrics import Metric
+from arithlens.evaluation.positions import digit_name
 from arithlens.probes.baselines import mixed_digit_sizes, operand_digits
 from arithlens.probes.each_site import each_site
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.sweep import MAJORITY, PROBE, RANDOM_WEIGHTS, SHUFFLED
+from arithlens.studies.algorithm.hypotheses import Hypothesis
 from arithlens.studies.algorithm.problems import TEST, TRAIN, VALIDATION, Problems
 from arithlens.studies.algorithm.search import At
 from arithlens.studies.algorithm.verdicts import ENOUGH, NO, NOT_TESTABLE, PARTLY, YES, Verdict
 
-_PLACES = ("units", "tens", "hundreds", "thousands")
 Hits = NDArray[np.bool_]
 """[digit, row]: every step's digits, then the same with shuffled labels."""
 
@@ -25,8 +26,7 @@ Hits = NDArray[np.bool_]
 def digits_of(values: NDArray) -> dict[str, NDArray[np.int64]]:
     """From the units up, and then the sign. Those that never vary are left out."""
     found = {
-        _PLACES[k] if k < len(_PLACES) else f"10^{k}": abs(values) // 10**k % 10
-        for k in range(len(str(abs(values).max())))
+        digit_name(k): abs(values) // 10**k % 10 for k in range(len(str(abs(values).max())))
     } | {"sign": (values < 0).astype(np.int64)}
     return {name: own for name, own in found.items() if (own != own[0]).any()}
 
@@ -35,9 +35,9 @@ class DigitProbes:
     def __init__(self, problems: Problems, layers: list[int], seed: int):
         self.problems, self._layers, self._seed = problems, layers, seed
         self.labels = {
-            (step.name, digit): own
-            for step in problems.algorithm.steps
-            for digit, own in digits_of(problems.values[step.name]).items()
+            (hypothesis.key, digit): values
+            for hypothesis in problems.hypotheses
+            for digit, values in digits_of(hypothesis.values).items()
         }
         order = np.random.default_rng(seed).permutation(len(problems.part))
         truth = list(self.labels.values())
@@ -73,40 +73,57 @@ class Held:
     untrained: dict[At, Hits]
     baselines: dict[str, Hits]
 
-    def digits_at(self, name: str, at: At) -> list[str]:
-        """Those of a step that are held at a site."""
-        return [digit for digit, index in self._digits(name) if self._is_held(index, at, TEST)]
+    def digits_at(self, hypothesis: Hypothesis, sites: Sequence[At]) -> list[str]:
+        """Those of a step that are held at any of these sites."""
+        return [
+            digit
+            for digit, index in self._digits(hypothesis)
+            if any(self._is_held(index, at, TEST) for at in sites)
+        ]
 
-    def judge(self, name: str) -> tuple[Verdict, list[Metric]]:
-        """The verdict goes by the lowest digit, since the higher ones follow the operands' size."""
-        metrics, passed = list[Metric](), {}
-        for digit, index in self._digits(name):
+    def judge(self, hypothesis: Hypothesis) -> tuple[Verdict, list[Metric]]:
+        """A yes needs every digit read, and the lowest one better than on random weights.
+
+        The higher ones follow the operands' size, which random weights keep too.
+        """
+        metrics = list[Metric]()
+        is_read = {}
+        is_held = {}
+        for digit, index in self._digits(hypothesis):
             best = max(self.model, key=lambda at: self._merit(index, at))
-            metrics += self._scores(index, best, variable=name, digit=digit)
-            passed[digit] = self._is_held(index, best, TEST)
-        if not passed:
+            metrics += self._scores(index, best, digit=digit)
+            is_read[digit] = self._is_read(index, best, TEST)
+            is_held[digit] = self._is_held(index, best, TEST)
+        if not is_held:
             return Verdict(NOT_TESTABLE, "it has one value in all of these problems"), []
-        if next(iter(passed.values())):
+        lowest = next(iter(is_held))
+        if is_held[lowest] and all(is_read.values()):
             return Verdict(YES), metrics
-        others = [digit for digit, is_held in passed.items() if is_held]
-        return Verdict(PARTLY, f"only its {', '.join(others)}") if others else Verdict(NO), metrics
+        held = [digit for digit in is_held if is_held[digit]]
+        if not held:
+            return Verdict(NO), metrics
+        return Verdict(PARTLY, f"only its {' and '.join(held)} can be read"), metrics
 
-    def _digits(self, name: str) -> Iterator[tuple[str, int]]:
-        for index, (step, digit) in enumerate(self.probes.labels):
-            if step == name:
+    def _digits(self, hypothesis: Hypothesis) -> Iterator[tuple[str, int]]:
+        for index, (key, digit) in enumerate(self.probes.labels):
+            if key == hypothesis.key:
                 yield digit, index
 
-    def _merit(self, index: int, at: At) -> tuple[bool, float]:
+    def _merit(self, index: int, at: At) -> tuple[bool, bool, float]:
         rows = self.probes.problems.part == VALIDATION
         lead = self.model[at][index, rows].mean() - self.untrained[at][index, rows].mean()
-        return self._is_held(index, at, VALIDATION), lead
+        return self._is_held(index, at, VALIDATION), self._is_read(index, at, VALIDATION), lead
+
+    def _is_read(self, index: int, at: At, part: int) -> bool:
+        rows = self.probes.problems.part == part
+        chance = self.baselines[MAJORITY][index, rows].mean()
+        return self.model[at][index, rows].mean() - chance >= ENOUGH * (1 - chance)
 
     def _is_held(self, index: int, at: At, part: int) -> bool:
+        if not self._is_read(index, at, part):
+            return False
         rows = self.probes.problems.part == part
         own, untrained = self.model[at][index, rows], self.untrained[at][index, rows]
-        chance = self.baselines[MAJORITY][index, rows].mean()
-        if own.mean() - chance < ENOUGH * (1 - chance):
-            return False
         return paired_difference(own, untrained, self.probes.problems.task.groups[rows]).low > 0
 
     def _scores(self, index: int, best: At, **whose: str) -> Iterator[Metric]:

@@ -34,7 +34,7 @@ class _Tried:
 def erase_steps(
     problems: Problems, recording: Recording, grid: Grid, is_right: NDArray[np.bool_]
 ) -> dict[str, tuple[Verdict, list[Metric]]]:
-    """Each step is tested at the site where erasing it did most harm on validation problems."""
+    """By each step's key. It is tested where erasing it did most harm on validation problems."""
     validation, test = (np.flatnonzero(is_right & (problems.part == p)) for p in (VALIDATION, TEST))
     is_training, lined_up = problems.part == TRAIN, problems.lined_up
 
@@ -45,11 +45,11 @@ def erase_steps(
         return ((written == true) | (true == ABSENT)).all(1)
 
     concepts = {
-        step.name: np.hstack([np.eye(10)[own[is_training]] for own in digits.values()])
-        for step in problems.algorithm.steps
-        if (digits := digits_of(problems.values[step.name]))
+        hypothesis.key: np.hstack([np.eye(10)[own[is_training]] for own in digits.values()])
+        for hypothesis in problems.hypotheses
+        if (digits := digits_of(hypothesis.values))
     }
-    firsts = {name: problems.first_known(name) for name in concepts}
+    firsts = {each.key: problems.first_known(each.values) for each in problems.hypotheses}
     earliest = lined_up.start - 1 if grid.only_last else min(firsts.values(), default=0)
     positions = range(earliest, lined_up.tokens.shape[1] - 1)
     sites = [
@@ -61,14 +61,14 @@ def erase_steps(
     best: dict[str, _Tried] = {}
     for at in tracked(sites, "Erasing each step"):
         erasers = Erasers(recording.stream(*at).cpu().numpy()[is_training])
-        for name in (name for name in concepts if firsts[name] <= at[1]):
-            own = erasers.of(concepts[name])
+        for key in (key for key in concepts if firsts[key] <= at[1]):
+            own = erasers.of(concepts[key])
             both = own, erasers.at_random(own.rank, grid.schedule.seed)
             erased, control = (still_right(validation[:_VALIDATION_ROWS], at, e) for e in both)
-            if (damage := control.mean() - erased.mean()) > getattr(best.get(name), "damage", -2):
-                best[name] = _Tried(damage, at, both)
+            if (damage := control.mean() - erased.mean()) > getattr(best.get(key), "damage", -2):
+                best[key] = _Tried(damage, at, both)
     found, groups = {}, problems.task.groups[test]
-    for name, tried in best.items():
+    for key, tried in best.items():
         erased, control = (still_right(test, tried.at, eraser) for eraser in tried.erasers)
         lead = paired_difference(control, erased, groups)
         metrics = [
@@ -78,8 +78,17 @@ def erase_steps(
         ]
         where = {"layer": tried.at[0], "position": tried.at[1], "rank": tried.erasers[0].rank}
         verdict = YES if lead.low > MARGIN else PARTLY if lead.low > 0 else NO
-        found[name] = Verdict(verdict), under(metrics, variable=name, **where)
+        found[key] = Verdict(verdict), under(metrics, **where)
     return found
+
+
+def given_what_is_held(needed: Verdict, held: Verdict) -> Verdict:
+    """An erasure removes only what is there, so it cannot show a need for more than is held."""
+    if needed.verdict != YES or held.verdict == YES:
+        return needed
+    if held.verdict == PARTLY:
+        return Verdict(PARTLY, held.reason)
+    return Verdict(PARTLY, "it cannot be read, so the harm may be to whatever goes with it")
 
 
 def _erasing(eraser: Eraser) -> Callable[[Indices], Change]:

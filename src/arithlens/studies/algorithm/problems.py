@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -9,6 +10,7 @@ from shlex import quote
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from arithlens.datasets.algorithms import ANSWER, Algorithm
 from arithlens.datasets.formats import Format, find_templates
@@ -21,7 +23,9 @@ from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
 from arithlens.settings.amounts import require_few_tokens
+from arithlens.studies.algorithm.hypotheses import hypotheses_of
 from arithlens.studies.algorithm.settings import AlgorithmSettings
+from arithlens.studies.common.direct_answers import answered_at_once, require_direct_answers
 from arithlens.tasks.lined_up import LinedUp
 from arithlens.tasks.task import Task
 
@@ -38,13 +42,22 @@ class Problems:
                 f"{source.name} was trained on {digits}-digit operands, and is tested on its own "
                 "held-out pairs. Leave out --digits."
             )
-        self.algorithm = settings.algorithm.for_digits(digits)
+        require_direct_answers(source, settings.template)
+        self.digits = digits
+        self.algorithms = {}
+        for label, given in settings.algorithms.items():
+            with self._naming(label):
+                self.algorithms[label] = given.for_digits(digits)
         named = settings.rule or (own and own.rule.text)
-        self.rule = Rule.parse(named) if named else _nearest_rule(self.algorithm)
+        self.rule = (
+            Rule.parse(named) if named else _nearest_rule(next(iter(self.algorithms.values())))
+        )
         self.extremes = self.rule.extremes(digits)
         parts, examples = _split(settings, digits, own)
         pairs = [pair for part in parts for pair in part]
-        self.algorithm.check(self.rule, pairs)
+        for label, algorithm in self.algorithms.items():
+            with self._naming(label):
+                algorithm.check(self.rule, pairs)
         self.chat = source.is_chat if settings.chat is None else settings.chat
         if self.chat:
             source.require_chat_template()
@@ -64,17 +77,31 @@ class Problems:
                 f"Training, validation and test each need {_FEWEST_PAIRS} operand pairs of their "
                 "own. Raise --pairs, or fine-tune on more and with a larger --test-size."
             )
-        self.values = self.algorithm.values(*np.transpose(pairs)[:, self.lined_up.kept])
+        self.hypotheses = hypotheses_of(
+            self.algorithms, *np.transpose(pairs)[:, self.lined_up.kept]
+        )
+        self.answers = self.hypotheses[0].every_value[ANSWER]
+
+    @contextmanager
+    def _naming(self, label: str) -> Iterator[None]:
+        """Among several algorithms, an error says which one it is about."""
+        try:
+            yield
+        except ArithlensError as error:
+            if len(self._settings.steps) == 1:
+                raise
+            raise ArithlensError(f"{label}: {error}") from None
 
     def _format(self) -> Format:
         own, template = self._source.trained_on, self._settings.template
         if template or not own:
-            return find_templates([template or "plain"])[0]
+            return answered_at_once(find_templates([template or "plain"])[0], self.chat)
         return replace(own.format, width=self.rule.layout(own.digits).width)
 
-    def first_known(self, name: str) -> int:
-        """The first position by which the prompt has settled the step's value."""
-        tokens, values = self.lined_up.tokens, pd.Series(self.values[name])
+    def first_known(self, step_values: NDArray) -> int:
+        """The first position by which the prompt has settled a step's value."""
+        tokens = self.lined_up.tokens
+        values = pd.Series(step_values)
         varying = np.flatnonzero((tokens != tokens[0]).any(0))
         for count, position in enumerate(varying, start=1):
             if values.groupby([*tokens[:, varying[:count]].T]).nunique().max() == 1:
@@ -84,9 +111,10 @@ class Problems:
     def labels(self) -> list[str]:
         """For each position: its token, the operand or digit it spells, or its answer token."""
         labels, start = [], self.lined_up.start
-        inputs = [name for name in self.values if name not in self.algorithm.ancestors()]
+        values = self.hypotheses[0].every_value
+        inputs = [name for name in values if name not in self.hypotheses[0].algorithm.ancestors()]
         for column in self.lined_up.tokens[:, :start].T:
-            spells = (name for name in inputs if _is_one_to_one(column, self.values[name]))
+            spells = (name for name in inputs if _is_one_to_one(column, values[name]))
             is_fixed = (column == column[0]).all()
             labels.append(self.lined_up.text_of(int(column[0])) if is_fixed else next(spells, "…"))
         return labels + [f"answer {k + 1}" for k in range(self.lined_up.answers.shape[1])]
@@ -102,8 +130,6 @@ class Problems:
             yield f"This model was fine-tuned on {own.rule.text}, not on {self.rule.text}."
         if own and (settings.template or settings.shots):
             yield "This model was fine-tuned on other prompts, with no template or examples."
-        if source.run and (steps := source.run.info.get("supervised")):
-            yield f"This model was trained to hold {', '.join(steps)}."
         if self.unaligned:
             yield f"{self.unaligned:,} prompts have another number of tokens, and are left out."
 

@@ -1,185 +1,100 @@
-"""An algorithm's steps in words and tables: which are held, which needed and which used."""
+"""An algorithm's steps in words: which are held, which needed and which used."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
 from arithlens.evaluation.metrics import Conditions
+from arithlens.files import Record
 from arithlens.report.style import shorten
-from arithlens.report.summary import GAP, Named, Report, Summary, Table, one, percent, select
+from arithlens.report.summary import (
+    Comparison,
+    Named,
+    Report,
+    Summary,
+    listed,
+    one,
+    percent,
+    select,
+    share,
+)
 from arithlens.runs.run import Run
 from arithlens.studies.algorithm.figures import draw
-from arithlens.studies.algorithm.lookup import SERIES, interchange, site_name, with_verdict
-from arithlens.studies.algorithm.verdicts import NO, NOT_TESTABLE, PARTLY, YES
-
-_TESTS = ("held", "needed", "used")
-_NAMED, _EXAMPLES = 6, 3
-_PROBES = {
-    "probe": "Probe",
-    "random_weights": "Random weights",
-    "operands": "Operands only",
-    "digit_sizes": "Digit sizes",
-    "shuffled": "Shuffled labels",
-    "majority": "Commonest digit",
-}
-_FATES = {
-    "kept": "Usable",
-    "unchanged": "Answer unchanged",
-    "as_the_source": "Same as the source's",
-    "impossible_answer": "Impossible answer",
-    "unlike_answers": "Answers unlike in form",
-    "no_deciding_token": "No deciding token",
-    "small_group": "Group too small",
-}
+from arithlens.studies.algorithm.lookup import (
+    algorithms_of,
+    distinct,
+    first_token,
+    interchange,
+    judges_whole_answers,
+    score_name,
+    with_verdict,
+)
+from arithlens.studies.algorithm.ranking import Fit, rank, ranking_findings, ranking_table
+from arithlens.studies.algorithm.tables import tables_of, tested_steps
+from arithlens.studies.algorithm.verdicts import CONTROLS, NO, NOT_TESTABLE, PARTLY, YES
 
 
 def summarise(run: Run) -> Summary:
     info = run.info
-    first, second = _use(run), _ability(run)
-    held, needed = (len(with_verdict(run, test, YES)) for test in ("held", "needed"))
-    counts = f"Of {(total := len(info['steps']))} step{'s' * (total != 1)}, it holds {held}"
-    counts += f" and needs {needed}." if info["does_task"] else "."
+    algorithms = algorithms_of(run)
+    tables = tables_of(run)
+    accuracy = percent(one(run.metrics, "answer_accuracy"))
+    findings: list[str] = []
+    if not info["does_task"]:
+        opening = [
+            f"The model cannot do the task as it was asked, with {accuracy} of test answers right, "
+            "so its use of these steps is not testable."
+        ]
+    elif len(algorithms) == 1:
+        opening = [*_use(run), f"It answers {accuracy} of test problems rightly."]
+    else:
+        ranked = rank([Fit(each["name"], each, info["digits"]) for each in algorithms])
+        opening = list(ranking_findings(ranked))
+        findings = [f"It answers {accuracy} of test problems rightly.", *_use(run)]
+        tables.insert(0, ranking_table(ranked))
     name = shorten(info["algorithm"] or "An algorithm")
     title = f"{name} in {info['settings']['model']} ({info['rule']}, {info['digits']} digits)"
-    tables = [_verdicts(run), _interchanges(run), _checks(run), _probes(run), _erasures(run)]
-    tables += [_examples(run), _fates(run)]
-    return Summary(
-        title,
-        [first, second, counts],
-        [table for table in tables if table.rows],
-        list(_caveats(run)),
-        f"{first} {second}",
-    )
+    findings = [*opening, *findings, _counts(run)]
+    return Summary(title, findings, tables, list(_caveats(run)), " ".join(opening))
 
 
-def _ability(run: Run) -> str:
-    return f"It answers {percent(one(run.metrics, 'answer_accuracy'))} of test problems rightly."
-
-
-def _use(run: Run) -> str:
-    if not run.info["does_task"]:
-        return "The model cannot do the task, so its use of these steps is not testable."
-    if len(with_verdict(run, "used", NOT_TESTABLE)) == len(run.info["steps"]):
-        return "The use of these steps is not testable, for the reasons in the table."
-    clauses = []
-    for verdict, verb in ((YES, "uses"), (PARTLY, "partly uses")):
-        if names := with_verdict(run, "used", verdict):
-            named = [f"{name} ({interchange(run, name).value:.0%})" for name in names[:_NAMED]]
-            more = f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
-            clauses.append(f"{verb} {', '.join(named)}{more}")
-    if not clauses:
-        return "No step passes the test of use: none beats its controls by enough."
-    return f"By interchange accuracy, the model {'; it '.join(clauses)}."
-
-
-def _verdicts(run: Run) -> Table:
-    rows = []
-    for step in run.info["steps"]:
-        reasons: dict[str, list[str]] = {}
-        for test in (test for test in _TESTS if step[test]["reason"]):
-            reasons.setdefault(step[test]["reason"], []).append(test)
-        why = " ".join(f"{', '.join(t).capitalize()}: {reason}." for reason, t in reasons.items())
-        named = step["name"]
-        if named != step["formula"].replace(" ", ""):
-            named += f" = {step['formula']}"
-        rows.append([named, *(step[test]["verdict"] for test in _TESTS), why])
-    return Table("Verdicts", ["Step", "Held", "Needed", "Used", "Why"], rows)
-
-
-def _tested(run: Run) -> Iterator[tuple[Any, Any]]:
-    found = ((step, interchange(run, step["name"])) for step in run.info["steps"])
-    return ((step, best) for step, best in found if best is not None)
-
-
-def _interchanges(run: Run) -> Table:
-    rows = [
-        [step["name"], *(percent(interchange(run, step["name"], series)) for series in SERIES)]
-        for step, _ in _tested(run)
-    ]
-    return Table("Used: interchange accuracy (95% intervals)", ["Step", *SERIES.values()], rows)
-
-
-def _checks(run: Run) -> Table:
-    rows = []
-    for step, best in _tested(run):
-        own = run.metrics[run.metrics.variable == step["name"]]
-        mine, rival = (one(own, "contested_accuracy", series=s) for s in ("learned", "rival"))
-        rows.append(
-            [
-                step["name"],
-                f"{site_name(run, best)}, rank {best['rank']}",
-                f"token {best.place}, {best.n:,} pairs",
-                ", ".join(step["held_there"]) or "none",
-                percent(one(own, "same_value_accuracy")),
-                GAP
-                if rival is None
-                else f"{mine.value:.0%} against {rival.value:.0%} for {rival.rival}",
-            ]
+def _use(run: Run) -> Iterator[str]:
+    steps = distinct(run.info["steps"])
+    used = with_verdict(steps, "used", YES)
+    partly = with_verdict(steps, "used", PARTLY)
+    if len(with_verdict(steps, "used", NOT_TESTABLE)) == len(steps):
+        yield "The use of these steps is not testable, for the reasons in the table."
+    elif not judges_whole_answers(run):
+        yield (
+            "This run scored only the first changed token of an answer, which a wrong step can "
+            f"pass too: that token follows {_scored(run, used + partly) or 'no step'}."
         )
-    header = ["Step", "Subspace", "Scored on", "Digits held there"]
-    header += ["Answer kept under an equal value", "Where another step predicts otherwise"]
-    return Table("Used: each subspace, and checks on it", header, rows, brief=False)
+    else:
+        if used:
+            yield f"By interchange accuracy on whole answers, the model uses {_scored(run, used)}."
+        else:
+            yield "The model is not shown to use any of these steps for its whole answer."
+        for step in partly:
+            whole, first = interchange(run, step["name"]), first_token(run, step["name"])
+            yield (
+                f"{step['name']} passes only in part: {step['used']['reason']} (whole answers "
+                f"{share(whole.value, 0)}, first changed tokens {share(first.value, 0)})."
+            )
 
 
-def _probes(run: Run) -> Table:
-    rows = []
-    best = select(run.metrics, "best_probe_accuracy")
-    for (name, digit), own in best.groupby(["variable", "digit"], sort=False):
-        scores = [one(own, "best_probe_accuracy", series=series) for series in _PROBES]
-        rows.append([name, digit, site_name(run, scores[0]), *map(percent, scores)])
-    header = ["Step", "Digit", "Site", *_PROBES.values()]
-    return Table("Held: probe accuracy (95% intervals)", header, rows, brief=False)
+def _scored(run: Run, steps: list[Record]) -> str:
+    names = [step["name"] for step in steps]
+    return listed([f"{name} ({share(interchange(run, name).value, 0)})" for name in names])
 
 
-def _erasures(run: Run) -> Table:
-    rows = [
-        [
-            row.variable,
-            f"{site_name(run, row)}, rank {row['rank']}",
-            percent(row),
-            percent(one(run.metrics, row.metric, variable=row.variable, series="random")),
-        ]
-        for _, row in select(run.metrics, "accuracy_after_erasure", series="erased").iterrows()
-    ]
-    header = ["Step", "Erased", "Still right", "Still right without a random subspace"]
-    return Table("Needed: answers after erasure (95% intervals)", header, rows, brief=False)
-
-
-def _examples(run: Run) -> Table:
-    shown = run.predictions
-    shown = shown.groupby("variable", sort=False).head(_EXAMPLES) if len(shown) else shown
-    rows = [
-        [
-            row.variable,
-            *(
-                f"{shorten(' '.join(text.split()), 24)} {answer}"
-                for text, answer in zip((row.prompt, row.source), row.answers, strict=True)
-            ),
-            "{} → {}".format(*row["values"]),
-            row.expected,
-            row.output,
-        ]
-        for _, row in shown.iterrows()
-    ]
-    header = ["Step", "Base", "Source", "The step's value", "Expected", "Actual"]
-    return Table("Random examples, with answers as they are written", header, rows, brief=False)
-
-
-def _fates(run: Run) -> Table:
-    counts = select(run.metrics, "pairs")
-    fates = [fate for fate in _FATES if fate in set(counts.get("fate", ()))]
-    rows = [
-        [name, *(f"{own.value[own.fate == fate].sum():,.0f}" for fate in fates)]
-        for name, own in (counts.groupby("variable", sort=False) if len(counts) else ())
-    ]
-    header = ["Step", *(_FATES[fate] for fate in fates)]
-    return Table(
-        "Test pairs of rightly answered problems, and why some are left out",
-        header,
-        rows,
-        brief=False,
-    )
+def _counts(run: Run) -> str:
+    steps = distinct(run.info["steps"])
+    held, needed = (len(with_verdict(steps, test, YES)) for test in ("held", "needed"))
+    plural = "" if len(steps) == 1 else "s"
+    text = f"Of {len(steps)} distinct step{plural}, it holds {held}"
+    if not judges_whole_answers(run):
+        text = f"Of {len(steps)} step{plural}, it holds the lowest digit of {held}"
+    return f"{text} and needs {needed}." if run.info["does_task"] else f"{text}."
 
 
 def _caveats(run: Run) -> Iterator[str]:
@@ -188,31 +103,63 @@ def _caveats(run: Run) -> Iterator[str]:
         yield "A step can be held in a model that does nothing with it. Try --shots or --template."
         return
     yield "Erasing a step also harms whatever goes with it, so needed alone proves little."
-    if with_verdict(run, "used", YES):
+    if not judges_whole_answers(run):
+        yield "Repeat the run with --overwrite to have whole answers judged."
+    elif with_verdict(run.info["steps"], "used", YES):
         yield (
-            "Only the first changed token of an answer is scored, so a step of another algorithm "
-            "that changes it alike would pass too."
+            "Used means that the answer follows the step's value. The model may keep that value "
+            "in parts, and not as one number."
         )
-    if with_verdict(run, "used", NO):
+    if with_verdict(run.info["steps"], "used", NO):
         yield (
-            "A no means that no linear subspace at one token carries the step. The model may "
-            "spread it over tokens, or compute it within a block."
+            "A no means that this search found no linear subspace within one layer that carries "
+            "the step. The model may spread it over layers, or compute it within a block."
         )
 
 
 def scores(run: Run) -> Named:
     yield "Answers correct", select(run.metrics, "answer_accuracy")
-    for step, best in _tested(run):
-        yield f"Interchange accuracy: {step['name']}", pd.DataFrame([best])
-        controls = (
-            interchange(run, step["name"], s) for s in ("random", "arbitrary", "random_weights")
-        )
-        strongest = max(controls, key=lambda row: row.value)
-        yield f"Strongest control: {step['name']}", pd.DataFrame([strongest])
+    for step, best in tested_steps(run):
+        name = step["name"]
+        yield f"{score_name(run)}: {name}", pd.DataFrame([best])
+        if judges_whole_answers(run):
+            yield f"First-token accuracy: {name}", pd.DataFrame([first_token(run, name)])
+            controls = (interchange(run, name, series) for series in CONTROLS)
+            strongest = max(controls, key=lambda row: row.value)
+            yield f"Strongest control: {name}", pd.DataFrame([strongest])
 
 
 def tested_with(run: Run) -> Conditions:
     return {"rule": run.info["rule"], "digits": run.info["digits"]}
+
+
+def compare(runs: Mapping[str, Run]) -> Comparison:
+    """Runs of different algorithms on one model are ranked, as one run of them all would be."""
+    subjects = {
+        (run.info["model"]["fingerprint"], *tested_with(run).values()) for run in runs.values()
+    }
+    hypotheses = {run.info["inputs"]["STEPS"] for run in runs.values()}
+    if len(subjects) > 1 or len(hypotheses) == 1:
+        return Comparison()
+    if not all(run.info["does_task"] for run in runs.values()):
+        return Comparison(["These algorithms cannot be ranked: too few answers were right."])
+    if old := [name for name, run in runs.items() if not judges_whole_answers(run)]:
+        return Comparison(
+            [
+                f"These algorithms cannot be ranked, since only a first token was scored in "
+                f"{listed(old)}. Repeat that with --overwrite."
+            ]
+        )
+    described = [(name, each) for name, run in runs.items() for each in algorithms_of(run)]
+    labels = [algorithm["name"] for _, algorithm in described]
+    fits = []
+    for name, algorithm in described:
+        label = algorithm["name"]
+        if labels.count(label) > 1:
+            label = f"{label} of {name}"
+        fits.append(Fit(label, algorithm, runs[name].info["digits"]))
+    ranked = rank(fits)
+    return Comparison([" ".join(ranking_findings(ranked))], [ranking_table(ranked)])
 
 
 REPORT = Report(
@@ -221,5 +168,6 @@ REPORT = Report(
     scores,
     controls=("Strongest control",),
     tested_with=tested_with,
+    compare=compare,
     question="Does the model work out its answers by the steps of this algorithm?",
 )

@@ -1,6 +1,7 @@
 """Taking each step of an algorithm through three tests: held, needed and used."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -8,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from arithlens.datasets.algorithms import Step
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.intervals import proportion
 from arithlens.evaluation.metrics import Metric, under
 from arithlens.files import Record
-from arithlens.hooks.interchange import Schedule
+from arithlens.hooks.subspace_learning import Schedule
 from arithlens.models.loading import LanguageModel
 from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
 from arithlens.progress import stage
@@ -24,11 +24,13 @@ from arithlens.runs.writer import RunWriter
 from arithlens.studies.algorithm.counterfactuals import Counterfactuals
 from arithlens.studies.algorithm.examples import examples_of
 from arithlens.studies.algorithm.held import DigitProbes, Held
-from arithlens.studies.algorithm.needed import erase_steps
+from arithlens.studies.algorithm.hypotheses import Hypothesis
+from arithlens.studies.algorithm.needed import erase_steps, given_what_is_held
 from arithlens.studies.algorithm.problems import PARTS, TEST, Problems
+from arithlens.studies.algorithm.saved import stored_name
 from arithlens.studies.algorithm.search import Grid, Search
 from arithlens.studies.algorithm.settings import USUAL_LAYERS, AlgorithmSettings
-from arithlens.studies.algorithm.used import Interchanges
+from arithlens.studies.algorithm.used import Interchanges, Tested
 from arithlens.studies.algorithm.verdicts import NOT_TESTABLE, Verdict
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.registry import call_study
@@ -59,70 +61,69 @@ class AlgorithmStudy(ModelStudy):
             )
 
     def plan(self) -> list[Record]:
-        last = self.problems.lined_up.tokens.shape[1] - 2
-        return [
-            {
-                "job": step.name,
-                "formula": step.formula,
-                "sites": len(self.grid.sites(self.problems.first_known(step.name), last)),
-                "prompts": len(self.problems.task),
-                "sample": self.problems.task.prompts[0].text,
-            }
-            for step in self.problems.algorithm.steps
-        ]
+        problems = self.problems
+        jobs = []
+        for hypothesis in problems.hypotheses:
+            first = problems.first_known(hypothesis.values)
+            spans = [self.grid.positions(k, first, problems.lined_up) for k in self.grid.layers]
+            jobs.append(
+                {
+                    "job": hypothesis.name,
+                    "formula": hypothesis.step.formula,
+                    "sites": sum(map(len, spans)),
+                    "prompts": len(problems.task),
+                    "sample": problems.task.prompts[0].text,
+                }
+            )
+        return jobs
 
     def measure(self, writer: RunWriter) -> Results:
-        problems, seed, fits = self.problems, self.settings.seed, writer.path / "checkpoints"
-        probes, probed = DigitProbes(problems, self.grid.layers, seed), {}
-        needed, used, predictions = {}, None, list[Record]()
+        problems = self.problems
+        seed = self.settings.seed
+        fits = writer.path / "checkpoints"
+        probes = DigitProbes(problems, self.grid.layers, seed)
+        probed = {}
+        needed = {}
+        used = None
         for series, model in self.each_model([PROBE, RANDOM_WEIGHTS], seed):
             what = "the model" if series == PROBE else "random weights"
             search = self._search(model, what, fits / series)
             probed[series] = probes.at_each_site(search.recording, f"Fitting probes: {what}")
             if series == PROBE:
-                is_right = problems.lined_up.are_written(search.recording.top_tokens)
+                top_tokens = search.recording.top_tokens
+                is_right = problems.lined_up.are_written(top_tokens, problems.lined_up.answers)
                 if min(is_right[problems.part == part].mean() for part in PARTS) >= _LEAST_ACCURACY:
                     needed = erase_steps(problems, search.recording, self.grid, is_right)
-                    pairs = Counterfactuals(problems, is_right, self.settings.pairs, seed)
+                    pairs = Counterfactuals(problems, top_tokens, self.settings.pairs, seed)
                     used = Interchanges(problems, pairs, search)
-                    for name, chosen in used.chosen.items():
-                        predictions += examples_of(
-                            name, chosen, problems, pairs, model, search.recording
-                        )
             elif used:
                 used.control_with(search)
             # Or the weights would stay in memory beside the untrained ones.
             del search
-        held = Held(
-            probes,
-            probed[PROBE],
-            probed[RANDOM_WEIGHTS],
-            probes.without_a_model(self.model.d_model),
-        )
+        baselines = probes.without_a_model(self.model.d_model)
+        held = Held(probes, probed[PROBE], probed[RANDOM_WEIGHTS], baselines)
+
         is_test = problems.part == TEST
-        metrics = [
-            proportion(is_right[is_test], problems.task.groups[is_test]).named("answer_accuracy")
-        ]
+        accuracy = proportion(is_right[is_test], problems.task.groups[is_test])
+        metrics = [accuracy.named("answer_accuracy")]
         steps = []
-        for step in problems.algorithm.steps:
-            described, own = _judged(step, held, needed, used)
-            steps.append(described)
-            metrics += own
-        if used and used.chosen:
-            writer.save("subspaces", **{name: c.found.basis for name, c in used.chosen.items()})
-        answer = problems.algorithm.answer
-        details = {
-            "algorithm": self.settings.algorithm.name,
-            "steps": steps,
-            "answer": {"name": answer.name, "formula": answer.formula, "reads": answer.reads},
-            "rule": problems.rule.text,
-            "digits": problems.algorithm.digits,
-            "chat": problems.chat,
-            "pairs": len(set(problems.task.groups)),
-            "does_task": used is not None,
-            "tokens": problems.labels(),
-        }
+        predictions = list[Record]()
+        bases = {}
+        for hypothesis in problems.hypotheses:
+            tested = used.tested.get(hypothesis.key) if used else None
+            verdicts, scores = _judged(hypothesis, held, needed, used, tested)
+            steps.append(self._described(hypothesis) | verdicts)
+            metrics += under(scores, variable=hypothesis.name, algorithm=hypothesis.label)
+            if tested:
+                predictions += examples_of(hypothesis, tested, problems)
+                for position, basis in tested.found.chosen.bases.items():
+                    bases[stored_name(hypothesis.name, position, tested.found.main_position)] = (
+                        basis
+                    )
+        if bases:
+            writer.save("subspaces", **bases)
         shutil.rmtree(fits, ignore_errors=True)
+        details = self._details() | {"steps": steps, "does_task": used is not None}
         return Results(
             under(metrics, model=self.model.source.name, seed=seed), predictions, details
         )
@@ -134,37 +135,68 @@ class AlgorithmStudy(ModelStudy):
         with stage(f"Running {count:,} prompts: {what}", count) as advance:
             engine = Engine.of(model)
             recording = Recording(engine, lined_up.tokens, self.grid.layers, predicted, advance)
-        return Search(recording, self.grid, folder)
+        return Search(recording, lined_up, self.grid, folder)
+
+    def _described(self, hypothesis: Hypothesis) -> Record:
+        """A step's entry in run.json, before its verdicts."""
+        alike = (hypothesis.label, hypothesis.key)
+        first = next(h for h in self.problems.hypotheses if (h.label, h.key) == alike)
+        return {
+            "name": hypothesis.name,
+            "algorithm": hypothesis.label,
+            "formula": hypothesis.step.formula,
+            "reads": hypothesis.step.reads,
+            "same_as": None if first is hypothesis else first.name,
+        }
+
+    def _details(self) -> Record:
+        problems = self.problems
+        algorithms = [
+            {"name": label, "formula": algorithm.answer.formula, "reads": algorithm.answer.reads}
+            for label, algorithm in problems.algorithms.items()
+        ]
+        return {
+            "algorithm": ", ".join(problems.algorithms),
+            "algorithms": algorithms,
+            "rule": problems.rule.text,
+            "digits": problems.digits,
+            "chat": problems.chat,
+            "pairs": len(set(problems.task.groups)),
+            "tokens": problems.labels(),
+        }
 
 
 def _judged(
-    step: Step,
+    hypothesis: Hypothesis,
     held: Held,
     needed: dict[str, tuple[Verdict, list[Metric]]],
     used: Interchanges | None,
+    tested: Tested | None,
 ) -> tuple[Record, list[Metric]]:
-    """A step's entry in run.json, and its metrics."""
-    name, reason = step.name, "the model cannot do the task"
-    untested = Verdict(NOT_TESTABLE, "it never varies here" if used else reason), list[Metric]()
-    tests = {"held": held.judge(name), "needed": needed.get(name, untested), "used": untested}
-    there = []
-    if used:
-        there = held.digits_at(name, used.chosen[name].found.at) if name in used.chosen else []
-        tests["used"] = used.judge(name, bool(there))
-    described: Record = {
-        "name": name,
-        "formula": step.formula,
-        "reads": step.reads,
-        "held_there": there,
+    """A step's verdicts as run.json has them, and its metrics."""
+    reason = "it never varies here" if used else "the model gets too few answers right"
+    untested = Verdict(NOT_TESTABLE, reason), list[Metric]()
+    held_there = []
+    if tested:
+        chosen = tested.found.chosen
+        held_there = held.digits_at(hypothesis, [(chosen.layer, at) for at in chosen.bases])
+    is_held, probe_scores = held.judge(hypothesis)
+    is_needed, erasure_scores = needed.get(hypothesis.key, untested)
+    is_used, interchange_scores = used.judge(hypothesis, bool(held_there)) if used else untested
+    verdicts = {
+        "held_there": held_there,
+        "held": asdict(is_held),
+        "needed": asdict(given_what_is_held(is_needed, is_held)),
+        "used": asdict(is_used),
     }
-    described |= {test: asdict(verdict) for test, (verdict, _) in tests.items()}
-    return described, [metric for _, own in tests.values() for metric in own]
+    return verdicts, [*probe_scores, *erasure_scores, *interchange_scores]
 
 
-def algorithm(steps: str | PathLike[str], **settings: Any) -> Run:
+def algorithm(steps: str | PathLike[str] | Sequence[str | PathLike[str]], **settings: Any) -> Run:
     """Test which steps of an algorithm a model holds, needs and uses.
 
-    `steps` is a built-in name, a file, or the assignments themselves. `settings` are the options of
-    `probe algorithm`, and `model` may be one from `load_model`.
+    `steps` is a built-in name, a file, or the assignments themselves; or a list of those, which
+    are then ranked. `settings` are the options of `probe algorithm`, and `model` may be one from
+    `load_model`.
     """
     return call_study(AlgorithmSettings, settings | {"steps": steps})

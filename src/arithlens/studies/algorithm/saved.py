@@ -1,27 +1,66 @@
 """The subspaces that a run learnt, for use as interventions."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arithlens.errors import ArithlensError
-from arithlens.report.summary import one
+from arithlens.report.summary import select
 from arithlens.runs.run import Run, saved_arrays
+from arithlens.studies.algorithm.lookup import interchange
+
+if TYPE_CHECKING:
+    from arithlens.hooks.interventions import Patch
+    from arithlens.hooks.model import HookedModel
 
 
 @dataclass(frozen=True, eq=False)
 class Subspace:
-    """Where `probe algorithm` found a step. Give `basis` to a `Patch` as its `subspace`."""
+    """Where `probe algorithm` found a step: a few directions at one or more tokens of a layer."""
 
     layer: int
     position: int
-    """A token index, counted from 0 in the prompt followed by its answer."""
+    """The token that carries most, counted from 0 in the prompt followed by its answer."""
     basis: NDArray[np.float32]
-    """[d_model, rank], with orthonormal columns."""
+    """That token's: [d_model, rank], with orthonormal columns."""
     verdict: str
     """Whether the model uses the step there: yes, partly or no."""
+    bases: dict[int, NDArray[np.float32]]
+    """The basis of every token, by position."""
+    _answer_start: int = field(repr=False)
+
+    def patches(self, model: "HookedModel", source: str) -> "list[Patch]":
+        """Interventions that put in the step's value from `source`, a prompt with its answer."""
+        # Here, so that reading a run needs no torch.
+        from arithlens.hooks.api import capture
+        from arithlens.hooks.interventions import Patch
+        from arithlens.models.tokens import encode
+
+        if not isinstance(source, str):
+            raise ArithlensError("source is one text: a prompt, followed by its own answer.")
+        (tokens,) = encode(model.tokenizer, [source])
+        if len(tokens) <= self._answer_start:
+            raise ArithlensError(
+                f"{source[-80:]!r} has {len(tokens)} tokens, and the run's prompts have "
+                f"{self._answer_start}. Give a prompt like those, followed by its own answer."
+            )
+        # As in the run, a short answer gives nothing past its end.
+        positions = [position for position in self.bases if position < len(tokens)]
+        if not positions:
+            return []
+        (vectors,) = capture(model, [tokens], positions=positions).layer(self.layer)
+        return [
+            Patch(self.layer, vector, position, subspace=self.bases[position])
+            for position, vector in zip(positions, vectors, strict=True)
+        ]
+
+
+def stored_name(step: str, position: int, main_position: int) -> str:
+    """A basis's name in subspaces.safetensors."""
+    return step if position == main_position else f"{step}@{position}"
 
 
 def load_subspace(run: Run | str | os.PathLike[str], step: str) -> Subspace:
@@ -29,12 +68,18 @@ def load_subspace(run: Run | str | os.PathLike[str], step: str) -> Subspace:
     run = run if isinstance(run, Run) else Run.open(run)
     if run.info["command"] != "algorithm":
         raise ArithlensError(f"{run.path} is a run of probe {run.info['command']}, not algorithm.")
-    best = one(run.metrics, "best_interchange_accuracy", variable=step, series="learned")
     verdicts = {each["name"]: each["used"] for each in run.info["steps"]}
     if step not in verdicts:
         raise ArithlensError(f"There is no step {step!r}. The run has {', '.join(verdicts)}.")
-    if best is None:
+    if (best := interchange(run, step)) is None:
         raise ArithlensError(f"{step} has no subspace, since {verdicts[step]['reason']}.")
-    if not (bases := saved_arrays(run, "subspaces")):
+    if not (stored := saved_arrays(run, "subspaces")):
         raise ArithlensError(f"{run.path} has lost its subspaces. Run its command again.")
-    return Subspace(int(best.layer), int(best.position), bases[step], verdicts[step]["verdict"])
+    main = int(best.position)
+    ranks = select(run.metrics, "subspace_rank", variable=step)
+    positions = sorted({main, *map(int, ranks.position)})
+    bases = {position: stored[stored_name(step, position, main)] for position in positions}
+    answer_start = run.info["tokens"].index("answer 1")
+    return Subspace(
+        int(best.layer), main, bases[main], verdicts[step]["verdict"], bases, answer_start
+    )

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from arithlens.datasets.formats import find_templates
 from arithlens.errors import ArithlensError
+from arithlens.files import Record, content_key
 from arithlens.settings.algorithms import MOST_DIGITS, GivenAlgorithm
 from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import option, seed_option
@@ -12,6 +14,7 @@ from arithlens.settings.rules import checked_rule
 from arithlens.studies.common.subtraction.settings import SHOTS, chat_option
 
 USUAL_LAYERS = 8
+_MOST_ALGORITHMS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,12 +25,13 @@ class AlgorithmSettings(ReadingSettings):
     it another problem's value changes the answer as the algorithm says.
 
     STEPS is standard, lattice, repetitive, egyptian, addition or subtraction; or a file of
-    assignments, such as 'carry = (A2 + B2) // 10', that ends with one for answer.
+    assignments, such as 'carry = (A2 + B2) // 10', that ends with one for answer. Give several
+    to learn which fits the model best.
     """
 
     command = "algorithm"
 
-    steps: str = option("", "The algorithm.", positional=True, compared=False)
+    steps: tuple[str, ...] = option((), "The algorithms.", positional=True, compared=False)
     rule: str | None = option(
         None,
         "What the model is asked. By default a fine-tuning run's rule, or whichever of a+b, a-b "
@@ -65,7 +69,7 @@ class AlgorithmSettings(ReadingSettings):
     )
     ranks: tuple[int, ...] = option(
         (1, 2, 4, 8, 16),
-        "A size of subspace to try. Those above half of the stream's are left out.",
+        "Directions to try at each token. Numbers above half of the stream's are left out.",
         within=(1, 256),
         flag="rank",
         sort=True,
@@ -76,20 +80,36 @@ class AlgorithmSettings(ReadingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not 1 <= len(self.steps) <= _MOST_ALGORITHMS:
+            raise ArithlensError(
+                f"STEPS is 1 to {_MOST_ALGORITHMS} algorithms, not {len(self.steps)}."
+            )
         if self.rule is not None:
             self._set("rule", checked_rule(self.rule, self.digits))
         if self.template and len(find_templates([self.template])) > 1:
             raise ArithlensError("--template takes one template here, so that the prompts line up.")
 
     @cached_property
-    def algorithm(self) -> GivenAlgorithm:
-        return GivenAlgorithm.of(self.steps)
+    def algorithms(self) -> dict[str, GivenAlgorithm]:
+        """By the names that reports give them."""
+        given = [GivenAlgorithm.of(steps) for steps in self.steps]
+        labels = [Path(algorithm.name).name for algorithm in given]
+        for index, label in enumerate(list(labels)):
+            if not label or labels.count(label) > 1:
+                labels[index] = f"algorithm {index + 1}"
+        return dict(zip(labels, given, strict=True))
+
+    def as_json(self) -> Record:
+        """One algorithm is recorded as its text, and not as a list of one."""
+        steps = list(self.steps) if len(self.steps) > 1 else self.steps[0]
+        return super().as_json() | {"steps": steps}
 
     def check_inputs(self) -> None:
         self.input_hashes()
 
     def input_paths(self) -> list[str]:
-        return self.algorithm.paths
+        return [path for algorithm in self.algorithms.values() for path in algorithm.paths]
 
     def input_hashes(self) -> dict[str, str]:
-        return super().input_hashes() | {"STEPS": self.algorithm.key}
+        keys = [algorithm.key for algorithm in self.algorithms.values()]
+        return super().input_hashes() | {"STEPS": content_key(keys) if len(keys) > 1 else keys[0]}

@@ -1,6 +1,9 @@
 """The verdicts on a step, and the lines that a score must cross for them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from arithlens.evaluation.metrics import Estimate
 
 YES, PARTLY, NO, NOT_TESTABLE = "yes", "partly", "no", "not testable"
 ENOUGH = 0.7
@@ -8,9 +11,39 @@ ENOUGH = 0.7
 MARGIN = 0.2
 """How far an intervention must lead its controls, beyond the intervals."""
 
+# The metrics of an interchange, and their series.
+WHOLE_ANSWER, FIRST_TOKEN = "best_interchange_accuracy", "first_token_accuracy"
+LEARNED, RANDOM, WHOLE_VECTOR, ARBITRARY = "learned", "random", "whole", "arbitrary"
+CONTROLS = RANDOM, ARBITRARY, "random_weights"
+Scores = Mapping[object, Estimate]
+"""By series."""
+
 
 @dataclass(frozen=True)
 class Verdict:
     verdict: str
     reason: str = ""
     """Why, where the scores alone do not show it."""
+
+
+def judge_use(
+    whole: Scores, first_token: Scores, is_held_there: bool, rival: str, deciding_digit: str
+) -> Verdict:
+    """`rival` is a step that explains the outputs better, if there is one."""
+    if not _beats_controls(whole):
+        if first_token[LEARNED].value < ENOUGH or not _beats_controls(first_token):
+            return Verdict(NO)
+        if deciding_digit:
+            return Verdict(PARTLY, f"only its {deciding_digit} digit follows")
+        return Verdict(PARTLY, "only the first changed token of the answer follows")
+    if whole[LEARNED].value < ENOUGH:
+        return Verdict(PARTLY, f"the whole answer follows in under {ENOUGH:.0%} of pairs")
+    if rival:
+        return Verdict(PARTLY, f"{rival} explains that subspace better")
+    if not is_held_there:
+        return Verdict(PARTLY, "its value cannot be read at that site, which may hold its inputs")
+    return Verdict(YES)
+
+
+def _beats_controls(scores: Scores) -> bool:
+    return scores[LEARNED].low - max(scores[series].high for series in CONTROLS) > MARGIN
