@@ -1,6 +1,7 @@
 """The figures of a circuit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from arithlens.report import plots, style
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select, visible
 from arithlens.runs.run import Run, saved_arrays
-from arithlens.studies.circuit.effects import NAMES, has_shares, shown_effects, site_name
+from arithlens.studies.circuit.shown import NAMES, Circuit, circuits_of, site_name
 
 _MOST_NAMED, _MOST_TOKENS = 20, 40
 _SETS = {
@@ -23,50 +24,60 @@ _BRACES = "A token in braces differs from prompt to prompt."
 
 
 def draw(run: Run) -> Iterator[Picture]:
-    effects = shown_effects(run)
+    for circuit in circuits_of(run):
+        for picture in _pictures(circuit):
+            if circuit.name:
+                picture.figure.suptitle(f"The {circuit.name}")
+            yield replace(picture, name=picture.name + circuit.suffix)
+
+
+def _pictures(circuit: Circuit) -> Iterator[Picture]:
+    effects = circuit.effects
     by_component = dict(iter(effects.groupby("component")))
     if "head" in by_component:
-        yield _heads(run, by_component["head"])
+        yield _heads(circuit, by_component["head"])
     if "position" in effects:
-        yield from (_by_token(run, name, rows) for name, rows in by_component.items())
+        yield from (_by_token(circuit, name, rows) for name, rows in by_component.items())
     elif whole := {
         name: by_component[name] for name in ("mlp", "attn", "resid") if name in by_component
     }:
-        yield _blocks(run, whole)
+        yield _blocks(circuit, whole)
     if "neuron" in by_component:
-        yield _neurons(run, by_component["neuron"][:_MOST_NAMED])
-    if patterns := saved_arrays(run, "patterns"):
-        yield _patterns(run, patterns["heads"], patterns["attention"])
-    if len(kept := select(run.metrics, "faithfulness")):
-        yield _faithfulness(run, kept)
+        yield _neurons(circuit, by_component["neuron"][:_MOST_NAMED])
+    if patterns := saved_arrays(circuit.run, "patterns"):
+        yield _patterns(
+            circuit, *(patterns[name + circuit.suffix] for name in ("heads", "attention"))
+        )
+    if circuit.has_shares and len(kept := select(circuit.metrics, "faithfulness")):
+        yield _faithfulness(circuit, kept)
 
 
-def _label(run: Run) -> str:
-    return "Share of the gap" if has_shares(run) else "Change in the readout"
+def _label(circuit: Circuit) -> str:
+    return "Share of the gap" if circuit.has_shares else "Change in the readout"
 
 
-def _numbers(run: Run) -> PercentFormatter | ScalarFormatter:
-    return PercentFormatter(1) if has_shares(run) else ScalarFormatter()
+def _numbers(circuit: Circuit) -> PercentFormatter | ScalarFormatter:
+    return PercentFormatter(1) if circuit.has_shares else ScalarFormatter()
 
 
-def _meaning(run: Run) -> str:
-    return " Red moves the output towards the source's." if has_shares(run) else ""
+def _meaning(circuit: Circuit) -> str:
+    return " Red moves the output towards the source's." if circuit.has_shares else ""
 
 
-def _heads(run: Run, rows: pd.DataFrame) -> Picture:
+def _heads(circuit: Circuit, rows: pd.DataFrame) -> Picture:
     largest = rows.drop_duplicates(["block", "index"])
     figure = Figure(figsize=(7.2, 4.4))
     axes = figure.subplots()
     image = plots.signed_map(axes, largest.pivot_table("value", "index", "block"), origin="lower")
-    figure.colorbar(image, label=_label(run), format=_numbers(run))
+    figure.colorbar(image, label=_label(circuit), format=_numbers(circuit))
     style.count_axis(axes, "Block")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(title=f"Heads of {style.model_name(run)}", ylabel="Head")
+    axes.set(title=f"Heads of {style.model_name(circuit.run)}", ylabel="Head")
     where = ", at the token where that matters most" * ("position" in rows)
-    return Picture("heads", f"Each cell replaces one head{where}.{_meaning(run)}", figure)
+    return Picture("heads", f"Each cell replaces one head{where}.{_meaning(circuit)}", figure)
 
 
-def _blocks(run: Run, by_component: dict[str, pd.DataFrame]) -> Picture:
+def _blocks(circuit: Circuit, by_component: dict[str, pd.DataFrame]) -> Picture:
     figure = Figure(figsize=(7.2, 0.6 + 2.2 * len(by_component)))
     panels = figure.subplots(len(by_component), squeeze=False)[:, 0]
     titles = {
@@ -77,13 +88,13 @@ def _blocks(run: Run, by_component: dict[str, pd.DataFrame]) -> Picture:
     for axes, (component, rows) in zip(panels, by_component.items(), strict=True):
         plots.columns(axes, rows.block, rows)
         style.count_axis(axes, "Block")
-        axes.set(title=titles[component], ylabel=_label(run))
-        axes.yaxis.set_major_formatter(_numbers(run))
+        axes.set(title=titles[component], ylabel=_label(circuit))
+        axes.yaxis.set_major_formatter(_numbers(circuit))
     caption = "Each bar replaces that part of one block. Lines are 95% intervals over pairs."
     return Picture("blocks", caption, figure)
 
 
-def _by_token(run: Run, component: str, rows: pd.DataFrame) -> Picture:
+def _by_token(circuit: Circuit, component: str, rows: pd.DataFrame) -> Picture:
     figure = Figure(figsize=(7.2, 4.8))
     axes = figure.subplots()
     if component == "head":
@@ -94,13 +105,15 @@ def _by_token(run: Run, component: str, rows: pd.DataFrame) -> Picture:
     else:
         grid = rows.pivot_table("value", "block", "position")
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    tokens = [run.info["tokens"][position] for position in grid.columns]
+    tokens = [circuit.tokens[position] for position in grid.columns]
     image = plots.signed_map(axes, grid.set_axis([*map(visible, tokens)], axis=1), origin="lower")
-    figure.colorbar(image, label=_label(run), format=_numbers(run))
+    figure.colorbar(image, label=_label(circuit), format=_numbers(circuit))
     _name_tokens(axes, "x", tokens)
     axes.set(title=f"Each token's {NAMES[component]}", xlabel="Token")
     axes.set_ylabel("The top heads" if component == "head" else "Block")
-    caption = f"Each cell replaces one {NAMES[component]} at one token.{_meaning(run)} {_BRACES}"
+    caption = (
+        f"Each cell replaces one {NAMES[component]} at one token.{_meaning(circuit)} {_BRACES}"
+    )
     return Picture(f"{component}-by-token", caption, figure)
 
 
@@ -111,20 +124,20 @@ def _name_tokens(axes: Axes, axis: str, labels: list[str]) -> None:
     getattr(axes, f"set_{axis}ticks")(shown, names, rotation=turn, family="monospace", size=7)
 
 
-def _neurons(run: Run, rows: pd.DataFrame) -> Picture:
+def _neurons(circuit: Circuit, rows: pd.DataFrame) -> Picture:
     figure = Figure(figsize=(7.2, 1.2 + 0.2 * len(rows)))
     axes = figure.subplots()
     plots.dots(axes, range(len(rows)), rows, style.BLUE)
     axes.axvline(0, color=style.BLACK, linewidth=0.6)
     style.named_rows(axes, [site_name(row) for _, row in rows.iterrows()])
-    axes.set(title="The top neurons", xlabel=_label(run))
-    axes.xaxis.set_major_formatter(_numbers(run))
-    caption = "Effects estimated from gradients, with 95% intervals over pairs."
+    axes.set(title="The top neurons", xlabel=_label(circuit))
+    axes.xaxis.set_major_formatter(_numbers(circuit))
+    caption = "Exact effects where they were measured, or else estimates, with 95% intervals."
     return Picture("neurons", caption, figure)
 
 
-def _patterns(run: Run, heads: np.ndarray, attention: np.ndarray) -> Picture:
-    queries = run.info["tokens"][-attention.shape[1] :]
+def _patterns(circuit: Circuit, heads: np.ndarray, attention: np.ndarray) -> Picture:
+    queries = circuit.tokens[-attention.shape[1] :]
     earlier = attention.shape[2] - len(queries)
     keys = ["earlier"] * bool(earlier) + queries
     if earlier:
@@ -146,7 +159,7 @@ def _patterns(run: Run, heads: np.ndarray, attention: np.ndarray) -> Picture:
     return Picture("patterns", caption, figure)
 
 
-def _faithfulness(run: Run, rows: pd.DataFrame) -> Picture:
+def _faithfulness(circuit: Circuit, rows: pd.DataFrame) -> Picture:
     figure = Figure(figsize=(7.2, 3.4))
     axes = figure.subplots()
     plots.curves(axes, rows, "size", _SETS)

@@ -1,7 +1,6 @@
-"""A circuit in words and tables: whether the model does the task, then what carries it."""
+"""A circuit in words: whether the model does the task, then what carries it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
@@ -11,84 +10,136 @@ from arithlens.report.summary import (
     Named,
     Report,
     Summary,
-    Table,
+    listed,
     one,
     percent,
     select,
+    share,
     significant,
 )
 from arithlens.runs.run import Run
-from arithlens.studies.circuit.effects import NAMES, has_shares, place_of, shown_effects, site_name
+from arithlens.studies.circuit.comparison import compare
 from arithlens.studies.circuit.figures import draw
+from arithlens.studies.circuit.settings import GREATER_THAN, SIGN
+from arithlens.studies.circuit.shown import (
+    NAMES,
+    Circuit,
+    circuits_of,
+    judges_whole_answers,
+    pooled,
+)
+from arithlens.studies.circuit.tables import tables_of
+from arithlens.studies.circuit.verdicts import DOES, LEANS, LEAST_ACCURACY, NO, PARTLY
 
-_NAMED, _TABLED, _ENOUGH, _FAR_OFF = 5, 15, 0.8, 0.25
-# Below this share of the largest effect, an effect is rounding or too small to name.
-_NEGLIGIBLE = 0.01
+_NAMED, _ENOUGH, _FAR_OFF = 5, 0.8, 0.25
 _VERDICTS = {
-    "does": "The model does the task",
-    "partly": "The model does the task only in part",
-    "leans": "The model does not do the task, though its logits lean the right way",
-    "no": "The model does not do the task",
+    DOES: "The model does the task",
+    PARTLY: "The model does the task only in part",
+    LEANS: "The model does not clearly do the task, though its logits lean the right way",
+    NO: "The model does not do the task",
 }
 _BY = {"source": "the source's", "zero": "zeros", "mean": "its mean over the sources"}
 
 
 def summarise(run: Run) -> Summary:
     settings = run.info["settings"]
-    first, second = _behaviour(run), _largest(run)
-    findings = [first, second, _terms(run), *_faithfulness(run), *_agreement(run)]
+    circuits = circuits_of(run)
+    opening = [_behaviour(run), *map(_largest, circuits)]
+    findings = [*opening, _terms(run)]
+    for circuit in circuits:
+        findings += [
+            _about(circuit, text) for text in (*_faithfulness(circuit), *_agreement(circuit))
+        ]
     subject = f"{shorten(settings['task'])} in {settings['model']}"
-    title = f"The circuit for {subject} ({run.info['pairs']:,} pairs)"
-    return Summary(title, findings, list(_tables(run)), list(_caveats(run)), f"{first} {second}")
+    plural = "s" if len(circuits) > 1 else ""
+    title = f"The circuit{plural} for {subject} ({run.info['pairs']:,} pairs)"
+    return Summary(title, findings, list(tables_of(run)), list(_caveats(run)), " ".join(opening))
+
+
+def _about(circuit: Circuit, text: str) -> str:
+    return f"For the {circuit.name}, {text}" if circuit.name else text[0].upper() + text[1:]
 
 
 def _behaviour(run: Run) -> str:
-    gap, preference = one(run.metrics, "gap"), one(run.metrics, "preference")
-    measured = f"the source moves the readout by {significant(gap)}"
+    metrics = pooled(run)
+    verdict = run.info["verdict"]
+    gap, preference, accuracy = (one(metrics, m) for m in ("gap", "preference", "answer_accuracy"))
+    if "places" in run.info:
+        text = f"{_VERDICTS[verdict]}: {percent(accuracy)} of its own whole answers are right"
+        if verdict == NO and accuracy.value >= LEAST_ACCURACY:
+            text += ", which is not clearly above always giving the commonest one"
+        return f"{text}."
+    measured = [f"the source moves the readout by {significant(gap)}"]
+    if accuracy is not None:
+        measured.insert(0, f"it writes the whole answer on {percent(accuracy)} of the bases")
     if preference is not None:
-        measured = (
-            f"it prefers the right answer on {percent(preference)} of prompts, and {measured}"
-        )
+        measured.insert(0, f"it prefers the right answer on {percent(preference)} of prompts")
     if pd.isna(gap.low):
-        return f"One group of pairs cannot show whether the model does the task: {measured}."
-    if preference is None and has_shares(run):
-        return f"The model does the task, as far as this readout shows: {measured}."
-    return f"{_VERDICTS[run.info['verdict']]}: {measured}."
+        claim = "One group of pairs cannot show whether the model does the task"
+    elif preference is None:
+        claim = "This readout does not clearly tell the base from the source"
+        if verdict == DOES:
+            claim = "This readout tells the base from the source"
+    elif not judges_whole_answers(run):
+        claim = "This run tested one token's choice between two answers, and no whole answers"
+    elif verdict in (DOES, PARTLY):
+        claim = f"{_VERDICTS[verdict]}, as a choice between two answers"
+    else:
+        claim = _VERDICTS[verdict]
+    return f"{claim}: {listed(measured)}."
 
 
-def _largest(run: Run) -> str:
-    if not has_shares(run):
-        return (
-            "That gap is too small or too unsure to share out, so the effects below are no circuit."
-        )
-    rows = shown_effects(run)
+def _largest(circuit: Circuit) -> str:
+    if not circuit.has_shares:
+        right = one(circuit.metrics, "top_token_accuracy")
+        if circuit.name and right.value < LEAST_ACCURACY:
+            return _about(circuit, f"there is no circuit: it is right in only {percent(right)}.")
+        return _about(circuit, "the gap is too small or too unsure to share out as a circuit.")
+    rows = circuit.effects
     # The stream carries whatever the rest wrote into it.
-    rows = rows[rows.component != "resid"] if len(run.info["sites"]) > 1 else rows
-    clear = rows[
-        (rows.low * rows.high > 0) & (rows.value.abs() > _NEGLIGIBLE * rows.value.abs().max())
+    rows = rows[rows.component != "resid"]
+    if rows.empty:
+        return _about(circuit, _arrival(circuit))
+    named = [
+        f"{circuit.site_name(row)} ({'' if row.is_exact else 'about '}{share(row.value)})"
+        for _, row in rows[rows.is_clear][: 3 if circuit.name else _NAMED].iterrows()
     ]
-    named = [f"{_name(run, row)} ({row.value:.1%})" for _, row in clear[:_NAMED].iterrows()]
     if not named:
-        return "No single site has a clear effect."
-    return f"The largest shares of that gap go through {', '.join(named)}."
+        return _about(circuit, "no single site has a clear effect.")
+    return _about(circuit, f"the largest shares of the gap go through {', '.join(named)}.")
 
 
-def _name(run: Run, row: Any) -> str:
-    if "position" not in row:
-        return site_name(row)
-    return f"{site_name(row)} at token {row.position} {run.info['tokens'][row.position].strip()}"
+def _arrival(circuit: Circuit) -> str:
+    """The last token's stream ends with all of the gap in any model, so this says how early."""
+    settings = circuit.run.info["settings"]
+    if settings["tokens"] == "all" and settings["effect"] != "direct":
+        return "the stream at all tokens is the whole source in any model: use --tokens each."
+    rows = circuit.effects
+    if "position" in rows:
+        rows = rows[rows.position == rows.position.max()]
+    last = rows.block.max()
+    reached = rows[(rows.value >= 0.5) & (rows.block < last)]
+    if reached.empty:
+        return "under half of the gap reaches the last token's stream before the last block."
+    first = reached.loc[reached.block.idxmin()]
+    return (
+        f"the last token's stream first carries half of the gap at layer {first.block} of {last} "
+        f"({share(first.value)})."
+    )
 
 
 def _terms(run: Run) -> str:
     settings = run.info["settings"]
     readout = {
-        "sign": "the log odds of a minus sign, in nats",
-        "greater-than": "the probability of a later year, less that of any other",
+        SIGN: "the log odds of a minus sign, in nats",
+        GREATER_THAN: "the probability of a later year, less that of any other",
     }.get(settings["task"], "the logit of the base's answer less that of the source's, in nats")
     where = {"all": "all tokens", "last": "the last token", "each": "one token"}[settings["tokens"]]
     onwards = ""
     if settings["effect"] == "direct":
         where, onwards = "the last token", " Later blocks do not see the change."
+    if "places" in run.info:
+        onwards += " Each digit has its own pairs, and the right digits before it are fed in."
     return (
         f"The readout is {'your own function' if settings['readout'] else readout}. A site's "
         "effect is how far the base's readout moves when that site is replaced by "
@@ -96,93 +147,75 @@ def _terms(run: Run) -> str:
     )
 
 
-def _faithfulness(run: Run) -> Iterator[str]:
-    top = select(run.metrics, "faithfulness", series="top")
-    if len(top):
-        best = top[top.value >= _ENOUGH].iloc[0]
-        chance = one(run.metrics, "faithfulness", series="random", size=best["size"])
-        units = " and ".join(f"{NAMES[name]}s" for name in run.info["units"])
-        units = units.replace("attentions", "attention layers")
-        yield (
-            f"With all other {units} taken from the source, the top {best['size']:,} of "
-            f"{top['size'].max():,} keep {percent(best)} of the gap. As many random ones keep "
-            f"{percent(chance)}."
-        )
+def _faithfulness(circuit: Circuit) -> Iterator[str]:
+    top = select(circuit.metrics, "faithfulness", series="top")
+    if not (circuit.has_shares and len(top)):
+        return
+    info = circuit.run.info
+    empty = one(top, "faithfulness", size=0)
+    # All the sites keep all of the gap in any model, so that is never the finding.
+    fewer = top[top["size"] < top["size"].max()]
+    enough = fewer[fewer.value >= _ENOUGH]
+    best = enough.iloc[0] if len(enough) else fewer.iloc[-1]
+    units = " and ".join(f"{NAMES[name]}s" for name in info["units"])
+    units = units.replace("attentions", "attention layers")
+    if not best["size"]:
+        yield f"{percent(empty)} of the gap remains with all {units} taken from the source."
+        return
+    chance = one(circuit.metrics, "faithfulness", series="random", size=best["size"])
+    drawn = "random ones from the same blocks" if info.get("matched_by_block") else "random ones"
+    yield (
+        f"with all other {units} taken from the source, the top {best['size']:,} of "
+        f"{top['size'].max():,} keep {'' if len(enough) else 'only '}{percent(best)} of the gap. "
+        f"As many {drawn} keep "
+        f"{percent(chance)}, and the empty set {percent(empty)}."
+    )
 
 
-def _agreement(run: Run) -> Iterator[str]:
-    for _, row in select(run.metrics, "attribution_error").dropna(subset="value").iterrows():
-        yield (
-            f"The {NAMES[row.component]} effects are estimates from gradients. The top {row.n} "
-            f"were also measured exactly: the estimates are off by {row.value:.0%} of their size."
-        )
+def _agreement(circuit: Circuit) -> Iterator[str]:
+    for _, row in select(circuit.metrics, "attribution_error").iterrows():
+        text = f"the {NAMES[row.component]} effects are estimates from gradients."
+        if not _was_checked(circuit, row):
+            yield f"{text} Their exact effects are within rounding, and cannot check them."
+        elif not pd.isna(row.value):
+            yield (
+                f"{text} The top {row.n} were also measured exactly: the estimates are off by "
+                f"{share(row.value, 0)} of their size."
+            )
 
 
-def _tables(run: Run) -> Iterator[Table]:
-    rows = [
-        [name, show(row)]
-        for metric, name, show in (
-            ("base_readout", "Readout on the base", significant),
-            ("source_readout", "Readout on the source", significant),
-            ("gap", "Gap", significant),
-            ("preference", "Right answer preferred to the other", percent),
-            ("top_token_accuracy", "The base's likeliest next token is right", percent),
-        )
-        if (row := one(run.metrics, metric)) is not None
-    ]
-    yield Table("With nothing replaced (95% intervals)", ["Measure", "Value"], rows)
-    columns = [
-        (metric, name, show)
-        for metric, name, show in (
-            ("effect", "Effect", significant),
-            ("share_of_gap", "Share of the gap", percent),
-            ("checked_effect", "Effect, measured exactly", significant),
-        )
-        if len(select(run.metrics, metric))
-    ]
-    effects = shown_effects(run)
-    is_neuron = effects.component == "neuron"
-    for title, some in (("sites", effects[~is_neuron]), ("neurons", effects[is_neuron])):
-        rows = [
-            [
-                _name(run, row),
-                *(show(one(run.metrics, m, **place_of(row))) for m, _, show in columns),
-            ]
-            for _, row in some[:_TABLED].iterrows()
-        ]
-        if rows:
-            header = ["Site", *(name for _, name, _ in columns)]
-            yield Table(f"The {title} with the largest effects (95% intervals)", header, rows)
-    kept = select(run.metrics, "faithfulness")
-    rows = [
-        [f"{size:,}", *(percent(one(some, "faithfulness", series=s)) for s in ("top", "random"))]
-        for size, some in (kept.groupby("size") if len(kept) else ())
-    ]
-    if rows:
-        header = ["Sites kept", "The top ones", "Random ones"]
-        yield Table("Faithfulness: the share of the gap that remains", header, rows, brief=False)
+def _was_checked(circuit: Circuit, error: pd.Series) -> bool:
+    exact = select(circuit.metrics, "checked_effect", component=error.component)
+    return bool(len(exact) and exact.value.abs().min() >= circuit.rounding)
 
 
 def _caveats(run: Run) -> Iterator[str]:
     info, settings = run.info, run.info["settings"]
+    circuits = circuits_of(run)
     yield from info["warnings"]
-    yield from rounding_caveat(run, {"the gap": one(run.metrics, "gap").value})
+    gaps = {f"the gap{c.subject}": one(c.metrics, "gap").value for c in circuits}
+    yield from rounding_caveat(run, gaps)
     answers = run.predictions.dropna(subset="expected")
     if len(answers) and (answers.output == " " + answers.expected.astype(str)).mean() > 0.5:
         yield "The model writes a space before these answers. Start each of yours with one."
-    if (select(run.metrics, "attribution_error").value > _FAR_OFF).any():
+    if any(
+        row.value > _FAR_OFF and _was_checked(circuit, row)
+        for circuit in circuits
+        for _, row in select(circuit.metrics, "attribution_error").iterrows()
+    ):
         yield "Gradients estimate these effects poorly. Trust the exact ones over their sizes."
     if settings["ablation"] != "source":
         yield f"Ablation by {settings['ablation']} is like no real prompt, and can mislead."
     if "resid" in info["sites"] and settings["tokens"] == "all" and settings["effect"] != "direct":
         yield "The whole stream is the whole source, at any block. Map it with --tokens each."
-    if not has_shares(run):
+    if not (circuits := [circuit for circuit in circuits if circuit.has_shares]):
         return
-    if not len(select(run.metrics, "faithfulness")):
-        reason = (
-            "it needs four groups of pairs" if info["units"] else "the stream is no set of parts"
-        )
-        yield f"Faithfulness was not tested: {reason}."
+    for circuit in circuits:
+        if not len(select(circuit.metrics, "faithfulness")):
+            reason = "half of these pairs are too few" if info["units"] else "a stream is no set"
+            yield _about(circuit, f"faithfulness was not tested: {reason}.")
+    if not judges_whole_answers(run):
+        yield "Intervals for random sets leave out their choice. Repeat the run with --overwrite."
     yield (
         "Sites are replaced one at a time, so shares need not add up to 100%. The largest were "
         "picked on these pairs, which flatters them."
@@ -190,14 +223,17 @@ def _caveats(run: Run) -> Iterator[str]:
 
 
 def scores(run: Run) -> Named:
-    yield "Right answer preferred", select(run.metrics, "preference")
-    yield "Likeliest next token right", select(run.metrics, "top_token_accuracy")
+    metrics = pooled(run)
+    yield "Answers correct", select(metrics, "answer_accuracy")
+    yield "Right answer preferred", select(metrics, "preference")
+    yield "Likeliest next token right", select(metrics, "top_token_accuracy")
 
 
 REPORT = Report(
     summarise,
     draw,
     scores,
+    compare=compare,
     question="Which parts of the model carry the difference between its answers to two similar "
     "prompts?",
 )

@@ -1,6 +1,7 @@
 """Measuring each component's effect on the readout, and testing the largest on their own."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 from uuid import uuid4
@@ -12,31 +13,50 @@ from numpy.typing import NDArray
 from arithlens.datasets.prompt_pairs import pairs_in
 from arithlens.engine.rows import Row
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import gain, mean
-from arithlens.evaluation.metrics import Estimate, Metric, Metrics, under
+from arithlens.evaluation.metrics import Estimate, Metric, under
 from arithlens.files import Record, content_key
-from arithlens.hooks.attribution import attribute, require_gradients
-from arithlens.hooks.direct_effects import direct_effects
-from arithlens.hooks.patching import patch
+from arithlens.hooks.attribution import require_gradients
 from arithlens.hooks.patterns import mean_patterns
 from arithlens.hooks.replacements import Pairs
 from arithlens.hooks.rounding import rounding_noise
-from arithlens.hooks.sites import Site, SiteGrid
+from arithlens.hooks.sites import SiteGrid
 from arithlens.models.components import sublayers_of
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
 from arithlens.settings.models import HEAD, NEURON, RESID
-from arithlens.studies.circuit.behaviour import observe_behaviour
-from arithlens.studies.circuit.faithfulness import LEAST_GROUPS, faithfulness, units_among
-from arithlens.studies.circuit.settings import ATTRIBUTION, DIRECT, TOTAL, CircuitSettings
-from arithlens.studies.circuit.tasks import commonest_length, contrasts_for
+from arithlens.studies.circuit.behaviour import Behaviour, answers_to_table, answers_to_task
+from arithlens.studies.circuit.contrasts import Contrast
+from arithlens.studies.circuit.faithfulness import (
+    LEAST_GROUPS,
+    Kept,
+    can_match_blocks,
+    faithfulness,
+    units_among,
+)
+from arithlens.studies.circuit.places import Place
+from arithlens.studies.circuit.settings import GREATER_THAN, RULE, CircuitSettings
+from arithlens.studies.circuit.site_effects import Effects, SiteEffects, largest_first
+from arithlens.studies.circuit.tasks import ask, commonest_length
+from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, NO, by_answers, is_firm
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.registry import call_study
 from arithlens.studies.study import Results
 
 MOST_SITES, MOST_EFFECTS = 100_000, 10**9
-_LISTED_NEURONS, _CHECKED, _PATTERNS, _PATTERN_TOKENS = 1000, 10, 4, 20
+_PATTERNS, _PATTERN_TOKENS = 4, 20
+
+
+@dataclass(frozen=True)
+class _Circuit:
+    """What was measured at one place."""
+
+    place: Place
+    seen: Behaviour
+    has_shares: bool
+    effects: Effects
+    kept: Kept | None
+    metrics: list[Metric]
 
 
 class CircuitStudy(ModelStudy):
@@ -46,22 +66,21 @@ class CircuitStudy(ModelStudy):
         settings.check_inputs()
         super().__init__(settings)
         shapes = {name: self.model.shape_of(name) for name in settings.components}
-        self.contrasts, self.warnings = contrasts_for(settings, self.model.source)
+        self.asked = ask(settings, self.model.source)
+        self.warnings = self.asked.warnings
+        self.contrasts = [contrast for place in self.asked.places for contrast in place.contrasts]
         self.pairs = Pairs(
             [Row(each.base, readout=each.readout) for each in self.contrasts],
             [each.source for each in self.contrasts],
             settings.ablation,
         )
-        self.groups = pd.factorize(np.array([each.text.group for each in self.contrasts], object))[
-            0
-        ]
-        self.length = commonest_length(self.contrasts)
         self.together = -1 if settings.only_last else slice(None)
         positions: Sequence[int | slice] = [self.together]
         if settings.tokens == "each":
+            length = max(len(contrast.base) for contrast in self.contrasts)
             first = min(map(self.pairs.first_change, range(len(self.pairs))))
-            positions = range(min(first, self.length - 1), self.length)
-        self.grids = [
+            positions = range(min(first, length - 1), length)
+        grids = [
             SiteGrid(
                 name,
                 self.model.layers_of(name),
@@ -70,136 +89,152 @@ class CircuitStudy(ModelStudy):
             )
             for name, shape in shapes.items()
         ]
-        self.estimated = [grid for grid in self.grids if self._effect_of(grid) == ATTRIBUTION]
-        if self.estimated:
+        self.sites = SiteEffects(self.model, grids, settings)
+        self.units = [grid for grid in grids if grid.component in units_among(settings.components)]
+        if self.sites.estimated:
             require_gradients(self.model)
-        listed = sum(len(grid) for grid in self.grids if grid.component != NEURON)
-        if listed > MOST_SITES or sum(map(len, self.grids)) * len(self.pairs) > MOST_EFFECTS:
+        listed = sum(len(grid) for grid in grids if grid.component != NEURON)
+        if listed > MOST_SITES or sum(map(len, grids)) * len(self.pairs) > MOST_EFFECTS:
             raise ArithlensError(
                 f"A run takes at most {MOST_SITES:,} sites besides neurons, and {MOST_EFFECTS:,} "
                 "sites × pairs. Lower --pairs, or use --tokens all or fewer components."
             )
 
-    def _effect_of(self, grid: SiteGrid) -> str:
-        return ATTRIBUTION if grid.component == NEURON else self.settings.effect
-
     def plan(self) -> list[Record]:
-        first = self.contrasts[0].text
         return [
             {
-                "job": f"{grid.component}, {self._effect_of(grid)}",
+                "job": ", ".join(
+                    filter(None, [place.name, grid.component, self.sites.kind_for(grid)])
+                ),
                 "sites": len(grid),
-                "pairs": len(self.pairs),
-                "base": first.base,
-                "source": first.source,
+                "pairs": len(place.contrasts),
+                "base": place.contrasts[0].text.base,
+                "source": place.contrasts[0].text.source,
             }
-            for grid in self.grids
+            for place in self.asked.places
+            for grid in self.sites.grids
         ]
 
     def measure(self, writer: RunWriter) -> Results:
         settings, model = self.settings, self.model
         for component in set(settings.components) - {RESID}:
             sublayers_of(model.module, component)
-        seen = observe_behaviour(
-            model, self.contrasts, self.pairs, self.groups, bool(settings.readout)
-        )
-        gaps = None if seen.verdict == "no" else seen.gaps
-        metrics, effects = seen.metrics, self._effects()
-        for grid, own in effects.items():
-            largest = np.argsort(-abs(own.mean(0)), kind="stable")
-            listed = largest[: _LISTED_NEURONS if grid.component == NEURON else None]
-            metrics += self._scores(grid, own, np.sort(listed), gaps)
-            if grid in self.estimated:
-                metrics += self._check(grid, own, largest[:_CHECKED])
-            if grid.component == NEURON:
-                writer.save("neurons", effect=own.mean(0).reshape(grid.layers, -1))
-            if grid.component == HEAD:
-                self._save_patterns(writer, [grid[place] for place in largest])
-        units = {
-            g: e for g, e in effects.items() if g.component in units_among(settings.components)
+        groups, names = pd.factorize(np.array([c.text.group for c in self.contrasts], object))
+        seen = Behaviour.observe(model, self.contrasts, self.pairs, groups, bool(settings.readout))
+        verdict, accuracy = self._judged(seen)
+        noise = rounding_noise(model, self.pairs.bases)
+        rounding = noise[0].estimate.value if noise else 0
+
+        circuits = []
+        start = 0
+        for place in self.asked.places:
+            stop = start + len(place.contrasts)
+            pairs = self.pairs.take(range(start, stop))
+            circuits.append(self._circuit(place, pairs, seen.take(slice(start, stop)), rounding))
+            start = stop
+        pooled = {
+            grid: np.vstack([c.effects[grid] for c in circuits]) for grid in circuits[0].effects
         }
-        if gaps is not None and units and self.groups.max() + 1 >= LEAST_GROUPS:
-            metrics += faithfulness(
-                model, self.pairs, self.groups, units, self.together, settings.seed
-            )
-        metrics += rounding_noise(model, self.pairs.bases)
+        self._save(writer, circuits, pooled)
+
+        has_shares = all(circuit.has_shares for circuit in circuits)
         details = {
-            "verdict": seen.verdict,
+            "verdict": verdict,
+            "has_shares": has_shares,
             "pairs": len(self.pairs),
-            "groups": int(self.groups.max()) + 1,
-            "units": [grid.component for grid in units],
-            "sites": {grid.component: len(grid) for grid in self.grids},
-            "tokens": self._labels(),
+            "groups": len(names),
+            "units": [grid.component for grid in self.units],
+            "matched_by_block": can_match_blocks(self.units),
+            "sites": {grid.component: len(grid) for grid in self.sites.grids},
+            "tokens": self._labels(circuits[0].place.contrasts),
         }
-        return Results(
-            under(metrics, model=model.source.name, seed=settings.seed), seen.predictions, details
-        )
+        if settings.kind == RULE:
+            metrics = [*seen.metrics(), *self.sites.scores(pooled, seen, has_shares)]
+            if len(kept := [c.kept for c in circuits if c.kept]) == len(circuits):
+                metrics += Kept.pooled(kept).metrics()
+            predictions = []
+            for each in circuits:
+                metrics += under(each.metrics, place=each.place.number)
+                predictions += [
+                    row | {"place": each.place.number} for row in each.seen.predictions()
+                ]
+            details["places"] = list(map(self._described, circuits))
+        else:
+            metrics, predictions = circuits[0].metrics, seen.predictions()
+        if accuracy:
+            metrics.append(accuracy.named("answer_accuracy"))
+        metrics = under([*metrics, *noise], model=model.source.name, seed=settings.seed)
+        return Results(metrics, predictions, details)
 
-    def _effects(self) -> dict[SiteGrid, NDArray]:
-        """[pair, site] for each component."""
-        exact = [grid for grid in self.grids if grid not in self.estimated]
-        found: dict[SiteGrid, NDArray] = {}
-        if exact:
-            sites = [site for grid in exact for site in grid]
-            found |= _by_grid(exact, self._exactly(sites, f"Replacing {len(sites):,} sites"))
-        if self.estimated:
-            is_direct, what = self.settings.effect == DIRECT, "Estimating effects from gradients"
-            estimates = attribute(self.model, self.pairs, self.estimated, what, is_direct)
-            found |= _by_grid(self.estimated, estimates.effects)
-        return found
+    def _judged(self, seen: Behaviour) -> tuple[str, Estimate | None]:
+        """Whether the model does the task, and how many of its own whole answers are right."""
+        if self.asked.answered:
+            accuracy, commonest_share = answers_to_task(self.model, self.asked.answered)
+            if self.settings.kind == RULE:
+                return by_answers(accuracy, commonest_share), accuracy
+            return seen.verdict(), accuracy
+        if self.settings.kind == GREATER_THAN:
+            return seen.verdict(), seen.top_token_accuracy
+        has_answers = bool(self.contrasts[0].text.answers)
+        return seen.verdict(), answers_to_table(self.model, seen) if has_answers else None
 
-    def _exactly(self, sites: Sequence[Site], what: str) -> NDArray:
-        measure = direct_effects if self.settings.effect == DIRECT else patch
-        return measure(self.model, self.pairs, sites, what).effects
+    def _circuit(self, place: Place, pairs: Pairs, seen: Behaviour, rounding: float) -> _Circuit:
+        has_shares = seen.verdict() != NO and is_firm(seen.gap) and abs(seen.gap.value) > rounding
+        if place.number and not seen.is_users_readout:
+            has_shares &= seen.top_token_accuracy.value >= LEAST_ACCURACY
+        effects = self.sites.measure(pairs)
+        metrics = list(seen.metrics())
+        metrics += self.sites.scores(effects, seen, has_shares)
+        metrics += self.sites.checks(effects, pairs, seen, has_shares, rounding)
+        kept = None
+        if has_shares and self.units and len(set(seen.groups)) >= LEAST_GROUPS:
+            of_units = {grid: effects[grid] for grid in self.units}
+            seed = self.settings.seed
+            kept = faithfulness(self.model, pairs, seen.groups, of_units, self.together, seed)
+            metrics += kept.metrics()
+        return _Circuit(place, seen, has_shares, effects, kept, metrics)
 
-    def _place(self, site: Site) -> Record:
-        position = {"position": site.positions} if self.settings.tokens == "each" else {}
-        return {"component": site.component, "block": site.layer, "index": site.index, **position}
+    def _described(self, circuit: _Circuit) -> Record:
+        return {
+            "place": circuit.place.number,
+            "name": circuit.place.name,
+            "has_shares": circuit.has_shares,
+            "tokens": self._labels(circuit.place.contrasts),
+        }
 
-    def _scores(
-        self, grid: SiteGrid, effects: NDArray, places: NDArray, gaps: NDArray | None
-    ) -> Metrics:
-        for place in places:
-            where = {"series": self._effect_of(grid), **self._place(grid[place])}
-            yield mean(effects[:, place], self.groups).named("effect", **where)
-            if gaps is not None:
-                yield gain(effects[:, place], gaps, self.groups).named("share_of_gap", **where)
-
-    def _check(self, grid: SiteGrid, estimates: NDArray, places: NDArray) -> Iterator[Metric]:
-        """The exact effects of the sites with the largest estimates, and how far off those are."""
-        sites = [grid[place] for place in places]
-        exact = self._exactly(sites, f"Checking the top {len(sites)} exactly: {grid.component}")
-        series = DIRECT if self.settings.effect == DIRECT else TOTAL
-        for site, own in zip(sites, exact.T, strict=True):
-            yield mean(own, self.groups).named("checked_effect", series=series, **self._place(site))
-        error, size = abs((estimates[:, places] - exact).mean(0)).sum(), abs(exact.mean(0)).sum()
-        share = Estimate(float(error / size) if size else np.nan, n=len(sites))
-        yield share.named("attribution_error", component=grid.component)
-
-    def _alike(self) -> list[tuple[int, ...]]:
-        return [each.base for each in self.contrasts if len(each.base) == self.length]
-
-    def _labels(self) -> list[str]:
+    def _labels(self, contrasts: Sequence[Contrast]) -> list[str]:
         """The tokens of one base. Those in braces are others in other prompts of its length."""
-        sources = [each.source for each in self.contrasts if len(each.source) == self.length]
+        length = commonest_length(contrasts)
+        prompts = [each.base for each in contrasts] + [each.source for each in contrasts]
         labels = []
-        for tokens in zip(*self._alike(), *sources, strict=True):
+        for tokens in zip(*(prompt for prompt in prompts if len(prompt) == length), strict=True):
             text = str(self.model.tokenizer.decode([tokens[0]]))
             labels.append(text if len(set(tokens)) == 1 else f"{{{text.strip()}}}")
         return labels
 
-    def _save_patterns(self, writer: RunWriter, by_size: list[Site]) -> None:
-        heads = list(dict.fromkeys((site.layer, site.index) for site in by_size))[:_PATTERNS]
-        patterns = mean_patterns(
-            self.model, self._alike(), np.array(heads).tolist(), _PATTERN_TOKENS
-        )
-        if patterns is not None:
-            writer.save("patterns", heads=np.array(heads), attention=patterns)
+    def _save(self, writer: RunWriter, circuits: list[_Circuit], pooled: Effects) -> None:
+        for grid in pooled:
+            if grid.component == NEURON:
+                means = {"effect": pooled[grid].mean(0)}
+                for each in circuits:
+                    if each.place.number:
+                        means[f"effect-{each.place.number}"] = each.effects[grid].mean(0)
+                writer.save("neurons", **{k: v.reshape(grid.layers, -1) for k, v in means.items()})
+            if grid.component == HEAD:
+                arrays: dict[str, NDArray] = {}
+                for each in circuits:
+                    suffix = "" if each is circuits[0] else f"-{each.place.number}"
+                    arrays |= {name + suffix: v for name, v in self._patterns(each, grid).items()}
+                if arrays:
+                    writer.save("patterns", **arrays)
 
-
-def _by_grid(grids: Sequence[SiteGrid], effects: NDArray) -> dict[SiteGrid, NDArray]:
-    ends = np.cumsum(list(map(len, grids)))
-    return dict(zip(grids, np.split(effects, ends[:-1], axis=1), strict=True))
+    def _patterns(self, circuit: _Circuit, grid: SiteGrid) -> dict[str, NDArray]:
+        by_size = (grid[index] for index in largest_first(circuit.effects[grid]))
+        heads = np.array(list(dict.fromkeys((s.layer, s.index) for s in by_size))[:_PATTERNS])
+        length = commonest_length(circuit.place.contrasts)
+        bases = [each.base for each in circuit.place.contrasts if len(each.base) == length]
+        attention = mean_patterns(self.model, bases, heads.tolist(), _PATTERN_TOKENS)
+        return {} if attention is None else {"heads": heads, "attention": attention}
 
 
 def circuit(

@@ -59,8 +59,16 @@ class CircuitSettings(ReadingSettings):
     )
     pairs: int | None = option(
         None,
-        f"Most pairs to use. By default {USUAL_PAIRS}, or a whole file.",
+        f"Most pairs to use, for each place of a rule. By default {USUAL_PAIRS}, or a whole file.",
         within=(1, MOST_PAIRS),
+    )
+    places: tuple[int, ...] = option(
+        (),
+        "For a rule: a digit token of the answer, counted from 1 as it is written. Each gets its "
+        "own circuit. By default, all that have enough pairs.",
+        within=(1, 1000),
+        flag="place",
+        sort=True,
     )
     subset: str | None = subset_option(None, "single")
     template: str | None = option(
@@ -89,6 +97,8 @@ class CircuitSettings(ReadingSettings):
                 raise ArithlensError(
                     f"{chosen[name]} is only for sign and for rules. Leave it out."
                 )
+        if self.places and self.kind != RULE:
+            raise ArithlensError("--place is only for rules, such as 'a+b'. Leave it out.")
         if self.template and len(find_templates([self.template])) > 1:
             raise ArithlensError("--template takes one template here, so that the prompts line up.")
 

@@ -1,0 +1,32 @@
+"""Whether a model does a task, and whether its gap can be shared out among sites."""
+
+from typing import Any
+
+from arithlens.evaluation.metrics import Estimate
+
+DOES, PARTLY, LEANS, NO = "does", "partly", "leans", "no"
+_RELIABLE = 0.75
+LEAST_ACCURACY = 0.25
+# An untrained model's gap is small, but can have one sign on many pairs by accident.
+_LEAST_LEAN = 0.1
+
+
+def by_answers(accuracy: Estimate, commonest_share: float) -> str:
+    """For a rule. Always giving the commonest answer would score `commonest_share`."""
+    if accuracy.value < LEAST_ACCURACY or accuracy.low <= commonest_share:
+        return NO
+    return DOES if accuracy.value >= _RELIABLE else PARTLY
+
+
+def by_preference(gap: Estimate, preference: Estimate, rounding: float) -> str:
+    """For a choice between two answers."""
+    if not gap.high < -rounding or abs(gap.value) < _LEAST_LEAN:
+        return NO
+    if preference.low <= 0.5:
+        return LEANS
+    return DOES if preference.value >= _RELIABLE else PARTLY
+
+
+def is_firm(gap: Any, within: float = 1 / 3) -> bool:
+    """Whether a gap is known well enough to divide by: to `within` that share of its size."""
+    return bool((gap.high - gap.low) / 2 < within * abs(gap.value))
