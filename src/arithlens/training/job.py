@@ -19,6 +19,7 @@ from arithlens.runs import ranks
 from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.settings.training import RecipeSettings
 from arithlens.training import processes
+from arithlens.training.interchange_loss import InterchangeLoss
 from arithlens.training.recipe import choose_recipe
 from arithlens.training.scoring import Scorer
 from arithlens.training.step_losses import StepLosses
@@ -79,6 +80,9 @@ class Job(ABC):
 
     def step_losses(self) -> StepLosses | None:
         """Those that are added to the loss on the answers."""
+        return None
+
+    def interchange_loss(self) -> InterchangeLoss | None:
         return None
 
     def check(self) -> None:

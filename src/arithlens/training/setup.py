@@ -72,6 +72,7 @@ def build_trainer(job: Job, history: History | None, folder: Path) -> AnswerTrai
         module=module,
         optimizers=(MuonAndAdamW(module, recipe) if recipe.optimizer == "muon" else None, None),
         step_losses=job.step_losses(),
+        interchange_loss=job.interchange_loss(),
         validate=validate,
         share_prefixes=share,
         autocast=settings.bf16,

@@ -28,6 +28,8 @@ class SupervisedStep:
     """It is read where the answer's token this far from the end is predicted. The last is 1."""
     values: NDArray[np.int64]
     """[example]"""
+    is_interchanged: bool = False
+    """Whether the model is also trained to use it."""
 
 
 class StepLosses:
@@ -36,7 +38,8 @@ class StepLosses:
     def __init__(
         self, steps: Sequence[SupervisedStep], examples: Sequence[Example], d_model: int, seed: int
     ):
-        self._row_of = {example: row for row, example in enumerate(examples)}
+        self.row_of = {example: row for row, example in enumerate(examples)}
+        self.steps = steps
         self._layers = [step.layer for step in steps]
         self._from_end = np.array([step.from_end for step in steps])
         values = torch.from_numpy(np.stack([step.values for step in steps]))  # [step, example]
@@ -45,12 +48,12 @@ class StepLosses:
         self._sizes = functional.normalize(sizes).float() * len(examples) ** 0.5
         # Orthonormal, as far as the stream has room, among the steps that are read at one site.
         generator = torch.Generator().manual_seed(seed)
-        self._heads = torch.empty(len(steps), 11, d_model)
+        self.heads = torch.empty(len(steps), 11, d_model)
         sites = [(step.layer, step.from_end) for step in steps]
         for site in dict.fromkeys(sites):
             own = [index for index, each in enumerate(sites) if each == site]
             rows = torch.nn.init.orthogonal_(torch.empty(11 * len(own), d_model), 1, generator)
-            self._heads[own] = functional.normalize(rows).view(len(own), 11, d_model)
+            self.heads[own] = functional.normalize(rows).view(len(own), 11, d_model)
 
     def __call__(self, examples: Sequence[Example], stream_at: Callable[[int], Tensor]) -> Tensor:
         lengths = np.array([len(example.answer) for example in examples])
@@ -60,9 +63,9 @@ class StepLosses:
         # As a block does, so that the losses cannot be met by making the stream larger.
         read = functional.rms_norm(read, read.shape[-1:])
         scores = einsum(
-            read, self._heads.to(read.device), "step example d, step score d -> step example score"
+            read, self.heads.to(read.device), "step example d, step score d -> step example score"
         ).float()
-        rows = [self._row_of[example] for example in examples]
+        rows = [self.row_of[example] for example in examples]
         classes, sizes = (each[:, rows].to(read.device) for each in (self._classes, self._sizes))
         logits = rearrange(scores[..., :10], "step example digit -> step digit example")
         of_digits = functional.cross_entropy(_SHARPNESS * logits, classes)

@@ -16,6 +16,7 @@ from arithlens.engine.kernels import fast_linear_layers
 from arithlens.errors import ArithlensError
 from arithlens.progress import Advance
 from arithlens.runs import ranks
+from arithlens.training.interchange_loss import InterchangeLoss
 from arithlens.training.step_losses import StepLosses
 
 
@@ -43,6 +44,7 @@ class AnswerTrainer(Trainer):
         share_prefixes: bool,
         autocast: bool,
         step_losses: StepLosses | None,
+        interchange_loss: InterchangeLoss | None,
         **trainer: Any,
     ):
         """`module` is the model inside any adapter. `validate` returns metrics with a `score`."""
@@ -50,6 +52,7 @@ class AnswerTrainer(Trainer):
         self._module, self._validate = module, validate
         self._share_prefixes, self._autocast = share_prefixes, autocast
         self._step_losses = step_losses
+        self._interchange_loss = interchange_loss
         self.loss_is_scaled_for_ga = False
 
     def train(self, *args: Any, **options: Any) -> Any:
@@ -75,9 +78,12 @@ class AnswerTrainer(Trainer):
         # Trainer's own bf16 would also apply to validation, which should see the saved model.
         with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._autocast):
             # A process with no example still takes part in the exchange of gradients.
-            return share * answer_loss(
+            loss = share * answer_loss(
                 model, self._module, own or batch[:1], self._share_prefixes, self._step_losses
             )
+            if self._interchange_loss:
+                loss = loss + self._interchange_loss(model, self._module, batch)
+            return loss
 
     def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
         metrics = {f"eval_{name}": value for name, value in self._validate(self.state).items()}

@@ -13,8 +13,9 @@ from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
 from arithlens.studies.finetune.scorer import RuleScorer
 from arithlens.studies.finetune.settings import FinetuneSettings
-from arithlens.studies.finetune.supervision import supervised_steps
+from arithlens.studies.finetune.supervision import counterfactuals, supervised_steps
 from arithlens.training.examples import default_spacing, make_examples
+from arithlens.training.interchange_loss import InterchangeLoss
 from arithlens.training.job import Job
 from arithlens.training.scoring import Scorer
 from arithlens.training.step_losses import StepLosses
@@ -52,6 +53,14 @@ class RuleJob(Job):
         if not self.supervised:
             return None
         return StepLosses(self.supervised, self.examples(), self.model.d_model, self.settings.seed)
+
+    def interchange_loss(self) -> InterchangeLoss | None:
+        held = self.step_losses()
+        if not (held and self.settings.algorithm and any(s.is_interchanged for s in held.steps)):
+            return None
+        algorithm = self.settings.algorithm.for_digits(self.task.digits)
+        changed = counterfactuals(algorithm, self.task, self.model)
+        return InterchangeLoss(held, changed, self.settings.seed)
 
     @property
     def _items(self) -> tuple[bool, int | None, int]:

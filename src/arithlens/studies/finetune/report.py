@@ -7,8 +7,18 @@ from matplotlib.figure import Figure
 
 from arithlens.datasets.diagnostics import METHODS
 from arithlens.report import plots, style
-from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT
-from arithlens.report.summary import Named, Picture, Report, Summary, Table, one, percent, select
+from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT, trained_to
+from arithlens.report.summary import (
+    Named,
+    Picture,
+    Report,
+    Summary,
+    Table,
+    one,
+    percent,
+    select,
+    share,
+)
 from arithlens.runs.run import Run
 
 
@@ -17,18 +27,17 @@ def summarise(run: Run) -> Summary:
     task, recipe = info["task"], info["recipe"]
     test = metrics[metrics.subset == "test"]
     before, after = (one(test, "accuracy", stage=stage) for stage in ("before", "after"))
+    leak = ", on a split that leaks" if after.split == "row" else ""
     findings = [
         f"Test accuracy is {percent(after)} after training and {percent(before)} before "
-        f"(n = {after.n:,}). Always giving the commonest answer scores "
-        f"{one(test, 'majority_accuracy').value:.1%}.",
+        f"(n = {after.n:,}{leak}). Always giving the commonest answer scores "
+        f"{share(one(test, 'majority_accuracy').value)}.",
         f"Trained ({recipe['method']}) on {after.train_size:,} items for {info['steps']:,} steps. "
         f"Epoch {info['best_epoch']} of {metrics.epoch.max()} did best on validation, and is kept.",
     ]
     caveats = [FROM_SCRATCH] * info["from_scratch"] + [ROW_SPLIT] * (after.split == "row")
     if steps := info.get("supervised"):
-        caveats.append(
-            f"The model was also trained to hold {', '.join(steps)}, and the loss includes that."
-        )
+        caveats.append(f"The model was also {trained_to(steps)}, and the loss includes that.")
     if info["blew_up"]:
         findings.insert(
             0, "Training diverged: the loss ended above its start. Lower --learning-rate."

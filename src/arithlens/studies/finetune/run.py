@@ -31,7 +31,14 @@ class FinetuneStudy(TrainingStudy):
         job, task = self.job, self.job.task
         writer.record(task=task.save(writer.path))
         if job.supervised:
-            sites = {s.name: {"layer": s.layer, "from_end": s.from_end} for s in job.supervised}
+            sites = {
+                s.name: {
+                    "layer": s.layer,
+                    "from_end": s.from_end,
+                    "interchanged": s.is_interchanged,
+                }
+                for s in job.supervised
+            }
             writer.record(supervised=sites)
         before = _test(job, job.model, "before")
         trained, learning = self.train(writer)

@@ -44,8 +44,8 @@ class FinetuneSettings(DiagnosticItemSettings):
     )
     supervise: str | None = option(
         None,
-        f"Also train the model to hold an algorithm's steps: {BUILT_IN}, or a file as for probe "
-        "algorithm.",
+        f"Also train the model to hold and use an algorithm's steps: {BUILT_IN}, or a file as for "
+        "probe algorithm.",
         compared=False,
     )
     optimizer: str | None = option(
