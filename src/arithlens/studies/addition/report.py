@@ -5,7 +5,7 @@ import pandas as pd
 from arithlens.datasets.styles import FAILURES
 from arithlens.datasets.sums import BEYOND
 from arithlens.evaluation.traces import STEPS
-from arithlens.report.summary import GAP, Named, Report, Summary, Table, one, percent, select
+from arithlens.report.summary import GAP, Named, Report, Summary, Table, one, percent, select, share
 from arithlens.runs.run import Run
 from arithlens.studies.addition.figures import draw
 from arithlens.studies.addition.lookup import STYLE_NAMES, SUBSET_NAMES, figures_of, styles_of
@@ -52,7 +52,7 @@ def _headline(metrics: pd.DataFrame, styles: list[str]) -> str:
     sentences = [
         f"{lead}, accuracy is "
         + ", ".join(
-            f"{row.value:.1%} ({STYLE_NAMES[row.style].lower()})" for row in rows.itertuples()
+            f"{share(row.value)} ({STYLE_NAMES[row.style].lower()})" for row in rows.itertuples()
         )
         for subset, lead in (("in_range", "Within the training range"), ("beyond", "Beyond it"))
         if len(rows := select(metrics, "accuracy", subset=subset))
@@ -84,7 +84,7 @@ def _finding(metrics: pd.DataFrame, style: str, arm: dict) -> str:
     failures = select(metrics, "outcome_share", style=style, subset="beyond")
     if failures.value.max():
         worst = failures.loc[failures.value.idxmax()]
-        text += f" The commonest failure there is {worst.outcome} ({worst.value:.1%})."
+        text += f" The commonest failure there is {worst.outcome} ({share(worst.value)})."
     return text
 
 
@@ -122,7 +122,7 @@ def _arms(arms: dict[str, dict]) -> Table:
 def _failures(metrics: pd.DataFrame, style: str) -> Table:
     shares = select(metrics, "outcome_share", style=style)
     rows = [
-        [name, *(f"{one(some, 'outcome_share', outcome=o).value:.1%}" for o in FAILURES[style])]
+        [name, *(f"{share(one(some, 'outcome_share', outcome=o).value)}" for o in FAILURES[style])]
         for subset, name in SUBSET_NAMES.items()
         if len(some := shares[shares.subset == subset])
     ]

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from arithlens.evaluation.intervals import least_if_best_of
 from arithlens.report.layers import (
     CONTROL_NAMES,
     LOOKS,
@@ -17,10 +21,12 @@ from arithlens.report.summary import (
     Report,
     Summary,
     decimal,
+    listed,
     one,
     percent,
     points,
     select,
+    share,
     verdict,
 )
 from arithlens.runs.run import Run
@@ -43,24 +49,24 @@ def _subject(run: Run) -> str:
 def summarise(run: Run) -> Summary:
     info, classes = run.info, run.info["classes"]
     if is_usual(run):
-        last, where, picked = last_layer(run.metrics), "the final layer", []
+        last, where, sites = last_layer(run.metrics), "the final layer", 1
     else:
         best, rows = best_site(run), through_best(run)
-        last, where = rows[rows.layer == best[depth_of(run)]], site_name(best)
-        picked = [f"That site is the best of {len(probe_scores(run)):,}, which flatters its score."]
+        last, sites = rows[rows.layer == best[depth_of(run)]], len(probe_scores(run))
+        where = site_name(best)
     score = one(last, "accuracy" if classes else "r2", series="probe")
-    shown = f"accuracy {percent(score)}" if classes else f"R² {decimal(score)}"
-    found = "is" if one(last, "probe_advantage", series="majority").low > 0 else "is not clearly"
-    findings = [f"The label {found} decodable from {where}: {shown}."]
+    chance = run.predictions.label.astype(str).value_counts(normalize=True).max() if classes else 0
+    place = f"{where} (the best of {sites:,} sites)" if sites > 1 else where
+    findings = [_claim(run, last, place, chance, sites)]
     controls = select(last, score.metric).query("series != 'probe'").itertuples()
-    pattern = "{:.1%}" if classes else "{:z.2f}"
-    beside = ", ".join(
-        f"{LOOKS[c.series].label.lower()} {pattern.format(c.value)}" for c in controls
-    )
+    beside = ", ".join(f"{LOOKS[c.series].label.lower()} {_bare(run, c.value)}" for c in controls)
     headline = f"{findings[0]} Its controls: {beside}."
-    for lead in select(last, "probe_advantage").itertuples():
-        by = f"{points(lead)} points" if classes else f"{decimal(lead)} of R²"
-        findings.append(f'The probe {verdict(lead)} "{LOOKS[lead.series].label}" ({by}).')
+    if _is_above(score, chance, sites):
+        for lead in select(last, "probe_advantage").itertuples():
+            by = f"{points(lead)} points" if classes else f"{decimal(lead)} of R²"
+            compared = verdict(lead, sites)
+            findings.append(f'The probe {compared} "{LOOKS[lead.series].label}" ({by}).')
+    picked = [f"That site is the best of {sites:,}, which flatters its score."] if sites > 1 else []
     names = ", ".join(classes[:10]) + ", …" * (len(classes) > 10) if classes else ""
     kind = f"{len(classes)} classes ({names})" if classes else "a number"
     findings.append(f"The labels were read as {kind}; --kind changes that.")
@@ -79,6 +85,45 @@ def summarise(run: Run) -> Summary:
         caveats,
         headline,
     )
+
+
+def _claim(run: Run, at_site: pd.DataFrame, place: str, chance: float, sites: int) -> str:
+    """The label is called decodable only if the probe beats chance and every control."""
+    metric = "accuracy" if run.info["classes"] else "r2"
+    score = one(at_site, metric, series="probe")
+    shown = f"accuracy {percent(score)}" if run.info["classes"] else f"R² {decimal(score)}"
+    if trained := run.info.get("trained_rows"):
+        shown += f", with {trained:,} of {len(run.predictions):,} rows in the model's own training"
+    if not _is_above(score, chance, sites):
+        return (
+            f"The label is not clearly decodable from {place}: {shown}, where guessing gives "
+            f"{_bare(run, chance)}."
+        )
+    unbeaten = []
+    for control in select(at_site, metric).query("series != 'probe'").itertuples():
+        lead = one(at_site, "probe_advantage", series=control.series)
+        # Shuffled labels are other labels, so no lead over them is paired.
+        beats = (
+            _is_above(score, control.value, sites) if lead is None else _is_above(lead, 0, sites)
+        )
+        if not beats:
+            unbeaten.append(f"“{LOOKS[control.series].label}” ({_bare(run, control.value)})")
+    if unbeaten:
+        return (
+            f"A probe on {place} has {shown}, which does not clearly beat {listed(unbeaten)}, so "
+            "it does not show that the model has worked the label out."
+        )
+    skipped = run.info["settings"]["skip_controls"]
+    which = f"the controls that were run, without {listed(skipped)}" if skipped else "every control"
+    return f"The label is decodable from {place}, beyond {which}: {shown}."
+
+
+def _is_above(row: Any, level: float, sites: int) -> bool:
+    return least_if_best_of(sites, row.value, row.low) > level
+
+
+def _bare(run: Run, value: float) -> str:
+    return share(value) if run.info["classes"] else f"{value:z.2f}"
 
 
 def draw(run: Run) -> Iterator[Picture]:

@@ -38,6 +38,15 @@ class CustomStudy(ModelStudy):
         super().__init__(settings)
         self.warnings += doubts
         source, self.texts = self.model.source, rows.prompts
+        self.trained_rows = (
+            source.trained_on.count_trained(rows.prompts) if source.trained_on else 0
+        )
+        if self.trained_rows:
+            self.warnings.append(
+                f"The model was fine-tuned on the problems of {self.trained_rows:,} of these "
+                f"{len(rows.prompts):,} rows, and may know them by heart. Its split.json lists the "
+                "pairs that it held out."
+            )
         if settings.chat:
             source.require_chat_template()
             self.texts = [as_chat(source.tokenizer, prompt) for prompt in rows.prompts]
@@ -109,6 +118,7 @@ class CustomStudy(ModelStudy):
             "groups": int(self.folds.groups.max()) + 1,
             "has_groups": rows.groups is not None,
             "chat": settings.chat,
+            "trained_rows": self.trained_rows,
             "text_labels": rows.quotes_labels,
         } | ({"own_classes": classes} if rows.own_labels else {})
         metrics = under(self.sites.named(found.metrics()), model=settings.model, seed=settings.seed)

@@ -16,6 +16,7 @@ from arithlens.report.summary import (
     percent,
     points,
     select,
+    share,
 )
 from arithlens.runs.run import Run
 from arithlens.studies.common.grids import published
@@ -45,9 +46,10 @@ def summarise(run: Run) -> Summary:
             named = ", ".join(
                 f"{row[column]} ({row.value * 100:+.1f})" for _, row in clear.iterrows()
             )
-            findings.append(
-                f"{subject}: {f'clear changes for {named}' if named else 'no clear change'}."
-            )
+            change = f"changes for {named}" if named else "no clear change"
+            if grids.unlearnt(run):
+                change += ", but no job clearly learnt the task"
+            findings.append(f"{subject}: {change}{grids.doubts(run)}.")
     caveats = grids.unlearnt(run) + grids.caveats(run, compares_before=True)
     # The only comparison that does not lean on the model as it was before training.
     finished = len(select(metrics, "difference", series="partial_then_task"))
@@ -68,7 +70,7 @@ def _from_task(metrics: pd.DataFrame, methods: list[str]) -> Table:
                     published.TASK_TO_PARTIAL[method] if item == "all" else None
                 )
                 change = points(one(metrics, "difference", **where))
-                scores = f"{before.value:.1%}", f"{after.value:.1%}"
+                scores = f"{share(before.value)}", f"{share(after.value)}"
                 rows.append([method, item, f"{after.n:,}", *scores, change, *theirs])
     header = ["Method", "Items", "n", "Before", "After", "Change", *published.HEADER]
     return Table("Trained on the task, tested on partial products", header, rows)
@@ -80,7 +82,7 @@ def _from_partial(metrics: pd.DataFrame, methods: list[str]) -> Table:
         arm = _arm(metrics, "partial", method)
         learnt = select(arm, "accuracy", subset="validation").tail(1)
         scores = [select(arm, "accuracy", subset="test", stage=s) for s in ("before", "after")]
-        shown = [f"{rows.value.item():.1%}" if len(rows) else GAP for rows in (learnt, *scores)]
+        shown = [f"{share(rows.value.item())}" if len(rows) else GAP for rows in (learnt, *scores)]
         theirs = published.cells(published.PARTIAL_TO_TASK[method])
         rows.append([method, *shown, points(one(arm, "difference")), *theirs])
     header = ["Method", "Own items", "Before", "After", "Change", *published.HEADER]

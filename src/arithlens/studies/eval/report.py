@@ -20,6 +20,7 @@ from arithlens.report.summary import (
     percent,
     points,
     select,
+    share,
 )
 from arithlens.runs.run import Run
 from arithlens.studies.common.subtraction.published import published_figures
@@ -44,7 +45,7 @@ def summarise(run: Run) -> Summary:
 def _headline(results: EvalRows) -> str:
     def scores(case: str) -> str:
         found = [results.get("answer_accuracy", m, case=case).value for m in results.models]
-        return " to ".join(dict.fromkeys(f"{score:.1%}" for score in (min(found), max(found))))
+        return " to ".join(dict.fromkeys(f"{share(score)}" for score in (min(found), max(found))))
 
     who = results.models[0] + " scores" if len(results.models) == 1 else "the models score"
     asked = dict.fromkeys(
@@ -137,7 +138,7 @@ def _differences(results: EvalRows) -> Iterator[Table]:
 def _outcomes(results: EvalRows) -> Table:
     rows = [
         [*_named(results, condition).values(), FORM_NAMES[form], case]
-        + [f"{one(shares, 'outcome_share', outcome=outcome).value:.1%}" for outcome in OUTCOMES]
+        + [f"{share(one(shares, 'outcome_share', outcome=outcome).value)}" for outcome in OUTCOMES]
         for condition in _conditions(results)
         for form in results.forms
         for case in (A_LARGER, A_SMALLER)
@@ -185,15 +186,15 @@ def _published(run: Run, results: EvalRows) -> Iterator[Table]:
 def _caveats(run: Run, results: EvalRows) -> Iterator[str]:
     for model, decoding in run.info["decoding"].items():
         cut = select(results.rows, "cut_off_share", model=model)
-        if (share := (cut.value * cut.n).sum() / cut.n.sum()) >= 0.01:
+        if (cut_off := (cut.value * cut.n).sum() / cut.n.sum()) >= 0.01:
             yield (
-                f"{model}: {share:.0%} of answers reached the limit of "
+                f"{model}: {cut_off:.0%} of answers reached the limit of "
                 f"{decoding['max_new_tokens']} tokens (--max-new-tokens)."
             )
         boxed = select(results.rows, "boxed_share", model=model)
-        if len(boxed) and (share := 1 - (boxed.value * boxed.n).sum() / boxed.n.sum()) >= 0.01:
+        if len(boxed) and (bare := 1 - (boxed.value * boxed.n).sum() / boxed.n.sum()) >= 0.01:
             yield (
-                f"{model}: {share:.0%} of replies have no box. Those that end are read as prose, "
+                f"{model}: {bare:.0%} of replies have no box. Those that end are read as prose, "
                 "and only where they leave no doubt."
             )
         if decoding["sampling"]:

@@ -50,17 +50,18 @@ def summarise(run: Run) -> Summary:
     last = last_layer(run.metrics)
     ranking = one(last, "lens_auroc", series="model")
     if ranking.low > 0.5:
-        verdict = "favours the minus more when a < b, as it should"
+        verdict = "favours the minus more when a < b"
     elif ranking.high < 0.5:
         verdict = "favours the minus less when a < b, which is the wrong way round"
     else:
         verdict = "does not clearly tell a < b from a > b"
     wins, spurious = (one(last, "minus_wins", series="model", case=c) for c in CASES)
     findings = [
-        f"The model's own output {verdict} (AUROC {decimal(ranking)}). {_emergence(run)}".rstrip(),
+        f"The model's own output {verdict} (AUROC {decimal(ranking)}){_doubt(last)}.",
+        *filter(None, [_emergence(run)]),
         f"A minus is its top token in {percent(wins)} of prompts with a < b, and in "
         f"{percent(spurious)} of the others.",
-        decodable(last),
+        decodable(run, last),
     ]
     rows = [
         [look.label, decimal(one(last, "lens_auroc", series=series))]
@@ -88,8 +89,21 @@ def summarise(run: Run) -> Summary:
     title = (
         f"The minus through the output head of {run.info['settings']['model']}{shots_in_title(run)}"
     )
-    headline = f"{findings[0]} A minus is its top token in {percent(wins)} of prompts with a < b."
+    headline = " ".join(findings[:-1])
     return Summary(title, findings, tables, caveats, headline)
+
+
+def _doubt(last: pd.DataFrame) -> str:
+    """Why a lead might not be about the sign, if a control gives a reason."""
+    own, other, untrained = (one(last, "lens_auroc", series=series) for series in _SERIES)
+    if not own.low > 0.5:
+        return ""
+    if other is not None and not other.low > 0.5:
+        return f", but not clearly so for the same problems as −b + a ({other.value:.2f})"
+    # Random weights lean either way, so it is the size of their lead that counts.
+    if untrained is not None and own.low - 0.5 <= abs(untrained.value - 0.5):
+        return f", but random weights lean about as far ({untrained.value:.2f})"
+    return ", as it should"
 
 
 def _emergence(run: Run) -> str:

@@ -1,7 +1,7 @@
 """The layout of numbers at one layer: its spectrum, helix, circles, digits and residues."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,6 +13,7 @@ from arithlens.probes.circles import nearest_residues, read_circles
 from arithlens.probes.helix import fitted, helix_terms, on_circle, other_periods, polynomial_terms
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.spectrum import Spectrum
+from arithlens.studies.numbers.verdicts import beats_control
 
 BASES = range(2, 17)
 _LARGEST_MODULUS = 100
@@ -24,6 +25,12 @@ def spectrum_metrics(found: Spectrum) -> Metrics:
     for index in np.flatnonzero(found.is_peak):
         period = found.periods[index]
         yield Estimate(found.heights[index]).named("peak", period=period)
+
+
+def beyond_control(own: Spectrum, untrained: Spectrum) -> Spectrum:
+    """With only the peaks that beat random weights."""
+    beats = list(map(beats_control, own.power, untrained.power, untrained.is_peak))
+    return replace(own, is_peak=own.is_peak & beats)
 
 
 def modulus_of(period: float) -> int:

@@ -16,6 +16,7 @@ from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import largest_single_token_number
 from arithlens.settings.amounts import require_few_tokens
+from arithlens.studies.common.direct_answers import answered_at_once, why_not_direct
 from arithlens.studies.numbers.settings import USUAL_TEMPLATE, NumbersSettings, numbers_in
 from arithlens.tasks.task import Task
 
@@ -27,6 +28,8 @@ class Numbers:
         own, self._rng = source.trained_on, random.Random(settings.seed)
         self._largest_single = largest_single_token_number(source.tokenizer)
         self.range = numbers_in(settings.range) if settings.range else self._usual(source)
+        self.why_not_direct = why_not_direct(source, settings.template)
+        self._trained = set(own.train if own else ())
         self.values = np.array(self.range)
         self.rule = own.rule if own else Rule.parse("a+b")
         # The easiest sums, so that a small model can be tested too.
@@ -41,7 +44,11 @@ class Numbers:
         self._write = partial(
             Task.write,
             source,
-            formats=[own.format if own and not settings.template else template],
+            formats=[
+                own.format
+                if own and not settings.template
+                else answered_at_once(template, self.chat)
+            ],
             examples=lambda _: [self.rule.problem(*pair) for pair in self._examples],
             chat=self.chat,
         )
@@ -77,11 +84,17 @@ class Numbers:
             if len(tokens) == length:
                 alike[tokens[:-1]].append(number)
         rivals = {number: own for own in alike.values() for number in own}
-        shown, found = {unordered(*pair) for pair in self._examples}, list[tuple[Pair, Pair]]()
-        for number, b in islice(random_pairs(self.range, self._partners, self._rng), 10 * count):
-            base, source = (self._rng.choice(rivals.get(number, [number])), b), (number, b)
-            is_shown = shown & {unordered(*base), unordered(*source)}
-            if self.rule(*base) != self.rule(*source) and not is_shown:
+        shown = {unordered(*pair) for pair in self._examples}
+
+        def is_new(pair: Pair) -> bool:
+            return pair not in self._trained and unordered(*pair) not in shown
+
+        found = []
+        drawn = filter(is_new, random_pairs(self.range, self._partners, self._rng))
+        for number, b in islice(drawn, 10 * count):
+            bases = [(rival, b) for rival in rivals.get(number, [number]) if is_new((rival, b))]
+            base, source = self._rng.choice(bases), (number, b)
+            if self.rule(*base) != self.rule(*source):
                 found.append((base, source))
         return found[:count]
 

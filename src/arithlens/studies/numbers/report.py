@@ -1,24 +1,28 @@
 """The layout of numbers in words and tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from arithlens.evaluation.metrics import Conditions
+from arithlens.probes.helix import other_periods
 from arithlens.report.summary import (
     Named,
     Report,
     Summary,
     Table,
     decimal,
+    listed,
     one,
     percent,
     select,
+    share,
     verdict,
 )
 from arithlens.runs.run import Run
 from arithlens.studies.numbers.figures import CURVES, SERIES, STAND_INS, draw
 from arithlens.studies.numbers.layout import modulus_of
+from arithlens.studies.numbers.verdicts import is_a_circle, peaks_in
 
 _MOST_NAMED = 8
 _LABELS = [look.label for look in SERIES.values()]
@@ -29,7 +33,9 @@ def summarise(run: Run) -> Summary:
     there, embedding = (run.metrics[run.metrics.layer == each] for each in (layer, 0))
     use = _use(run)
     findings = [_peaks(embedding, "In the embedding"), _peaks(there, f"At layer {layer}")]
-    findings = [*findings[: 1 + bool(layer)], _helix(run, there), _digits(there, layer), use]
+    if not layer:
+        findings.pop()
+    findings += [_helix(run, there), *_circles(run, there), _digits(there, layer), use]
     tables = [_peak_table(run.metrics, each) for each in dict.fromkeys((0, layer))]
     caveats = [
         *run.info["warnings"],
@@ -46,33 +52,55 @@ def summarise(run: Run) -> Summary:
 
 
 def _listed(periods: Iterable[float]) -> str:
-    return ", ".join(f"{period:.4g}" for period in sorted(periods))
+    return listed([f"{period:.4g}" for period in periods])
 
 
 def _peaks(rows: pd.DataFrame, where: str) -> str:
-    def named(series: str) -> str:
-        found = select(rows, "peak", series=series)
-        highest = _listed(found.nlargest(_MOST_NAMED, "value").period)
-        more = f" and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
-        return f"peaks at periods {highest}{more}" if len(found) else "no peak"
+    def named(periods: list[float]) -> str:
+        smaller = len(periods) - _MOST_NAMED
+        more = f", then {smaller} smaller" if smaller > 0 else ""
+        return f"period{'s' if len(periods) > 1 else ''} {_listed(periods[:_MOST_NAMED])}{more}"
 
-    own, control = map(named, SERIES)
-    control = "the same peaks" if own == control != "no peak" else control
-    return f"{where}, the spectrum has {own}; with random weights, it has {control}."
+    own, control = (peaks_in(rows, series) for series in SERIES)
+    found = "no peak that beats random weights"
+    if own:
+        found = f"peaks that beat random weights, the largest first, at {named(own)}"
+    untrained = f"peak at {named(control)}" if control else "have no peak"
+    return f"{where}, the spectrum has {found}; random weights {untrained}."
+
+
+def _circles(run: Run, there: pd.DataFrame) -> Iterator[str]:
+    periods = run.info["periods"]
+    clear = []
+    doubts = []
+    for period, other in zip(periods, other_periods(periods), strict=True):
+        own, untrained = (one(there, "circle_r2", series=s, period=period) for s in SERIES)
+        control = one(there, "circle_r2", series="model", period=other)
+        if is_a_circle(own, untrained, control):
+            clear.append(period)
+        else:
+            doubts.append(
+                f"Period {period} (R² {own.value:z.2f}) is no clear circle, beside "
+                f"{control.value:z.2f} for the control period {other} and {untrained.value:z.2f} "
+                "for random weights."
+            )
+    if clear:
+        yield f"At layer {own.layer}, these periods' circles beat both controls: {_listed(clear)}."
+    yield from doubts
 
 
 def _helix(run: Run, there: pd.DataFrame) -> str:
     own, control = (one(there, "variance_explained", series=s, curve="helix") for s in SERIES)
     rivals = (
         f"{verdict(one(there, 'helix_advantage', series='model', curve=curve))} {name} "
-        f"({one(there, 'variance_explained', series='model', curve=curve).value:.1%})"
+        f"({share(one(there, 'variance_explained', series='model', curve=curve).value)})"
         for curve, name in (("other_periods", "other periods"), ("polynomial", "a polynomial"))
     )
     # One that does no better than the mean has beaten nothing.
     compared = f"It {' and '.join(rivals)}." if own.low > 0 else "That is no clear fit."
     return (
         f"At layer {own.layer}, a helix of periods {_listed(run.info['periods'])} explains "
-        f"{percent(own)} of the held-out variance, against {control.value:.1%} with random "
+        f"{percent(own)} of the held-out variance, against {share(control.value)} with random "
         f"weights. {compared}"
     )
 
@@ -83,7 +111,7 @@ def _digits(there: pd.DataFrame, layer: int) -> str:
     best = others.loc[others.value.idxmax()]
     return (
         f"At layer {layer}, circular probes read every decimal digit in {percent(own)} of held-out "
-        f"numbers, against {control.value:.1%} with random weights. The best other base is "
+        f"numbers, against {share(control.value)} with random weights. The best other base is "
         f"{best.base}, with {percent(best)}."
     )
 
@@ -107,12 +135,12 @@ def _use(run: Run) -> str:
 
 def _peak_table(metrics: pd.DataFrame, layer: int) -> Table:
     there, rows = metrics[metrics.layer == layer], []
-    for peak in select(there, "peak", series="model").sort_values("period").itertuples():
-        modulus = modulus_of(peak.period)
-        power = (one(there, "power", series=series, period=peak.period) for series in SERIES)
+    for period in peaks_in(there, "model"):
+        modulus = modulus_of(period)
+        power = (one(there, "power", series=series, period=period) for series in SERIES)
         probes = (one(there, "residue_accuracy", series=s, modulus=modulus) for s in SERIES)
         rows.append(
-            [f"{peak.period:.4g}", *map(percent, power), f"n mod {modulus}", *map(percent, probes)]
+            [f"{period:.4g}", *map(percent, power), f"n mod {modulus}", *map(percent, probes)]
         )
     header = ["Period", "Variance", "Variance, random weights", "Remainder", "Probe accuracy"]
     title = f"Peaks at layer {layer}, with a held-out probe of each remainder (95% intervals)"

@@ -17,7 +17,7 @@ from arithlens.probes.spectrum import spectrum
 from arithlens.probes.sweep import RANDOM_WEIGHTS
 from arithlens.runs.writer import RunWriter
 from arithlens.studies.common.model_study import ModelStudy
-from arithlens.studies.numbers.layout import Layout, spectrum_metrics
+from arithlens.studies.numbers.layout import Layout, beyond_control, spectrum_metrics
 from arithlens.studies.numbers.prompts import Numbers
 from arithlens.studies.numbers.settings import NumbersSettings
 from arithlens.studies.numbers.use import TRUE_VECTOR, replace_operands
@@ -65,8 +65,10 @@ class NumbersStudy(ModelStudy):
                     model, numbers, self.settings.pairs, self.layers, stand_ins
                 )
         peaks = set[float]()
-        for series, by_layer in seen.items():
-            for layer, own in enumerate(map(spectrum, by_layer)):
+        spectra = {series: list(map(spectrum, by_layer)) for series, by_layer in seen.items()}
+        spectra[MODEL] = list(map(beyond_control, spectra[MODEL], spectra[RANDOM_WEIGHTS]))
+        for series, by_layer in spectra.items():
+            for layer, own in enumerate(by_layer):
                 metrics += under(spectrum_metrics(own), series=series, layer=layer)
                 peaks.update(own.periods[own.is_peak])
         fit, circles = partial(self._fit, self.layout.moduli(peaks)), []

@@ -28,6 +28,8 @@ def replace_operands(
     model: LanguageModel, numbers: Numbers, pairs: int, layers: list[int], stand_ins: StandIns
 ) -> tuple[list[Metric], str]:
     """The scores, and why there are none for the stand-ins if that is so."""
+    if numbers.why_not_direct:
+        return [], numbers.why_not_direct
     contrasts = numbers.contrasts(pairs)
     if len(contrasts) < FEWEST_PAIRS:
         return [], "too few numbers differ from another in their last token alone"
@@ -37,7 +39,7 @@ def replace_operands(
     with stage("Checking the answers", len(lined_up.tokens)) as advance:
         written = Recording(engine, lined_up.tokens, layers[-1:], predicted, advance).top_tokens
     is_right = np.zeros(len(task), bool)
-    is_right[lined_up.kept] = lined_up.are_written(written)
+    is_right[lined_up.kept] = lined_up.are_written(written, lined_up.answers)
     accuracy = proportion(is_right[lined_up.kept], lined_up.task.groups)
     metrics, usable = [accuracy.named("answer_accuracy")], is_right[::2] & is_right[1::2]
     if accuracy.value < _LEAST_ACCURACY or usable.sum() < FEWEST_PAIRS:
@@ -59,7 +61,9 @@ def replace_operands(
         for series, vectors in stand_ins(layer).items():
             put = partial(_putting, torch.from_numpy(vectors[given]))
             written = recording.top_tokens_after(rows, layer, position, predicted, put)
-            hits.setdefault(series, []).append(lined_up.are_written(written, sources))
+            hits.setdefault(series, []).append(
+                lined_up.are_written(written, lined_up.answers[sources])
+            )
             share = proportion(hits[series][-1], given)
             metrics.append(share.named("replacement_accuracy", series=series, layer=layer))
     carries = np.mean(hits[TRUE_VECTOR], 1) >= _CARRIES

@@ -6,7 +6,17 @@ from matplotlib.figure import Figure
 
 from arithlens.datasets.rules import Rule
 from arithlens.report import plots, style
-from arithlens.report.summary import Picture, Report, Summary, Table, one, percent, points, select
+from arithlens.report.summary import (
+    Picture,
+    Report,
+    Summary,
+    Table,
+    one,
+    percent,
+    points,
+    select,
+    share,
+)
 from arithlens.runs.run import Run
 from arithlens.studies.common.grids import published
 from arithlens.studies.common.grids import report as grids
@@ -24,7 +34,7 @@ def summarise(run: Run) -> Summary:
                 rule,
                 "≥ " * (whole.method == "lower_bound") + f"{whole.value:.2f}",
                 percent(grids.final_accuracy(metrics, rule=rule)),
-                f"{one(metrics, 'majority_accuracy', rule=rule).value:.1%}",
+                f"{share(one(metrics, 'majority_accuracy', rule=rule).value)}",
                 grids.steps_to_target(run, rule=rule),
             ]
         )

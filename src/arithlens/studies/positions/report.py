@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.datasets.subgroups import MOST_ENUMERATED_DIGITS, MOST_SEARCHED_DIGITS
 from arithlens.report import plots, style
-from arithlens.report.summary import Picture, Report, Summary, Table, percent, select
+from arithlens.report.summary import Picture, Report, Summary, Table, percent, select, share
 from arithlens.runs.run import Run
 from arithlens.studies.common.grids import report as grids
 
@@ -18,6 +19,11 @@ def _best_quality(metrics: pd.DataFrame, digits: int) -> list[tuple[int, pd.Data
     return list(rows.groupby("budget")) if len(rows) else []
 
 
+def is_a_u(first: Any, worst: Any, last: Any) -> bool:
+    """Guessing the commonest digit makes a shallow U too, so the ends must be mostly right."""
+    return min(first.value, last.value) > 0.5 and worst.high < min(first.low, last.low)
+
+
 def summarise(run: Run) -> Summary:
     metrics = grids.pooled(run)
     findings, tables, shapes = [], [], dict[str, list[str]]()
@@ -25,16 +31,16 @@ def summarise(run: Run) -> Summary:
         table = []
         for (size, decoding), curve in rows.groupby(["train_size", "decoding"]):
             exact = grids.final_accuracy(metrics, digits=digits, train_size=size)
-            whole = f"{exact.value:.1%}" if decoding == "free" else ""
+            whole = f"{share(exact.value)}" if decoding == "free" else ""
             name = f"{size:,}" + ", forced" * (decoding != "free")
-            table.append([name, *(f"{value:.0%}" for value in curve.value), whole])
+            table.append([name, *(share(value, 0) for value in curve.value), whole])
         for budget, best in _best_quality(metrics, digits):
             table.append([f"Best Q of {budget}", *(f"{value:.0%}" for value in best.value), ""])
         header = ["Training size", *rows.position.unique(), "Exact"]
         tables.append(Table(f"Test accuracy, {digits}-digit operands", header, table))
         largest = rows[(rows.train_size == rows.train_size.max()) & (rows.decoding == "free")]
         first, last, worst = largest.iloc[0], largest.iloc[-1], largest.loc[largest.value.idxmin()]
-        shape = "a U" if worst.high < min(first.low, last.low) else "no clear U"
+        shape = "a U" if is_a_u(first, worst, last) else "no clear U"
         shapes.setdefault(shape, []).append(f"{digits} digits ({first.train_size:,} pairs)")
         findings.append(
             f"{digits} digits, {first.train_size:,} pairs: {shape}. The first position scores "
@@ -53,8 +59,8 @@ def summarise(run: Run) -> Summary:
         caveats.append(f"Q is shown for operands of 2 to {MOST_SEARCHED_DIGITS} digits.")
     found = [f"{shape} for {', '.join(some)}" for shape, some in shapes.items()]
     headline = (
-        f"Accuracy along the answer's digits makes {', and '.join(found)}. In a U, both ends are "
-        "clearly above the worst digit."
+        f"Accuracy along the answer's digits makes {', and '.join(found)}{grids.doubts(run)}. In "
+        "a U, both ends are mostly right, and clearly above the worst digit."
     )
     return Summary(grids.title(run, "Position accuracy"), findings, tables, caveats, headline)
 

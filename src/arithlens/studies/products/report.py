@@ -1,5 +1,6 @@
 """The product study in words and tables."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -14,15 +15,19 @@ from arithlens.report.summary import (
     Table,
     decimal,
     extremes,
+    listed,
     one,
     percent,
     select,
+    share,
 )
 from arithlens.runs.run import Run
 from arithlens.studies.products.figures import draw
 from arithlens.studies.products.lookup import best, digit_name, targets_of, with_formulas
 
 _MOST_COMPARED = 6
+# The share of the way from the strongest control to 100% that a digit probe must go.
+_CLOSES = 0.7
 
 
 def summarise(run: Run) -> Summary:
@@ -34,8 +39,9 @@ def summarise(run: Run) -> Summary:
     ]
     first, *others = _gain_findings(chosen)
     findings = [
+        f"The model answers {percent(said)} of {said.n:,} {info['rule']} prompts rightly, and "
+        f"{_units_digits(chosen)}.",
         " ".join([first, *_sizes_finding(chosen)]),
-        f"The model answers {percent(said)} of the {said.n:,} scored prompts correctly.",
         *others,
         *_link_findings(link),
         "Targets are worked out from the operands a and b, whatever the model is asked, and named "
@@ -73,6 +79,31 @@ def _unscored(run: Run, scored: int) -> str:
         f"Scores are for the {scored:,} shaded prompts, which the model never trained on. It did "
         f"train on the other {others:,}, and they only serve to fit the probes."
     )
+
+
+def _units_digits(chosen: pd.DataFrame) -> str:
+    """Models that never multiply gain too, but a units digit is not smooth in the operands."""
+    digits = select(chosen, "best_digit_accuracy", series="probe")
+    steps = digits[digits.method != "answer"]
+    units = (steps if len(steps) else digits).drop_duplicates("target", keep="last")
+    read = []
+    for own in units.itertuples():
+        control = max(row.value for row in _digit_controls(chosen, own) if row is not None)
+        if own.low - control > _CLOSES * (1 - control):
+            read.append(f"{own.target} ({share(own.value, 0)} against {share(control, 0)})")
+    count = f"{len(read) or 'none'} of {len(units)} target{'s' if len(units) > 1 else ''}"
+    text = f"a probe reads the units digit of {count} far better than any control does"
+    return f"{text}: {listed(read)}" if read else text
+
+
+def _digit_controls(chosen: pd.DataFrame, own: Any) -> list[Any]:
+    """Random weights, digit sizes, the operands and the majority, for one digit of a target."""
+    where = {"target": own.target, "position": own.position}
+    return [
+        best(chosen, "digit_accuracy", "random_weights", **where),
+        one(chosen, "sizes_digit_accuracy", **where),
+        *(one(chosen, "digit_accuracy", series=s, **where) for s in ("operands", "majority")),
+    ]
 
 
 def _gain_findings(chosen: pd.DataFrame) -> list[str]:
@@ -137,8 +168,8 @@ def _place(row: Any) -> str:
     return f"{row.layer}, {row.site}"
 
 
-def _bare(row: Any, spec: str = ".1%") -> str:
-    return GAP if row is None else format(row.value, spec)
+def _bare(row: Any, show: Callable[[float], str] = share) -> str:
+    return GAP if row is None else show(row.value)
 
 
 def _gains(chosen: pd.DataFrame) -> Table:
@@ -153,7 +184,11 @@ def _gains(chosen: pd.DataFrame) -> Table:
                 control = best(chosen, "gain", "random_weights", **where)
                 leads = [best(chosen, "gain_over_random", s, **where) for s in ("probe", "before")]
                 sizes = one(chosen, "sizes_gain", **where)
-                scores = [decimal(own), _bare(sizes, "z.2f"), _bare(control, "z.2f")]
+                scores = [
+                    decimal(own),
+                    _bare(sizes, "{:z.2f}".format),
+                    _bare(control, "{:z.2f}".format),
+                ]
                 scores.append(decimal(leads[0]))
                 scores += [decimal(leads[1]), _place(leads[1])] if before else []
                 rows.append([target, split, _place(own), *scores])
@@ -191,12 +226,7 @@ def _raw(metrics: pd.DataFrame, chosen: pd.DataFrame) -> Table:
 def _digits(chosen: pd.DataFrame) -> Table:
     rows = []
     for own in select(chosen, "best_digit_accuracy", series="probe").itertuples():
-        where = {"target": own.target, "position": own.position}
-        others = [best(chosen, "digit_accuracy", "random_weights", **where)]
-        others.append(one(chosen, "sizes_digit_accuracy", **where))
-        others += [
-            one(chosen, "digit_accuracy", series=s, **where) for s in ("operands", "majority")
-        ]
+        others = _digit_controls(chosen, own)
         digit = digit_name(own.position)
         rows.append([own.target, digit, _place(own), percent(own), *map(_bare, others)])
     header = ["Target", "Its digit", "Layer, site", "Probe", "Random weights"]
@@ -214,7 +244,7 @@ def _link(link: pd.DataFrame) -> Table:
         ]
         alarms = [decimal(one(digit, "error_auroc", series=s)) for s in ("probe", "model")]
         controls = map(_bare, right[1:])
-        rows.append([said.position, f"{said.value:.1%}", percent(right[0]), *controls, *alarms])
+        rows.append([said.position, f"{share(said.value)}", percent(right[0]), *controls, *alarms])
     header = [
         "Answer digit",
         "Written right",

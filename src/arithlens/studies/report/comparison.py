@@ -7,6 +7,7 @@ from typing import Any
 
 from arithlens.errors import ArithlensError
 from arithlens.evaluation.metrics import Conditions, Estimate, Metrics
+from arithlens.files import Record
 from arithlens.runs.run import Run
 from arithlens.runs.tables import metrics_in, records
 from arithlens.studies.registry import find, report_of, summary_of
@@ -45,7 +46,10 @@ def compare(given: list[Run]) -> Results:
         if "output" in run.predictions
         for row in records(run.predictions)
     ]
-    return Results(metrics, predictions, {"runs": described, "differences": [*_differences(runs)]})
+    details: Record = {"runs": described, "differences": [*_differences(runs)]}
+    if len({run.info["command"] for run in given}) == 1:
+        details |= asdict(report_of(given[0]).compare(runs))
+    return Results(metrics, predictions, details)
 
 
 def _figures(run: Run) -> Metrics:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -16,6 +17,7 @@ from arithlens.report.summary import (
     Table,
     decimal,
     extremes,
+    listed,
     one,
     percent,
     select,
@@ -24,6 +26,7 @@ from arithlens.runs.run import Run
 from arithlens.studies.registry import STUDIES
 
 _COLUMNS = 3
+_MOST_NAMED = 3
 # What the sign study calls two of eval's scores.
 _SAME = {f"Correct, {case}": f"a − b correct, {case}" for case in ("a > b", "a < b")}
 # Names that comparisons have stored, and what pages show for them.
@@ -31,6 +34,14 @@ _RENAMED = {
     "Products correct": "Answers correct",
     "Same-sign donor: nats": "Same-sign source: nats",
 }
+
+
+@dataclass(frozen=True)
+class _Contrast:
+    measure: str
+    clarity: float
+    """Above 0 if the intervals do not overlap."""
+    text: str
 
 
 def _shares(run: Run) -> pd.DataFrame:
@@ -65,7 +76,8 @@ def summarise(run: Run) -> Summary:
         if len(final)
         else final
     )
-    tables, contrasts = [], list[tuple[float, str]]()
+    tables = [Table(**table) for table in run.info.get("tables", ())]
+    contrasts = list[_Contrast]()
     for title, rows in (("At the deepest layer", final), ("Scores", _shares(run))):
         cells = []
         for measure, some in rows.groupby("measure", sort=False) if len(rows) else ():
@@ -73,11 +85,7 @@ def summarise(run: Run) -> Summary:
             cells.append([measure, *(show(one(some, some.metric.iloc[0], run=n)) for n in names)])
             contrasts += _contrast(measure, some.dropna(subset="value"), show)
         tables += [Table(f"{title} (95% intervals)", header, cells)] * bool(cells)
-    headline = f"These {len(runs)} runs share no score, so each is reported alone."
-    if contrasts:
-        clarity, headline = max(contrasts)
-        if clarity <= 0:
-            headline = "On every main score that these runs share, their intervals overlap."
+    opening = [*run.info.get("findings", ()), _clearest(contrasts, len(runs))]
     tables += [
         Table(f"{each['name']}: {table['title']}", table["header"], table["rows"], brief=False)
         for each in runs
@@ -100,7 +108,7 @@ def summarise(run: Run) -> Summary:
     owned = [*run.info["differences"], *owned]
     question = f"How do these runs compare? {_models(runs, commands)}"
     return Summary(
-        title, [headline, *findings], tables, owned, commands_before=before, question=question
+        title, [*opening, *findings], tables, owned, commands_before=before, question=question
     )
 
 
@@ -117,9 +125,7 @@ def _models(runs: list[Record], commands: list[str]) -> str:
     return " ".join(named + relation * (sum(bool(each["models"]) for each in runs) > 1))
 
 
-def _contrast(
-    measure: str, rows: pd.DataFrame, show: Callable[[Any], str]
-) -> Iterator[tuple[float, str]]:
+def _contrast(measure: str, rows: pd.DataFrame, show: Callable[[Any], str]) -> Iterator[_Contrast]:
     """The gap between the extreme runs' intervals, in their widths so that units drop out."""
     # With --layer, the runs' deepest layers need not be the same one.
     depths = rows.depth.nunique() if "depth" in rows else 0
@@ -135,7 +141,19 @@ def _contrast(
     )
     if measure.startswith("Probe"):
         text += " Read that beside the controls below."
-    yield (top.low - bottom.high) / (widths or 1), text
+    yield _Contrast(measure, (top.low - bottom.high) / (widths or 1), text)
+
+
+def _clearest(contrasts: list[_Contrast], runs: int) -> str:
+    if not contrasts:
+        return f"These {runs} runs share no score that could be compared, so each stands alone."
+    clearest = max(contrasts, key=lambda contrast: contrast.clarity)
+    if clearest.clarity > 0:
+        return clearest.text
+    if len(contrasts) > _MOST_NAMED:
+        return f"The runs' intervals overlap on all {len(contrasts)} main scores that they share."
+    shared = listed([f"“{contrast.measure}”" for contrast in contrasts])
+    return f"The runs could be compared only on {shared}, where their intervals overlap."
 
 
 def draw(run: Run) -> Iterator[Picture]:

@@ -22,9 +22,12 @@ from arithlens.report.summary import (
     Summary,
     Table,
     decimal,
+    listed,
     one,
     percent,
+    points,
     select,
+    share,
 )
 from arithlens.runs.run import Run
 from arithlens.studies.common.subtraction.published import PROBE_ACCURACY
@@ -41,12 +44,6 @@ _COLUMNS = {
     "near_tie_accuracy": ("Near-ties", percent),
     "magnitude_r2": ("R² of |a − b|", decimal),
 }
-_CONTROLS = {
-    "operands": "operands alone",
-    "random_weights": "random weights",
-    "shuffled": "shuffled labels",
-    "transfer": "tested on −b + a",
-}
 
 
 def at_first_boundary(run: Run) -> pd.DataFrame:
@@ -59,9 +56,11 @@ def at_first_boundary(run: Run) -> pd.DataFrame:
 def summarise(run: Run) -> Summary:
     metrics, settings = at_first_boundary(run), run.info["settings"]
     last, subset, shots = last_layer(metrics), metrics.subset.iloc[0], shots_in_title(run)
-    findings = [decodable(last), *_transfers(last), *_says(metrics), *_healed(run)]
+    said, *unsaid = _says(metrics)
+    opening = [decodable(run, last), *transfers(last), said]
     if indiscriminate := _indiscriminate_minus(metrics):
-        findings.insert(0, indiscriminate)
+        opening.insert(0, indiscriminate)
+    findings = [*opening, *_leads(last), *unsaid, *_healed(run)]
     published = PROBE_ACCURACY.get(run.info["model"]["location"], {}).get(subset)
     if published and not shots:
         findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
@@ -80,22 +79,16 @@ def summarise(run: Run) -> Summary:
     caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
     title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs{shots})"
     tables = [series_table(last, SIGN_LOOKS, columns), *_answers(metrics)]
-    return Summary(title, findings, tables, caveats, _headline(metrics, last))
+    return Summary(title, findings, tables, caveats, " ".join(opening))
 
 
-def _headline(metrics: pd.DataFrame, last: pd.DataFrame) -> str:
-    scores = {series: one(last, "accuracy", series=series) for series in ("probe", *_CONTROLS)}
-    controls = [
-        f"{name} {scores[s].value:.1%}" for s, name in _CONTROLS.items() if scores[s] is not None
+def _leads(last: pd.DataFrame) -> Iterator[str]:
+    leads = [
+        f"{points(lead)} points over “{SIGN_LOOKS[lead.series].label}”"
+        for lead in select(last, "probe_advantage").itertuples()
     ]
-    held = (
-        f"A probe reads the sign from the final layer in {percent(scores['probe'])} of prompts "
-        f"({'controls: ' + ', '.join(controls) if controls else 'with no controls run'})."
-    )
-    if indiscriminate := _indiscriminate_minus(metrics):
-        return f"{indiscriminate} {held}"
-    said = one(metrics, "sign_accuracy", case=A_SMALLER)
-    return f"{held} When a < b, the model writes the minus in {percent(said)}{_spurious(metrics)}."
+    if leads:
+        yield f"On the same prompts, the probe's lead is {listed(leads)}."
 
 
 def _minus_share(metrics: pd.DataFrame, case: str) -> float:
@@ -106,8 +99,8 @@ def _minus_share(metrics: pd.DataFrame, case: str) -> float:
 
 
 def _spurious(metrics: pd.DataFrame) -> str:
-    share = _minus_share(metrics, A_LARGER)
-    return f", but also in {share:.1%} of those with a > b" * bool(share)
+    spurious = _minus_share(metrics, A_LARGER)
+    return f", but also in {share(spurious)} of those with a > b" if spurious else ""
 
 
 def _indiscriminate_minus(metrics: pd.DataFrame) -> str:
@@ -118,12 +111,12 @@ def _indiscriminate_minus(metrics: pd.DataFrame) -> str:
     if min(wanted, spurious) > 1 - 1e-9:
         return "The model writes a minus on every prompt, so its minus says nothing of the sign."
     return (
-        f"The model's minus does not follow the sign: it writes one on {spurious:.1%} of prompts "
-        f"with a > b, and on {wanted:.1%} of those with a < b."
+        f"The model's minus does not follow the sign: it writes one on {share(spurious)} of "
+        f"prompts with a > b, and on {share(wanted)} of those with a < b."
     )
 
 
-def _transfers(last: pd.DataFrame) -> list[str]:
+def transfers(last: pd.DataFrame) -> list[str]:
     accuracy, ranking = (one(last, metric, series="transfer") for metric in ("accuracy", "auroc"))
     if accuracy is None or one(last, "accuracy", series="probe").low <= 0.5:
         return []
@@ -150,7 +143,7 @@ def _says(metrics: pd.DataFrame) -> list[str]:
         f"When a < b, the model writes the minus in {percent(said)} of prompts{_spurious(metrics)}."
     ]
     if unread.value:
-        findings[0] += f" In {unread.value:.1%} with a < b it gives no readable answer."
+        findings[0] += f" In {share(unread.value)} with a < b it gives no readable answer."
     if (known := one(metrics, "unsaid_minus_decoded")) is not None:
         findings.append(
             f"Of such prompts answered without a minus (n = {known.n:,}), the probe calls "

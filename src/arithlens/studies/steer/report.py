@@ -20,6 +20,7 @@ from arithlens.report.summary import (
     percent,
     points,
     select,
+    share,
 )
 from arithlens.runs.run import Run
 from arithlens.studies.common.subtraction.report import prompt_caveats, shots_in_title
@@ -30,6 +31,7 @@ _CURVES = {
     "random": Look("Random directions", style.ORANGE, "s"),
     "bias": Look("Bias on the minus logit", style.GREEN, linestyle="--"),
 }
+_MOST_FLIPS = 0.5
 _GATES = {
     "probe_gate": "Probe gate",
     "operands_gate": "Operands-only gate",
@@ -109,11 +111,14 @@ def _flips(run: Run) -> str:
     pushed = "without" if at["dose"] > 0 else "with"
     # A direction that some random ones match is not special, whatever their mean.
     specific = lead.low > 0 and (rivals.value + 1) / (rivals.n + 1) <= 0.05
+    verb = "does not clearly control"
+    if specific:
+        verb = "controls" if own.value >= _MOST_FLIPS else "only partly controls"
     return (
-        f"The sign direction {'controls' if specific else 'does not clearly control'} the written "
-        f"sign. At {at['dose']:+g} standard deviations it flips {percent(own)} of the answers "
-        f"{pushed} a minus, against {percent(random)} for random directions of the same norm "
-        f"({points(lead)} points); {rivals.value:.0f} of those {rivals.n} flip as many."
+        f"The sign direction {verb} the written sign: at {at['dose']:+g} standard deviations "
+        f"it flips {percent(own)} of the answers {pushed} a minus, against {percent(random)} for "
+        f"random directions of the same norm ({points(lead)} points); {rivals.value:.0f} of those "
+        f"{rivals.n} flip as many."
     )
 
 
@@ -145,7 +150,7 @@ def _gate(run: Run) -> str:
     return (
         f"Letting the probe decide the minus takes accuracy from {correct[0]} to {correct[1]} "
         f"(operands alone: {correct[2]}; oracle: {correct[3]}), and puts a minus on "
-        f"{percent(spurious)} of sums (unsteered: {usual.value:.1%})."
+        f"{percent(spurious)} of sums (unsteered: {share(usual.value)})."
     )
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
-from arithlens.report.summary import Picture, Report, Summary, Table, extremes, select
+from arithlens.report.summary import Picture, Report, Summary, Table, extremes, select, share
 from arithlens.runs.run import Run
 
 # One digit of each operand, as in the source.
@@ -52,7 +52,7 @@ def summarise(run: Run) -> Summary:
 def _headline(quality: pd.DataFrame, searched: bool) -> str:
     budget = min(map(int, quality.budget), key=lambda size: abs(size - _USUAL_BUDGET))
     rows = extremes(quality[quality.budget == budget])[::-1]
-    ends = [f"{r.value:.1%} at {r.position}" + f" (from {r.inputs})" * searched for r in rows]
+    ends = [f"{share(r.value)} at {r.position}" + f" (from {r.inputs})" * searched for r in rows]
     table = (
         f"The best lookup table from {budget} operand digit{'s' * (budget != 1)}"
         if searched

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from arithlens.report import plots, style
-from arithlens.report.summary import Summary, Table, extremes, select
+from arithlens.report.summary import Summary, Table, extremes, select, share
 from arithlens.runs.run import Run
 from arithlens.studies.common.grids import report as grids
 
@@ -19,23 +19,28 @@ def perturbation_summary(
 
     metrics = grids.pooled(run)
     scores = grids.final(metrics)
-    span = " to ".join(f"{row.value:.1%} ({named(row)})" for row in extremes(scores))
+    span = " to ".join(f"{share(row.value)} ({named(row)})" for row in extremes(scores))
     if scores.value.nunique() > 1:
-        headline = f"Test accuracy runs from {span}. "
+        headline = f"Test accuracy runs from {span}"
     elif len(scores) > 1:
-        headline = f"Test accuracy is {scores.value.max():.1%} throughout. "
+        headline = f"Test accuracy is {share(scores.value.max())} throughout"
     else:
-        headline = f"Test accuracy is {span}. "
+        headline = f"Test accuracy is {span}"
+    headline += f"{grids.doubts(run)}. "
     changes = select(metrics, "difference")
     clear = {"above": changes[changes.low > 0], "below": changes[changes.high < 0]}
+    # One seed cannot tell a difference between the cells from one between two trainings.
+    is_one_seed = len(run.info["seeds"]) == 1
+    surely = "" if is_one_seed else "clearly "
+    once = ", in one training of each" if is_one_seed else ""
     headline += (
-        f"Against {reference}, {len(clear['above'])} of {len(changes)} clearly did better "
-        f"and {len(clear['below'])} clearly worse."
+        f"Against {reference}, {len(clear['above'])} of {len(changes)} {surely}did better "
+        f"and {len(clear['below'])} {surely}worse{once}."
         if len(changes)
         else f"There is no finished comparison with {reference}."
     )
     findings = [
-        f"Clearly {way} {reference}: {', '.join(rows.apply(named, axis=1))}."
+        f"{(surely + way).capitalize()} {reference}{once}: {', '.join(rows.apply(named, axis=1))}."
         for way, rows in clear.items()
         if len(rows)
     ]

@@ -6,7 +6,7 @@ import pandas as pd
 
 from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT
 from arithlens.report.style import model_name
-from arithlens.report.summary import GAP, Named, one, select
+from arithlens.report.summary import GAP, Named, listed, one, select
 from arithlens.runs.run import Run
 
 
@@ -53,6 +53,16 @@ def unlearnt(run: Run) -> list[str]:
         "No job clearly beats always giving the commonest answer, so the comparisons say little. "
         "Raise --epochs or --train-size."
     ]
+
+
+def doubts(run: Run) -> str:
+    """What a sentence must also say of a grid's result, if it is to be true alone."""
+    reasons = []
+    if len(run.info["seeds"]) == 1:
+        reasons.append("from one seed")
+    if "row" in set(run.metrics.get("split", ())):
+        reasons.append("on a split that leaks")
+    return f" ({listed(reasons)})" if reasons else ""
 
 
 def caveats(run: Run, compares_before: bool = False) -> list[str]:

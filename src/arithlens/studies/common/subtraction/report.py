@@ -5,7 +5,7 @@ import pandas as pd
 from arithlens.report import style
 from arithlens.report.layers import CONTROL_NAMES, LOOKS
 from arithlens.report.style import Look
-from arithlens.report.summary import one, percent, points, verdict
+from arithlens.report.summary import listed, one, percent, share
 from arithlens.runs.run import Run
 
 SIGN_LOOKS = LOOKS | {
@@ -13,6 +13,11 @@ SIGN_LOOKS = LOOKS | {
     "both_forms": Look("Fitted on both forms", style.PURPLE, linestyle="-."),
 }
 SIGN_CONTROLS = (*CONTROL_NAMES, SIGN_LOOKS["transfer"].label)
+_RIVALS = {
+    "operands": "the operands alone",
+    "random_weights": "random weights",
+    "shuffled": "shuffled labels",
+}
 
 
 def on_one_form(metrics: pd.DataFrame) -> pd.DataFrame:
@@ -34,20 +39,32 @@ def prompt_caveats(run: Run) -> list[str]:
     return [*run.info["warnings"], *[text] * bool(shown)]
 
 
-def decodable(last: pd.DataFrame) -> str:
+def decodable(run: Run, last: pd.DataFrame) -> str:
+    """One sentence, which calls the sign decodable only if the probe beats every control."""
     probe = one(last, "accuracy", series="probe")
+    score = f"{percent(probe)} of prompts"
+    if run.info["settings"].get("split") == "row":
+        score += ", on a split that leaks"
     if probe.low <= 0.5:
-        return f"The sign is not clearly decodable from the final layer: {percent(probe)}."
-    leads = {
-        name: lead
-        for series, name in (
-            ("operands", "the operands alone"),
-            ("random_weights", "random weights"),
+        return (
+            f"The sign is not clearly decodable from the final layer: a probe reads it in {score}."
         )
-        if (lead := one(last, "probe_advantage", series=series)) is not None
-    }
-    text = f"The sign is decodable from the final layer: {percent(probe)}."
-    if leads and all(lead.low <= 0 for lead in leads.values()):
-        text = f"The probe scores {percent(probe)}, which is not clearly above its controls."
-    verdicts = [f"{verdict(lead)} {name} ({points(lead)} points)" for name, lead in leads.items()]
-    return text + f" That {', and '.join(verdicts)}." * bool(verdicts)
+    beaten: list[str] = []
+    unbeaten: list[str] = []
+    for series, name in _RIVALS.items():
+        if (control := one(last, "accuracy", series=series)) is None:
+            continue
+        lead = one(last, "probe_advantage", series=series)
+        beats = probe.low > control.value if lead is None else lead.low > 0
+        (beaten if beats else unbeaten).append(f"{name} ({share(control.value)})")
+    if unbeaten:
+        return (
+            f"A probe reads the sign from the final layer in {score}, which does not clearly beat "
+            f"{listed(unbeaten)}."
+        )
+    if not beaten:
+        return f"A probe reads the sign from the final layer in {score}, with no control run."
+    return (
+        f"The sign is decodable from the final layer: a probe reads it in {score}, which beats "
+        f"{listed(beaten)}."
+    )

@@ -7,7 +7,7 @@ from arithlens.evaluation.metrics import Conditions, Metrics, under
 from arithlens.files import Record
 from arithlens.probes.sweep import RANDOM_WEIGHTS
 from arithlens.studies.common.model_study import ModelStudy
-from arithlens.studies.common.subtraction.settings import OperandSettings
+from arithlens.studies.common.subtraction.settings import LinkSettings, OperandSettings
 from arithlens.studies.common.subtraction.tasks import Subtractions
 from arithlens.studies.study import Results
 from arithlens.tasks.task import Task
@@ -36,6 +36,8 @@ class SubtractionStudy(ModelStudy):
             settings.seed,
             settings.shots,
         )
+        if isinstance(settings, LinkSettings):
+            self.subtractions.begin_replies()
 
     def control_tasks(
         self, own: Task, skipped: Sequence[str], like: Callable[[Task], Task]

@@ -21,6 +21,7 @@ from arithlens.datasets.subtraction import (
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import largest_single_token_number
 from arithlens.settings.amounts import require_few_tokens
+from arithlens.studies.common.direct_answers import answered_at_once
 from arithlens.tasks.task import Task
 
 Form = Callable[[int, int], Problem]
@@ -52,6 +53,10 @@ class Subtractions:
         self.examples: list[Pair] = []
         if shots:
             self.examples, self.pairs = one_set(self._example_pool, self.pairs, shots, seed)
+
+    def begin_replies(self) -> None:
+        """For a study that reads the token after the prompt, which must then start the answer."""
+        self.formats = [answered_at_once(form, self.chat) for form in self.formats]
 
     @cached_property
     def _largest_single(self) -> int:
