@@ -1,0 +1,1 @@
+"""Cases whose truth is known by construction, for benchmarks/verdicts.py and the tests."""
