@@ -23,10 +23,11 @@ from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.engine.trials import shares_prefixes
-from arithlens.hooks.interchange import Schedule, Swaps, learn_subspaces, outputs
+from arithlens.hooks.interchange import Interchange, Swaps
 from arithlens.hooks.patching import patch
 from arithlens.hooks.replacements import Pairs
 from arithlens.hooks.sites import Site
+from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.models import loading, placement
 
 DEVICE = os.environ["ARITHLENS_TEST_DEVICE"]
@@ -180,13 +181,15 @@ def test_a_circuit(tmp_path, options):
 
 
 def test_an_interchange(folder_of):
-    tokens = np.random.default_rng(0).integers(2, 12, (12, 4))
-    swaps, found = Swaps(np.arange(6), np.arange(6, 12), tokens[6:, 3], 2), []
+    tokens = np.random.default_rng(0).integers(2, 12, (12, 5))
+    swaps = Swaps(np.arange(6), np.arange(6, 12), tokens[6:, 3:], np.full(6, 2), 0)
+    found = []
     for device in (DEVICE, "cpu"):
         engine = Engine(arithlens.load_model(folder_of("llama"), device=device).hf_model)
-        recording = Recording(engine, tokens, [2], range(2, 3))
-        (basis,) = learn_subspaces(recording, 2, 1, [(swaps, 2)], Schedule(2, 6, 0))
-        found.append((basis @ basis.T, outputs(recording, 2, 1, swaps, basis)))
+        interchange = Interchange(Recording(engine, tokens, [2], range(2, 5)), 2, 1, swaps)
+        bases = learn_subspaces(interchange, [1, 3], 2, Schedule(2, 6, 0))
+        projections = [basis @ basis.T for basis in bases.values()]
+        found.append((*projections, interchange.written(bases)))
     for there, expected in zip(*found, strict=True):
         np.testing.assert_allclose(there, expected, atol=1e-2)
 
