@@ -21,7 +21,7 @@ def built_in(name, digits=2):
 
 def swapped(algorithm, name, base, source):
     own, other = (algorithm.values(*np.array([pair]).T) for pair in (base, source))
-    return algorithm.counterfactual(own, name, other[name]).item()
+    return algorithm.counterfactual(own, {name: other[name]}).item()
 
 
 @pytest.mark.parametrize("digits", [2, 3, 5])

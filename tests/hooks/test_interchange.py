@@ -1,5 +1,7 @@
 """Interchange on a recording, against plain hooks and TransformerLens."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -15,7 +17,8 @@ import arithlens
 from arithlens import ArithlensError, Patch
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
-from arithlens.hooks.interchange import Schedule, Swaps, learn_subspaces, outputs, random_basis
+from arithlens.hooks.interchange import Interchange, Swaps, random_basis
+from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.models.structure import find_blocks, residual_of, with_residual
 
 # Three tokens are shared, and the rows outrun Gemma's window.
@@ -57,17 +60,82 @@ def test_only_later_blocks_and_tokens_run_again(llama):
     assert seen == [(2, 2)]
 
 
-def planted_swaps(recording, rank=3):
-    """Whose targets are what one subspace really makes the model say."""
-    true = random_basis(32, rank, 5)
-    targets = outputs(recording, 2, 7, Swaps(BASE, SOURCE, BASE, 7), true)
-    return Swaps(BASE, SOURCE, targets, 7), true
+def swaps_for(target, source_length=None):
+    lengths = np.full(len(target), source_length or target.shape[1])
+    return Swaps(BASE[: len(target)], SOURCE[: len(target)], target, lengths, ending=0)
+
+
+def planted(recording, layer, bases, answer_length):
+    """An interchange whose targets are what `bases` really make the model write."""
+    anything = swaps_for(TOKENS[BASE, -answer_length:])
+    written = Interchange(recording, layer, 5, anything).written(bases)
+    return Interchange(recording, layer, 5, replace(anything, target=written[:, :-1]))
+
+
+def decoded_with_hooks(module, base, source, layer, bases):
+    """Four tokens after the first six of `base`, each from a whole pass."""
+    block = find_blocks(module)[layer - 1]
+    given = []
+    with block.register_forward_hook(lambda _, args, output: given.append(residual_of(output))):
+        module(torch.tensor([source]), use_cache=False)
+
+    def hook(block, args, output):
+        stream = residual_of(output).clone()
+        for position, basis in bases.items():
+            if position < min(stream.shape[1], len(source)):
+                change = given[0][0, position] - stream[0, position]
+                columns = torch.eye(32) if basis is None else torch.from_numpy(basis)
+                stream[0, position] += change @ columns @ columns.T
+        return with_residual(output, stream)
+
+    tokens = list(base[:6])
+    with block.register_forward_hook(hook):
+        for _ in range(4):
+            tokens.append(
+                int(module(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax())
+            )
+    return tokens[6:]
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2", "mamba"])
+@pytest.mark.parametrize("source_length", [3, 1])
+@torch.no_grad()
+def test_what_an_interchange_writes_is_what_greedy_decoding_does(folder_of, family, source_length):
+    model = arithlens.load_model(folder_of(family), device="cpu")
+    bases = {4: random_basis(32, 16, 0), 6: None, 7: random_basis(32, 24, 1)}
+    swaps = swaps_for(TOKENS[BASE[:6], 6:], source_length)
+    expected = np.array(
+        [
+            decoded_with_hooks(
+                model.hf_model, TOKENS[base], TOKENS[source, : 6 + source_length].tolist(), 1, bases
+            )
+            for base, source in zip(swaps.base, swaps.source, strict=True)
+        ]
+    )
+    recording = recording_of(model)
+    np.testing.assert_array_equal(Interchange(recording, 1, 4, swaps).written(bases), expected)
+    fed = Interchange(recording, 1, 4, replace(swaps, target=expected[:, :3]))
+    np.testing.assert_array_equal(fed.top_tokens(bases), expected)
+
+
+def test_subspaces_at_two_tokens_are_found_from_the_whole_answer(llama):
+    true = {5: random_basis(32, 6, 5), 7: random_basis(32, 6, 6)}
+    interchange = planted(recording_of(llama), 2, true, answer_length=3)
+    learnt = learn_subspaces(interchange, [5, 6, 7], 8, Schedule(150, 100, 0))
+
+    def score(bases):
+        return (interchange.top_tokens(bases)[:, :3] == interchange.swaps.target).all(1).mean()
+
+    assert {5, 7} <= set(learnt)
+    assert score(true) == 1
+    assert score(learnt) > score({5: true[5]}) + 0.1 > score({}) + 0.1
+    assert all(w.requires_grad and w.grad is None for w in llama.hf_model.parameters())
 
 
 def test_a_subspace_is_learnt_as_well_as_by_transformer_lens_and_scored_alike(llama):
-    recording = recording_of(llama)
-    swaps, _ = planted_swaps(recording)
-    (ours,) = learn_subspaces(recording, 2, 7, [(swaps, 3)], Schedule(120, 100, 0))
+    interchange = planted(recording_of(llama), 2, {7: random_basis(32, 3, 5)}, answer_length=1)
+    target = interchange.swaps.target[:, 0]
+    ours = learn_subspaces(interchange, [7], 3, Schedule(120, 100, 0))[7]
     bridge, name = llama.to_bridge(), "blocks.1.hook_out"
     base, source = (torch.from_numpy(TOKENS[rows, :8]) for rows in (BASE, SOURCE))
     at = torch.full((200,), 7)
@@ -81,7 +149,7 @@ def test_a_subspace_is_learnt_as_well_as_by_transformer_lens_and_scored_alike(ll
         name,
         base,
         source,
-        torch.tensor(swaps.target),
+        torch.tensor(target),
         last,
         rank=3,
         batch_size=100,
@@ -94,21 +162,10 @@ def test_a_subspace_is_learnt_as_well_as_by_transformer_lens_and_scored_alike(ll
         written = intervened_logits(bridge, name, change, base, given, last, positions=at).argmax(
             -1
         )
-        np.testing.assert_array_equal(outputs(recording, 2, 7, swaps, basis), written)
-        scores.append((written.numpy() == swaps.target).mean())
+        np.testing.assert_array_equal(interchange.top_tokens({7: basis})[:, 0], written)
+        scores.append((written.numpy() == target).mean())
     assert scores[0] > scores[1] - 0.05
     assert scores[0] > scores[2] + 0.2
-
-
-def test_subspaces_that_share_passes_are_those_learnt_alone(llama):
-    recording = recording_of(llama)
-    swaps, _ = planted_swaps(recording)
-    wanted = [(swaps, 4), (Swaps(SOURCE, BASE, swaps.target, 7), 1)]
-    together = learn_subspaces(recording, 1, 6, wanted, Schedule(3, 16, 0))
-    for basis, own in zip(together, wanted, strict=True):
-        (alone,) = learn_subspaces(recording, 1, 6, [own], Schedule(3, 16, 0))
-        np.testing.assert_allclose(basis, alone, atol=1e-3)
-    assert all(w.requires_grad and w.grad is None for w in llama.hf_model.parameters())
 
 
 def test_a_patch_within_a_subspace_changes_nothing_outside_it(llama):
