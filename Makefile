@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 apt = { apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $(1); }
 
-.PHONY: demo test lint benchmark gpu-check browser latex slurm slurm-stop check-wheel check-git
+.PHONY: demo test lint benchmark verdicts gpu-check browser latex slurm slurm-stop check-wheel check-git
 
 demo: .venv/installed
 	$(BIN)/probe sign
@@ -26,6 +26,9 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/tiny.py
 	$(BIN)/python benchmarks/ridge.py
+
+verdicts: .venv/installed
+	$(BIN)/python benchmarks/verdicts.py
 
 gpu-check: .venv/installed
 	$(BIN)/python benchmarks/gpu.py

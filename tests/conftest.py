@@ -70,16 +70,27 @@ def passes(monkeypatch):
     return shapes
 
 
+def trained_once(tmp_path_factory, name, **settings):
+    # The workers' folders have one parent, so the first to ask trains it for all.
+    own = tmp_path_factory.getbasetemp()
+    out = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / name
+    with FileLock(out.with_suffix(".lock")):
+        if not out.exists():
+            arithlens.finetune(model="tiny", test_size=200, out=out, **settings)
+    return arithlens.Run.open(shutil.copytree(out, own / "runs" / name))
+
+
 @pytest.fixture(scope="session")
 def subtractor(tmp_path_factory):
     """A tiny model that has learnt signed two-digit subtraction fairly well."""
-    # The workers' folders have one parent, so the first to ask trains it for all.
-    own = tmp_path_factory.getbasetemp()
-    out = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "subtractor"
-    with FileLock(out.with_suffix(".lock")):
-        if not out.exists():
-            arithlens.finetune(model="tiny", rule="a-b", epochs=5, test_size=200, out=out)
-    return arithlens.Run.open(shutil.copytree(out, own / "runs/subtractor"))
+    return trained_once(tmp_path_factory, "subtractor", rule="a-b", epochs=5)
+
+
+@pytest.fixture(scope="session")
+def adder(tmp_path_factory):
+    """The folder of one that adds from the units up, and was trained to hold its carries."""
+    settings = {"rule": "a+b", "answer_order": "reversed", "supervise": "addition", "epochs": 6}
+    return trained_once(tmp_path_factory, "adder", **settings).path
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from arithlens.hooks.sites import Site
 from arithlens.report.style import STYLE
 from arithlens.report.summary import one, select
 from arithlens.runs.run import saved_arrays
+from arithlens.studies.circuit.shown import circuits_of, pooled
 from arithlens.studies.registry import report_of, summary_of
 
 EVERY = ["resid", "attn", "mlp", "head", "neuron"]
@@ -70,18 +71,18 @@ def test_an_untrained_model_does_not_do_the_task_and_gets_no_shares(task):
     run = arithlens.circuit(PAIRS if task == "table" else task, model="tiny")
     assert summary_of(run).headline.startswith("The model does not do the task:")
     assert not {"share_of_gap", "faithfulness"} & set(run.metrics.metric)
-    assert len(select(run.metrics, "effect")) == 15
+    assert len(select(pooled(run), "effect")) == 15
 
 
 @pytest.mark.parametrize("task", ["sign", "a-b"])
 def test_a_trained_model_is_tested_on_pairs_that_it_never_saw(subtractor, task):
     run = arithlens.circuit(task, model=subtractor.path, pairs=20, components=["attn", "mlp"])
     assert run.info["verdict"] == "does"
-    assert one(run.metrics, "faithfulness", series="top", size=6).value == pytest.approx(1)
+    assert one(pooled(run), "faithfulness", series="top", size=6).value == pytest.approx(1)
     trained = {
         f"{a}-{b}=" for a, b in json.loads((subtractor.path / "split.json").read_bytes())["train"]
     }
-    assert len(run.predictions) == 20
+    assert len(run.predictions) == 20 * len(circuits_of(run))
     assert not trained & {*run.predictions.prompt, *run.predictions.source}
     assert not run.info["warnings"]
 

@@ -1,4 +1,5 @@
 import hashlib
+import json
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +168,32 @@ def test_the_recorded_hash_is_of_the_rows_that_were_read_whatever_the_files_name
     run = run_study(settings)
     assert run.info["inputs"] == {"FILE": hashlib.sha256(read).hexdigest()}
     assert "'01' and '1' are the same number" in summary_of(run).caveats[0]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_labels_that_a_control_reads_as_well_are_not_called_decodable():
+    rng = np.random.default_rng(0)
+    items = {"".join(rng.choice([*"abcdefghij"], 4)): rng.choice(["x", "y"]) for _ in range(30)}
+    rows = [(start + item, label) for item, label in items.items() for start in "PQRS"]
+    run = arithlens.custom(pd.DataFrame(rows, columns=["prompt", "label"]), model="tiny")
+    assert one(run.metrics, "accuracy", series="probe", layer=3).low > 0.6
+    assert "does not show that the model has worked the label out" in summary_of(run).findings[0]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_control_below_chance_counts_as_chance():
+    rows = [(f"{a}+{b}=", (a + b) % 2) for a in range(8) for b in range(8)]
+    run = arithlens.custom(pd.DataFrame(rows, columns=["prompt", "label"]), model="tiny")
+    last = run.metrics.query("layer == 3")
+    probe, control = (one(last, "accuracy", series=s).value for s in ("probe", "tokens"))
+    assert control < 0.45
+    assert one(last, "probe_advantage", series="tokens").value == pytest.approx(probe - 0.5)
+    assert not [text for text in summary_of(run).findings if " beats " in text]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_rows_that_the_model_was_trained_on_are_counted(subtractor):
+    split = json.loads((subtractor.path / "split.json").read_bytes())
+    rows = [(f"{a}-{b}=", a < b) for a, b in [*split["train"][:30], *split["test"][:50]]]
+    run = arithlens.custom(pd.DataFrame(rows, columns=["prompt", "label"]), model=subtractor.path)
+    assert "with 30 of 80 rows in the model's own training" in summary_of(run).findings[0]

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import layout
 import numpy as np
+import pandas as pd
 import pytest
 
 import arithlens
@@ -10,6 +11,7 @@ from arithlens.probes.spectrum import spectrum
 from arithlens.studies.numbers.prompts import Numbers
 from arithlens.studies.numbers.run import NumbersStudy
 from arithlens.studies.numbers.settings import NumbersSettings
+from arithlens.studies.numbers.verdicts import peaks_in
 from arithlens.studies.registry import summary_of
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -78,3 +80,13 @@ def test_bad_input_is_refused_before_any_work(cli, options, message):
     done = cli(f"numbers --model tiny-1x16 {options}")
     assert (done.exit_code, message in done.stderr) == (1, True), done.stderr
     assert not Path("runs").exists()
+
+
+def test_peaks_beat_their_control_and_the_largest_comes_first():
+    powers = {"model": {4: 0.006, 5: 0.1, 10: 0.3}, "random_weights": {4: 0.007, 5: 0.01, 10: 0.01}}
+    rows = [
+        {"metric": metric, "series": series, "period": period, "value": power}
+        for metric, series in (("power", "model"), ("peak", "model"), ("power", "random_weights"))
+        for period, power in powers[series].items()
+    ]
+    assert peaks_in(pd.DataFrame(rows), "model") == [10, 5]

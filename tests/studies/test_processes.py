@@ -68,6 +68,14 @@ def test_a_job_with_several_processes_trains_an_adapter_as_one_does(folder_of):
     assert_same_training(arithlens.Run.open("two"), arithlens.finetune(out="one", **options))
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_several_processes_supervise_as_one_does():
+    options = SMALL | {"model": "tiny", "supervise": "subtraction", "optimizer": "adamw"}
+    options |= {"device": "cpu", "warmup_steps": 0}
+    launch(run_study, FinetuneSettings(out="two", **options), 2)
+    assert_same_training(arithlens.Run.open("two"), arithlens.finetune(out="one", **options))
+
+
 def test_what_cannot_run_in_several_processes_says_so(cli, monkeypatch):
     assert "--fsdp needs several GPUs" in cli("finetune --model tiny --fsdp --device cpu").stderr
     for name, value in {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "2"}.items():

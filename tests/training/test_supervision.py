@@ -50,8 +50,9 @@ def test_muon_equals_torchs_on_the_blocks_matrices_and_adamw_elsewhere():
 def test_each_step_is_supervised_just_before_the_digit_that_it_decides():
     # The answer's tokens are four digits from the units up, then the end: the tens are 4 from it.
     sites = {s.name: (s.layer, s.from_end) for s in job(supervise="lattice").supervised}
-    assert sites["A1*B2"] == sites["A2*B1"] == sites["carry0"] == (2, 4)
-    assert (sites["A2*B2"], sites["A1*B1"], sites["running1"]) == ((2, 5), (2, 3), (3, 4))
+    assert sites["A1*B2"] == sites["A2*B1"] == (1, 4)
+    assert (sites["A2*B2"], sites["A1*B1"]) == ((1, 5), (1, 3))
+    assert (sites["carry0"], sites["running1"]) == ((2, 4), (3, 4))
     assert "running0" not in sites
     signed = job(supervise="subtraction", rule="a-b", answer_order="forward").supervised
     assert (signed[0].name, signed[0].from_end) == ("sign", 4)
@@ -63,6 +64,50 @@ def test_step_losses_are_the_same_on_shared_prefixes():
     plain, shared = (answer_loss(module, module, examples, s, own.step_losses()) for s in (0, 1))
     torch.testing.assert_close(shared, plain)
     assert plain > answer_loss(module, module, examples, False) + 1
+
+
+def test_the_interchange_loss_is_that_of_two_plain_passes_with_a_hook():
+    own = job(supervise="lattice", train_size=50)
+    module = own.model.module
+    base, source = batch = own.examples()[:2]
+    loss = own.interchange_loss()
+    (swap,) = loss._swaps(batch)
+    step = own.supervised[swap.step]
+    (a, b), _ = own.task.train[:2]
+    changed = a * b + 10 ** (5 - step.from_end) * int(step.values[1] - step.values[0])
+    assert own.model.tokenizer.decode(swap.base.answer[:-1]) == f"{changed:04}"[::-1]
+
+    heads = own.step_losses().heads[swap.step]
+    given = module(torch.tensor([source.inputs]), output_hidden_states=True).hidden_states[1]
+
+    def interchange(block, args, stream):
+        stream = stream.clone()
+        change = given[0, -step.from_end] - stream[0, -step.from_end]
+        stream[0, -step.from_end] += torch.linalg.pinv(heads) @ heads @ change
+        return stream
+
+    with module.model.layers[0].register_forward_hook(interchange):
+        logits = module(torch.tensor([swap.base.inputs])).logits[0, len(base.prompt) - 1 :]
+    plain = torch.nn.functional.cross_entropy(logits, torch.tensor(swap.base.answer))
+    ours = loss(module, module, batch)
+    torch.testing.assert_close(ours, plain)
+    weight = module.model.layers[0].mlp.up_proj.weight
+    torch.testing.assert_close(*(torch.autograd.grad(each, weight) for each in (ours, plain)))
+
+
+def test_activation_checkpointing_changes_no_gradient_of_the_interchange_loss():
+    own = job(supervise="lattice", train_size=50)
+    module = own.model.module.train()
+    weights = list(module.parameters())
+
+    def gradients():
+        module.zero_grad()
+        own.interchange_loss()(module, module, own.examples()[:8]).backward()
+        return [weight.grad.clone() for weight in weights]
+
+    plain = gradients()
+    module.gradient_checkpointing_enable({"use_reentrant": False})
+    torch.testing.assert_close(gradients(), plain)
 
 
 def test_released_defaults_stay_and_supervision_has_its_own():

@@ -61,7 +61,7 @@ def ask(settings: CircuitSettings, model: ModelSource) -> Asked:
         require_fit(model.config, [getattr(each, side) for each in contrasts], 1, names)
     if asked.answered:
         asked.answered.require_fit(room_for_answers(asked.answered))
-    elif settings.kind == TABLE:
+    elif settings.kind == TABLE and contrasts[0].text.answers:
         answered = [c.text.base + c.text.answers[0] for c in contrasts if c.text.answers]
         names = [f"The base with its answer in {each.text.place}" for each in contrasts]
         require_fit(model.config, encode(model.tokenizer, answered), 1, names)
