@@ -6,16 +6,22 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 
 import arithlens
 from arithlens.cli.main import probe
+from arithlens.studies.circuit.shown import pooled
 from arithlens.studies.registry import summary_of
 
 RELEASED = Path(__file__).parent / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_bytes())
-STUDIES = [path for path in sorted(RELEASED.glob("*/")) if not path.name.startswith("report")]
+# Those of a trained adder cannot be repeated, since its weights are not stored.
+STUDIES = [
+    path for path in sorted(RELEASED.glob("*/")) if not path.name.startswith(("report", "adder"))
+]
 
 
 @pytest.mark.parametrize(
@@ -55,13 +61,49 @@ def test_a_stored_runs_command_resumes_in_the_same_folder(cli, stored):
     again = arithlens.Run.open(run.path)
     assert set(again.metrics) >= set(metrics)
     assert set(again.predictions) >= set(predictions)
-    # A release may add kinds of metric, but no rows to a kind that a program selects.
-    released = again.metrics.metric[again.metrics.metric.isin(metrics.metric)]
-    assert list(released) == list(metrics.metric)
+    # A release may add kinds of metric, but no rows to a kind that a program selects. The
+    # corrections in CHANGELOG.md gave a circuit its places, and took away false peaks.
+    now = pooled(again) if run.info["command"] == "circuit" else again.metrics
+    kinds = metrics.metric[metrics.metric != "peak"]
+    assert list(now.metric[now.metric.isin(kinds)]) == list(kinds)
     # Elsewhere, training or a tie can turn another machine's rounding into a different score.
     if run.info["command"] in ("entropy", "subgroups", "tokens", "eval", "patch"):
-        pd.testing.assert_frame_equal(again.metrics[list(metrics)], metrics, atol=1e-5)
-    assert list(again.predictions.get("prompt", ())) == list(predictions.get("prompt", ()))
+        is_widened = run.info["command"] == "patch"
+        same = metrics.drop(columns=["low", "high"]) if is_widened else metrics
+        pd.testing.assert_frame_equal(again.metrics[list(same)], same, atol=1e-5)
+    if run.info["command"] != "circuit":
+        assert list(again.predictions.get("prompt", ())) == list(predictions.get("prompt", ()))
+
+
+def test_an_algorithm_run_of_0_4_calls_its_score_a_first_tokens():
+    run = arithlens.Run.open(RELEASED / "adder-algorithm")
+    assert len(run.metrics) == len((run.path / "metrics.csv").read_bytes().splitlines()) - 1
+    summary = summary_of(run)
+    assert summary.headline.startswith("This run scored only the first changed token")
+    assert "First token follows" in summary.tables[0].header
+    assert "Interchange accuracy" not in str(summary.tables)
+    compared = arithlens.make_report(run, shutil.copytree(run.path, "copy"))
+    assert "First-token accuracy: carry0" in set(compared.metrics.measure)
+
+
+def test_a_subspace_of_0_4_is_still_an_intervention():
+    carry = arithlens.load_subspace(RELEASED / "adder-algorithm", "carry0")
+    stored = load_file(RELEASED / "adder-algorithm/subspaces.safetensors")["carry0"]
+    np.testing.assert_array_equal(carry.basis, stored)
+    model = arithlens.load_model("tiny")
+    source = arithlens.capture(model, ["21+13=4"], positions=[carry.position]).layer(carry.layer)
+    by_hand = [arithlens.Patch(carry.layer, source[0, 0], carry.position, subspace=carry.basis)]
+    patched = (
+        arithlens.capture(model, ["47+38=5"], interventions=patches).values
+        for patches in (by_hand, carry.patches(model, "21+13=430"))
+    )
+    np.testing.assert_allclose(*patched, atol=1e-5)
+
+
+def test_a_circuit_of_0_4_does_not_claim_that_the_model_does_a_rule():
+    run = arithlens.Run.open(RELEASED / "adder-circuit")
+    assert (run.info["settings"]["task"], run.info["verdict"]) == ("a+b+10", "does")
+    assert summary_of(run).headline.startswith("This run tested one token's choice")
 
 
 def test_a_stored_run_says_that_it_predates_the_corrections():

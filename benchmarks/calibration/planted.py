@@ -11,12 +11,13 @@ from arithlens import Run
 from arithlens.datasets.problems import both_orders
 from arithlens.datasets.subtraction import difference
 from arithlens.evaluation.intervals import paired_difference, proportion
-from arithlens.evaluation.metrics import as_table
+from arithlens.evaluation.metrics import Estimate, as_table
 from arithlens.evaluation.seeds import across_seeds
 from arithlens.probes.folds import assign_folds
 from arithlens.probes.helix import on_circle
 from arithlens.probes.spectrum import spectrum
 from arithlens.report.summary import one, select, verdict
+from arithlens.studies.common.grids.report import unlearnt
 from arithlens.studies.common.subtraction.probes import SignProbes
 from arithlens.studies.common.subtraction.report import decodable
 from arithlens.studies.numbers.layout import Layout, beyond_control
@@ -135,6 +136,19 @@ def cell_does_better(subjects, case):
     return bool(across_seeds(as_table(rows)).low.item() > 0)
 
 
+def a_job_learnt(subjects, shares):
+    """The commonest answers of these two rules score 27% and 1%."""
+    rng, groups = subjects.rng(), groups_of(400)
+    rows = []
+    for rule, share, commonest in zip(("(a*b)%10", "a*b"), shares, (0.27, 0.01), strict=True):
+        accuracy = proportion(hits_of(rng, groups, share), groups)
+        rows.append(accuracy.named("accuracy", rule=rule, subset="test", stage="after"))
+        rows.append(Estimate(commonest).named("majority_accuracy", rule=rule))
+    run = Run(Path(), {})
+    vars(run)["metrics"] = as_table(rows).assign(seed=None)
+    return not unlearnt(run)
+
+
 def runs_differ(subjects, case):
     *shares, count = case
     rng, groups = subjects.rng(), groups_of(count)
@@ -204,6 +218,13 @@ VERDICTS = [
         ("A lead of 25 points", (0.25, 0.01)),
         ("Equal cells", (0, 0.01)),
         ("Equal cells whose trainings scatter", (0, 0.15)),
+    ),
+    Verdict(
+        "`perturb`, `diagnostics`: some job learnt its rule",
+        a_job_learnt,
+        ("90% right", (0.9, 0.9)),
+        ("Next to none right", (0.002, 0.002)),
+        ("Always the commonest answer", (0.27, 0.01)),
     ),
     Verdict(
         "`report`: the runs differ",

@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 
+from arithlens import ArithlensError
 from arithlens.studies.registry import summary_of
 from calibration.cases import Verdict
 
@@ -84,6 +85,15 @@ def controls_the_sign(subjects, model):
     return subjects.headline("steer", **settings).startswith("The sign direction controls")
 
 
+def diverged(subjects, learning_rate):
+    sizes = {"train_size": 640, "test_size": 10, "epochs": 2, "warmup_steps": 0}
+    try:
+        run = subjects.run("finetune", model="tiny-1x16", learning_rate=learning_rate, **sizes)
+    except ArithlensError as error:
+        return "diverged" in str(error)
+    return summary_of(run).headline.startswith("Training diverged")
+
+
 _STEPS = (
     ("`A1*B2`", "A1*B2"),
     ("An unrelated function of the digits", "unrelated"),
@@ -141,5 +151,12 @@ VERDICTS = [
         ("A subtractor", "subtractor"),
         ("A model that only copies digits", "copier"),
         ("The multiplier, which never writes a minus", "multiplier"),
+    ),
+    Verdict(
+        "`finetune`: training diverged",
+        diverged,
+        ("A learning rate of 10", 10),
+        ("The default", None),
+        ("One so low that the loss stays where it began", 1e-8),
     ),
 ]

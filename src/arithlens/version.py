@@ -1,3 +1,3 @@
 """The version of this source. An editable install's metadata can lag behind it."""
 
-VERSION = "0.4.0"
+VERSION = "0.5.0"

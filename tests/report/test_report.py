@@ -183,7 +183,7 @@ def test_the_page_opens_with_its_finding_and_loads_nothing_else(browser, runs):
         "return [...document.body.children].map(n => n.className || n.tagName)"
     )
     assert order[:6] == ["H1", "question", "headline", "caveats", "terms", "FIGURE"]
-    assert "controls: operands alone" in text_of(browser, ".headline")[0]
+    assert text_of(browser, ".headline")[0].startswith("The sign is not clearly decodable")
     assert text_of(browser, "#command") == [runs[0].info["command_line"]]
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 500)")

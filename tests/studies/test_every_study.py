@@ -152,7 +152,7 @@ def headline(*arguments):
         ("entropy", "from 4.03 bits under a+b to 4.81 bits under a*b"),
         ("subgroups", "42.0% at C1 (from A1), and only 27.0% at C2"),
         ("custom", "Its controls: constant guess 50.0%, shuffled labels"),
-        ("perturb-formats", "0.0% throughout. Against the natural format, 0 of 1"),
+        ("perturb-formats", "0.0% throughout, from one seed. Against the natural format, 0 of 1"),
         ("positions", "no clear U for 2 digits (8 pairs)"),
         ("diagnostics", "at equal steps: no clear change"),
     ],
@@ -176,7 +176,7 @@ def test_a_headline_owns_up_to_missing_jobs():
 
     assert "has not finished" in headline("diagnostics", without("series", "task_alone"))
     found = headline("perturb-formats", without("format", "natural"))
-    assert "0.0% (a+b plain). There is no finished comparison" in found
+    assert "0.0% (a+b plain), from one seed. There is no finished comparison" in found
 
 
 def test_given_inputs_are_not_called_the_best():
@@ -268,14 +268,14 @@ def test_a_products_run_without_the_control_on_digit_sizes_says_so():
         (-0.001, 0.4, "gains 0.00; the model clearly gains more on A2*B2 (+0.50)."),
     ],
 )
-def test_the_headline_sets_product_gains_beside_digit_sizes(control, low, said):
+def test_product_gains_are_set_beside_digit_sizes(control, low, said):
     rows = [
         {"metric": "sizes_gain", "series": "digit_sizes", "value": control},
         {"metric": "best_gain_over_sizes", "series": "probe", "value": 0.5, "low": low},
     ]
     added = pd.DataFrame(rows).assign(target="A2*B2", split="pair")
     run = stored_run("products", lambda metrics: pd.concat([metrics, added], ignore_index=True))
-    assert summary_of(run).findings[0].endswith(said)
+    assert summary_of(run).findings[1].endswith(said)
 
 
 def test_runs_of_every_command_can_be_compared():
@@ -297,7 +297,7 @@ def test_a_probe_that_loses_to_its_controls_is_not_called_decodable():
     run = stored_run("sign", scored)
     finding = summary_of(run).findings[0]
     assert "decodable" not in finding
-    assert "is clearly worse than the operands alone" in finding
+    assert "does not clearly beat the operands alone" in finding
 
 
 def test_a_grid_that_learnt_nothing_says_so():

@@ -172,7 +172,7 @@ def test_custom_finds_the_position_and_the_head_that_hold_a_label(tmp_path):
     found = scores[scores.value > 0.9][["block", "position", "index"]]
     assert [1, -1, 2] in found.to_numpy().tolist()
     assert set(found.position) == {-1}
-    assert ", at position -1: accuracy 100.0%" in summary_of(run).headline
+    assert ", at position -1 (the best of 24 sites) has accuracy 100.0%" in summary_of(run).headline
     new = arithlens.apply_probe(run, model, ["q3=", "q1="], layer=1, position=-1, index=2)
     assert new.label.tolist() == [3, 1]
     with pytest.raises(ArithlensError, match=r"position one of .* \[0, -1\]"):

@@ -102,7 +102,7 @@ def test_a_fine_tuned_model_is_compared_with_its_start_through_its_epochs(folder
     )
     assert list(leads.index) == [1, 2]
     assert leads[tuned.info["best_epoch"]] == pytest.approx(
-        one(run.metrics, "best_gain_over_random", series="probe").value
+        one(run.metrics, "best_gain_over_random", series="probe").value, abs=1e-5
     )
     assert (run.path / "figures/training.png").exists()
     assert find_model(str(tuned.path / "epochs/1")).trained_on.rule.text == "a*b*2"

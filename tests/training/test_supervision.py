@@ -106,7 +106,7 @@ def test_activation_checkpointing_changes_no_gradient_of_the_interchange_loss():
         return [weight.grad.clone() for weight in weights]
 
     plain = gradients()
-    module.gradient_checkpointing_enable({"use_reentrant": False})
+    module.activation_checkpointing_enable()
     torch.testing.assert_close(gradients(), plain)
 
 

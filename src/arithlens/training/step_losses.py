@@ -68,5 +68,8 @@ class StepLosses:
         rows = [self.row_of[example] for example in examples]
         classes, sizes = (each[:, rows].to(read.device) for each in (self._classes, self._sizes))
         logits = rearrange(scores[..., :10], "step example digit -> step digit example")
-        of_digits = functional.cross_entropy(_SHARPNESS * logits, classes)
-        return of_digits + functional.mse_loss(scores[..., 10], sizes)
+        of_digits = functional.cross_entropy(_SHARPNESS * logits, classes, reduction="none")
+        of_sizes = (scores[..., 10] - sizes) ** 2
+        # By tokens, as the loss on answers is, so that several processes' shares add up.
+        weights = torch.from_numpy(lengths / lengths.mean()).to(scores)
+        return ((of_digits + of_sizes) * weights).mean()

@@ -47,8 +47,10 @@ def steps_to_target(run: Run, **conditions: Any) -> str:
 def unlearnt(run: Run) -> list[str]:
     """For grids that compare whole answers, which at zero cannot differ."""
     metrics = pooled(run)
-    if final(metrics).low.max() > select(metrics, "majority_accuracy").value.min():
-        return []
+    # Each rule has its own commonest answer.
+    for _, rows in metrics.groupby("rule") if "rule" in metrics else [("", metrics)]:
+        if final(rows).low.max() > select(rows, "majority_accuracy").value.max():
+            return []
     return [
         "No job clearly beats always giving the commonest answer, so the comparisons say little. "
         "Raise --epochs or --train-size."
@@ -62,7 +64,7 @@ def doubts(run: Run) -> str:
         reasons.append("from one seed")
     if "row" in set(run.metrics.get("split", ())):
         reasons.append("on a split that leaks")
-    return f" ({listed(reasons)})" if reasons else ""
+    return f", {listed(reasons)}" if reasons else ""
 
 
 def caveats(run: Run, compares_before: bool = False) -> list[str]:
