@@ -123,7 +123,7 @@ def main() -> None:
             model._model,
             [Row(tokens, stop=STOP) for tokens in prompts],
             max_new_tokens=new_tokens,
-            use_cache=False,
+            use_disk=False,
         )
         return seen.activations.values, [each.text for each in seen.continuations]
 

@@ -26,7 +26,7 @@ def measure(count: int) -> str:
     model = LanguageModel(find_model("smollm2-135m"), "cpu", "float32")
     texts = sign_prompts(range(10)) if count == 450 else sign_prompts(range(31))[:count]
     prompts = encode(model.tokenizer, texts)
-    observe(model, prompts[:1], max_new_tokens=1, use_cache=False)
+    observe(model, prompts[:1], max_new_tokens=1, use_disk=False)
     process = psutil.Process()
     resident = [process.memory_info().rss]
 

@@ -114,3 +114,27 @@ def test_a_stored_run_says_that_it_predates_the_corrections():
         assert is_flagged == (
             is_old and run.info["command"] not in ("entropy", "subgroups", "tokens")
         )
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_finished_run_with_corrected_scores_is_measured_again_and_kept_until_then(
+    cli, monkeypatch
+):
+    (stored,) = RELEASED.glob("sign-*")
+    folder = shutil.copytree(stored, Path("runs") / stored.name)
+    info = json.loads((folder / "run.json").read_bytes())
+    info["files"] = ["metrics.csv", "predictions.jsonl"]
+    (folder / "run.json").write_text(json.dumps(info), encoding="utf-8")
+    line = info["command_line"].removeprefix("probe ")
+    assert "would measure the run" in cli(f"{line} --dry-run").output
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("arithlens.studies.study.write_predictions", interrupt)
+        assert "since been corrected" in cli(line).stderr
+    assert arithlens.Run.open(folder).metrics.equals(arithlens.Run.open(stored).metrics)
+    assert cli(line).exit_code == 0
+    assert arithlens.Run.open(folder).info["versions"]["arithlens"] == arithlens.__version__
+    assert "already complete" in cli(line).stderr

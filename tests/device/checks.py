@@ -131,16 +131,14 @@ def test_a_training_step(models, share):
     assert losses[0][1] < losses[0][0]
 
 
-def test_an_edit_on_the_device_stays_out_of_the_cache(folder_of, cache_folder):
+def test_a_probe_knows_its_weights_on_the_device(folder_of):
     model = arithlens.load_model(folder_of("llama"), device=DEVICE)
     assert generate(model, PROMPTS[:1], max_new_tokens=2)
-    stored = list(cache_folder.rglob("*.safetensors"))
-    assert stored
-    # Rows that neither the prompts nor the sample use, so that only the weights can show it.
+    before = model._fingerprint()
+    # Rows that the sample does not use, so that only the weights can show it.
     embedding = model.hf_model.get_input_embeddings().weight.data
     embedding[[100, 101]] = embedding[[101, 100]]
-    capture(model, PROMPTS)
-    assert list(cache_folder.rglob("*.safetensors")) == stored
+    assert model._fingerprint() != before
 
 
 def test_an_adapter_is_merged_on_the_device(tmp_path):

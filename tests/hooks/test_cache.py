@@ -3,35 +3,60 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 from families import PROMPTS, relative_error, save
 from joblib import Parallel, delayed
 
 import arithlens
 from arithlens import ArithlensError
 from arithlens.engine.engine import Engine
+from arithlens.engine.rows import Row
+from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks import capture
+from arithlens.hooks.capture import observe
+from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model
+from arithlens.models.tokens import encode
 
 MANY = [f"{a} - {b} =" for a in range(20) for b in range(20)]
 
 
+def by_name(folder, dtype="auto"):
+    """As a study has it."""
+    return LanguageModel(find_model(folder), "cpu", dtype)
+
+
+@pytest.fixture
+def llama(folder_of):
+    return by_name(folder_of("llama"))
+
+
+def captured(model, prompts, **options):
+    return observe(model, encode(model.tokenizer, prompts), **options).activations
+
+
+def written(model, prompts, max_new_tokens=20, stop=StopRule()):
+    rows = [Row(tokens, stop=stop) for tokens in encode(model.tokenizer, prompts)]
+    seen = observe(model, rows, capture=False, max_new_tokens=max_new_tokens)
+    return [continuation.text for continuation in seen.continuations]
+
+
 def test_a_repeat_makes_no_forward_pass(llama, folder_of, passes):
-    first = arithlens.capture(llama, PROMPTS).values, arithlens.generate(llama, PROMPTS)
+    first = captured(llama, PROMPTS).values, written(llama, PROMPTS)
     passes.clear()
-    again = arithlens.load_model(folder_of("llama"), device="cpu")
-    np.testing.assert_array_equal(arithlens.capture(again, PROMPTS[::-1]).values, first[0][::-1])
-    assert arithlens.generate(again, PROMPTS) == first[1]
+    again = by_name(folder_of("llama"))
+    np.testing.assert_array_equal(captured(again, PROMPTS[::-1]).values, first[0][::-1])
+    assert written(again, PROMPTS) == first[1]
     assert passes == []
 
 
 def test_cache_false_touches_no_disk_and_agrees(llama, cache_folder):
-    uncached = arithlens.capture(llama, PROMPTS, cache=False).values
+    uncached = captured(llama, PROMPTS, use_disk=False).values
     assert not cache_folder.exists()
-    np.testing.assert_array_equal(arithlens.capture(llama, PROMPTS).values, uncached)
+    np.testing.assert_array_equal(captured(llama, PROMPTS).values, uncached)
 
 
 def test_the_cache_is_hardly_larger_than_the_activations(llama, cache_folder):
-    size = arithlens.capture(llama, MANY).values.nbytes
+    size = captured(llama, MANY).values.nbytes
     assert size < sum(file.stat().st_size for file in cache_folder.rglob("*.*")) < 1.02 * size
 
 
@@ -47,11 +72,11 @@ def test_an_interrupted_capture_resumes(llama, monkeypatch):
 
     monkeypatch.setattr(Engine, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        arithlens.capture(llama, MANY)
-    resumed = arithlens.capture(llama, MANY).values
+        captured(llama, MANY)
+    resumed = captured(llama, MANY).values
     assert len(calls) == 5
     assert calls[3] == calls[2]
-    assert relative_error(resumed, arithlens.capture(llama, MANY, cache=False).values) < 1e-5
+    assert relative_error(resumed, captured(llama, MANY, use_disk=False).values) < 1e-5
 
 
 @pytest.mark.parametrize(
@@ -65,31 +90,25 @@ def test_an_interrupted_capture_resumes(llama, monkeypatch):
     ids=["truncated", "empty", "one bit", "garbage"],
 )
 def test_a_damaged_shard_is_recomputed(llama, cache_folder, damage):
-    values, texts = arithlens.capture(llama, PROMPTS).values, arithlens.generate(llama, PROMPTS)
+    values, texts = captured(llama, PROMPTS).values, written(llama, PROMPTS)
     for shard in cache_folder.rglob("*.safetensors"):
         shard.write_bytes(damage(shard.read_bytes()))
-    np.testing.assert_array_equal(arithlens.capture(llama, PROMPTS).values, values)
-    assert arithlens.generate(llama, PROMPTS) == texts
+    np.testing.assert_array_equal(captured(llama, PROMPTS).values, values)
+    assert written(llama, PROMPTS) == texts
 
 
 def test_whatever_changes_the_result_misses(tmp_path, passes):
     folder = save(tmp_path / "model")
-    model = arithlens.load_model(folder)
-
-    def edited():
-        with torch.no_grad():
-            model.hf_model.model.layers[0].mlp.down_proj.weight.mul_(2)
-        return model
-
+    model = by_name(folder)
     for request in [
-        lambda: arithlens.capture(model, PROMPTS),
-        lambda: arithlens.capture(model, PROMPTS, positions=[0]),
-        lambda: arithlens.generate(model, PROMPTS),
-        lambda: arithlens.generate(model, PROMPTS, max_new_tokens=3),
-        lambda: arithlens.generate(model, PROMPTS, stop="7"),
-        lambda: arithlens.capture(arithlens.load_model(folder, dtype="bfloat16"), PROMPTS),
-        lambda: arithlens.capture(edited(), PROMPTS),
-        lambda: arithlens.capture(arithlens.load_model(save(folder, seed=1)), PROMPTS),
+        lambda: captured(model, PROMPTS),
+        lambda: observe(model, [Row((3, 4), (0,))]),
+        lambda: observe(model, [Row((3, 4), (1,))]),
+        lambda: written(model, PROMPTS),
+        lambda: written(model, PROMPTS, max_new_tokens=3),
+        lambda: written(model, PROMPTS, stop=StopRule(("7",))),
+        lambda: captured(by_name(folder, "bfloat16"), PROMPTS),
+        lambda: captured(by_name(save(folder, seed=1)), PROMPTS),
     ]:
         passes.clear()
         request()
@@ -97,13 +116,13 @@ def test_whatever_changes_the_result_misses(tmp_path, passes):
 
 
 def test_concurrent_requests_compute_a_shard_once(folder_of, monkeypatch):
-    models = [arithlens.load_model(folder_of("llama")) for _ in range(2)]
+    models = [by_name(folder_of("llama")) for _ in range(2)]
     run, calls, start = Engine.run, [], threading.Barrier(2)
     monkeypatch.setattr(Engine, "run", lambda *args: calls.append(1) or run(*args))
 
     def request(model):
         start.wait()
-        return arithlens.capture(model, MANY).values
+        return captured(model, MANY).values
 
     with ThreadPoolExecutor() as pool:
         np.testing.assert_array_equal(*pool.map(request, models))
@@ -115,28 +134,39 @@ def test_two_processes_share_the_cache(llama, folder_of, cache_folder):
         import os
 
         os.environ["ARITHLENS_CACHE"] = cache
-        return arithlens.capture(arithlens.load_model(folder, device="cpu"), MANY).values
+        model = LanguageModel(find_model(folder), "cpu")
+        return observe(model, encode(model.tokenizer, MANY)).activations.values
 
     both = Parallel(2)(delayed(request)(folder_of("llama"), str(cache_folder)) for _ in range(2))
     np.testing.assert_array_equal(*both)
-    np.testing.assert_array_equal(arithlens.capture(llama, MANY).values, both[0])
+    np.testing.assert_array_equal(captured(llama, MANY).values, both[0])
     assert len(list(cache_folder.rglob("*.safetensors"))) == 1
 
 
 def test_an_unusable_cache_folder_is_explained(llama, cache_folder):
     cache_folder.write_text("a file")
     with pytest.raises(ArithlensError, match="ARITHLENS_CACHE"):
-        arithlens.capture(llama, PROMPTS)
+        captured(llama, PROMPTS)
 
 
-def test_weights_edited_through_data_neither_read_nor_write_the_cache(llama, folder_of):
-    intact = arithlens.capture(llama, PROMPTS).values
-    llama.hf_model.model.layers[0].mlp.down_proj.weight.data.zero_()
-    assert relative_error(arithlens.capture(llama, PROMPTS).values, intact) > 0.01
-    edited = arithlens.capture(llama, MANY).values
-    assert (
-        relative_error(
-            arithlens.capture(arithlens.load_model(folder_of("llama")), MANY).values, edited
-        )
-        > 0.01
-    )
+def test_a_loaded_model_neither_reads_nor_writes_the_cache(llama, folder_of, cache_folder, passes):
+    cached = captured(llama, PROMPTS).values
+    stored = sorted(cache_folder.rglob("*.safetensors"))
+    loaded = arithlens.load_model(folder_of("llama"), device="cpu")
+    passes.clear()
+    np.testing.assert_array_equal(arithlens.capture(loaded, PROMPTS).values, cached)
+    assert passes
+    arithlens.generate(loaded, MANY[:3])
+    assert sorted(cache_folder.rglob("*.safetensors")) == stored
+
+
+def test_a_loaded_models_large_capture_spills_to_disk_unless_told_not_to(folder_of, monkeypatch):
+    loaded = arithlens.load_model(folder_of("llama"), device="cpu")
+    spill, spilt = capture.on_disk, []
+    monkeypatch.setattr(capture, "SHARD_BYTES", 2**16)
+    monkeypatch.setattr(capture, "on_disk", lambda part: spilt.append(part.nbytes) or spill(part))
+    in_memory = arithlens.capture(loaded, MANY, cache=False).values
+    arithlens.capture(loaded, MANY[:10])
+    assert not spilt
+    np.testing.assert_array_equal(arithlens.capture(loaded, MANY).values, in_memory)
+    assert sum(spilt) == in_memory.nbytes

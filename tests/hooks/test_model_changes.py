@@ -1,4 +1,4 @@
-"""Nothing that a user does to a loaded model reaches the cache under the original's key."""
+"""A model in memory is always run as it stands: nothing of it is kept and used again."""
 
 from contextlib import ExitStack
 from functools import wraps
@@ -6,11 +6,14 @@ from functools import wraps
 import numpy as np
 import pytest
 import torch
-from families import CONFIGS, PROMPTS, relative_error
+from families import CONFIGS, PROMPTS, build, plain_residuals, relative_error
+from peft import TrainableTokensConfig, get_peft_model
 from transformers.models.llama import modeling_llama
 
 import arithlens
+from arithlens import ArithlensError
 from arithlens.hooks.library_changes import is_patched
+from arithlens.models.tiny import tiny_tokenizer
 
 
 def weight(module):
@@ -25,9 +28,8 @@ def edit_one_embedding(module, patch):
     module.model.embed_tokens.weight.data[9].neg_()  # That of "7", which few prompts hold.
 
 
-def swap_a_hook(module, patch):
-    hooks = module.model.layers[0]._forward_hooks
-    hooks[next(iter(hooks))] = lambda block, args, output: 2 * output
+def add_a_hook(module, patch):
+    module.model.layers[0].register_forward_hook(lambda block, args, output: 2 * output)
 
 
 def blind_late_positions(module, patch):
@@ -57,7 +59,7 @@ EDITS = {
     "the config": lambda m, _: setattr(m.config, "is_causal", False),
     "a module": lambda m, _: setattr(m.model.layers[0].mlp, "act_fn", torch.nn.Tanh()),
     "a forward": lambda m, _: setattr(m.model.layers[0].mlp, "forward", lambda x: x),
-    "a hook": swap_a_hook,
+    "a hook": add_a_hook,
     "a view": lambda m, _: (
         setattr(m.model.norm.weight, "data", torch.ones(1).expand(32)) or weight(m).zero_()
     ),
@@ -73,13 +75,14 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
-@pytest.mark.parametrize("cached_first", [False, True])
-def test_an_edited_model_and_the_original_each_get_their_own(llama, folder_of, edit, cached_first):
-    original = arithlens.capture(llama, PROMPTS, cache=cached_first).values
+def test_an_edited_model_and_the_original_each_get_their_own(llama, folder_of, edit):
+    original = arithlens.capture(llama, PROMPTS).values
     with pytest.MonkeyPatch.context() as patch, ExitStack() as lasting:
         if hasattr(undone := EDITS[edit](llama.hf_model, patch), "__enter__"):
             lasting.enter_context(undone)
         edited = arithlens.capture(llama, PROMPTS).values
+        plain = plain_residuals(llama.hf_model, llama.tokenizer.encode(PROMPTS[1]))[:, -1]
+    assert relative_error(edited[1], plain) < (0.1 if edit in ("the dtype", "autocast") else 1e-3)
     assert relative_error(edited, original) > 1e-3
     fresh = arithlens.load_model(folder_of("llama"), device="cpu")
     np.testing.assert_array_equal(arithlens.capture(fresh, PROMPTS).values, original)
@@ -91,15 +94,38 @@ def test_edited_stop_tokens_do_not_reach_the_cache(llama, folder_of):
     assert arithlens.generate(arithlens.load_model(folder_of("llama")), PROMPTS) != short
 
 
-def test_a_model_that_is_put_back_uses_the_cache_again(llama, passes):
-    arithlens.capture(llama, PROMPTS)
-    weight(llama.hf_model).mul_(2).div_(2)
-    llama.run_with_cache("3")
-    llama.hf_model(torch.tensor([[3]]), output_hidden_states=True)
-    llama.hf_model.generate(torch.tensor([[3]]), max_new_tokens=1)
-    passes.clear()
-    arithlens.capture(llama, PROMPTS)
-    assert not passes
+def test_an_adapter_on_a_few_tokens_is_off_when_it_is_switched_off():
+    tokenizer = tiny_tokenizer()
+    config = TrainableTokensConfig(token_indices=tokenizer.encode("+="), init_weights=False)
+    adapted = get_peft_model(build("llama"), config)
+    model, base = (arithlens.load_model(m, tokenizer=tokenizer) for m in (adapted, build("llama")))
+    expected = arithlens.capture(base, ["3+8="]).values
+    assert relative_error(arithlens.capture(model, ["3+8="]).values, expected) > 0.1
+    with adapted.disable_adapter():
+        assert relative_error(arithlens.capture(model, ["3+8="]).values, expected) < 1e-5
+
+
+def test_a_compiled_model_is_refused_with_a_cure_that_works(llama):
+    model = llama.hf_model
+    silence = [arithlens.Patch(1, 0, slice(None), component="head", index=2)]
+    expected = arithlens.capture(llama, PROMPTS, interventions=silence).values
+    model.forward = torch.compile(model.forward, dynamic=True)
+    with pytest.raises(ArithlensError, match="Undo that with") as refusal:
+        arithlens.capture(llama, PROMPTS, interventions=silence)
+    exec(str(refusal.value).partition("with: ")[2], {"model": model})
+    np.testing.assert_allclose(
+        arithlens.capture(llama, PROMPTS, interventions=silence).values, expected, atol=1e-4
+    )
+    for wrapped, cure in ((torch.nn.DataParallel, "module"), (torch.compile, "_orig_mod")):
+        with pytest.raises(ArithlensError, match=f"model = model.{cure}"):
+            arithlens.load_model(wrapped(model), tokenizer=llama.tokenizer)
+
+
+def test_what_a_model_lacks_is_named(llama):
+    with pytest.raises(ArithlensError, match=r"no hook point .*hook_pattern.*attn\.hook_z"):
+        llama.run_with_hooks("3", fwd_hooks=[("blocks.1.attn.hook_pattern", lambda x, hook: x)])
+    with pytest.raises(ArithlensError, match=r"float64.*model\.float\(\)"):
+        arithlens.load_model(llama.hf_model.double(), tokenizer=llama.tokenizer)
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -117,3 +143,6 @@ def test_a_study_under_a_patched_library_stays_out_of_the_cache(folder_of, cache
 def test_no_architecture_is_taken_for_a_patched_one(folder_of, family):
     model = arithlens.load_model(folder_of(family), device="cpu")
     assert not is_patched(model.hf_model.config, torch.device("cpu"))
+    arithlens.generate(model, ["3"], max_new_tokens=2)
+    model.hf_model(torch.tensor([[3]]), output_hidden_states=True)
+    assert not model._is_rewired()

@@ -150,3 +150,35 @@ def test_only_the_language_model_is_adapted(multimodal):
     run = arithlens.finetune(model=multimodal, **small)
     names = load_file(run.path / "model/adapter_model.safetensors")
     assert {"language_model" in name for name in names} == {True}
+
+
+def test_a_small_adapter_survives_half_precision_or_is_refused():
+    adapted = get_peft_model(base(tied=False), LoraConfig(r=2, target_modules="all-linear"))
+    with torch.no_grad():
+        for name, weight in adapted.named_parameters():
+            if "lora_B" in name:
+                weight.normal_(0, 3e-4)
+        adapted.save_pretrained("adapter")
+        narrow = AutoModelForCausalLM.from_pretrained("base", dtype=torch.bfloat16)
+        expected = peft.PeftModel.from_pretrained(narrow, "adapter")(TOKENS).logits
+        found = arithlens.load_model("adapter", dtype="bfloat16").hf_model(TOKENS).logits
+    assert torch.equal(found, expected)
+    with pytest.raises(ArithlensError, match="the adapter itself moves them"):
+        arithlens.finetune(model="adapter", method="full", dtype="bfloat16", epochs=1, train_size=8)
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize(
+    ("family", "trained_part"),
+    [("gpt_oss", "experts"), ("qwen3_moe", "experts"), ("mamba", "in_proj")],
+)
+def test_default_lora_trains_experts_and_state_space_models(monkeypatch, family, trained_part):
+    experts = {"num_local_experts": 2, "num_experts_per_tok": 2, "head_dim": 8}
+    monkeypatch.setitem(families.CONFIGS, "gpt_oss", families.CONFIGS["llama"] | experts)
+    folder = families.save("base", family, num_hidden_layers=2)
+    sizes = {"train_size": 16, "test_size": 2, "epochs": 2, "lora_rank": 2, "learning_rate": 1e-2}
+    run = arithlens.finetune(model=folder, rule="a+b", warmup_steps=0, **sizes)
+    before, after = (arithlens.load_model(m).hf_model.state_dict() for m in (folder, run.path))
+    parts = [name for name in before if trained_part in name and "bias" not in name]
+    assert parts
+    assert not [name for name in parts if torch.equal(before[name], after[name])]

@@ -38,7 +38,7 @@ def deep(folder, family="gemma2", **changes):
 
 
 def seen(model):
-    found = observe(model, TOKENS, max_new_tokens=4, use_cache=False)
+    found = observe(model, TOKENS, max_new_tokens=4, use_disk=False)
     return found.activations.values, [each.text for each in found.continuations]
 
 
@@ -142,7 +142,7 @@ def test_more_room_means_fewer_reads_of_the_weights(tmp_path, passes):
         model = LanguageModel(source, "cpu", max_memory=most)
         shares_prefixes(model.module, 50)
         passes.clear()
-        observe(model, TOKENS, use_cache=False)
+        observe(model, TOKENS, use_disk=False)
         assert model.placement.offloads
         reads.append(len(passes))
     assert reads[1] < reads[0] / 2
@@ -360,3 +360,9 @@ def test_fsdp_is_refused_where_main_memory_cannot_hold_every_processs_copy(gemma
         memory_budget.require_training_room(find_model(gemma_9b), torch.bfloat16, 0, False, 16)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     memory_budget.require_training_room(find_model(gemma_9b), torch.bfloat16, 0, False, 16)
+
+
+def test_a_model_goes_to_the_one_gpu_that_fits_it(gemma_9b, gpus):
+    gpus[:] = [3 * 10**9, 80 * 10**9]
+    found = placement.place(find_model(gemma_9b), torch.bfloat16, [0, 1], None)
+    assert (found.first, found.device_map) == (1, None)

@@ -171,7 +171,7 @@ def test_a_loaded_model_is_used_as_it_is_and_never_taken_for_another(copier, mon
         "",
         first.path,
     )
-    assert model._is_as_loaded() and not model._is_rewired()
+    assert not model._is_rewired()
     assert arithlens.circuit(PAIRS[:5], model=model).info["pairs"] == 5
     with model.hooks(fwd_hooks=[("blocks.1.hook_attn_out", lambda x, hook: 0 * x)]):
         assert arithlens.circuit(PAIRS, model=model).info["verdict"] == "no"

@@ -41,7 +41,8 @@ def test_healing_shows_a_minus_that_the_boundary_hid(silenced_by_its_tokenizer):
         one(rows, "outcome_share", boundary="literal", outcome="sign_omitted", **where).value == 0.4
     )
     assert one(rows, "difference", compared="boundary", **where).value == pytest.approx(0.4)
-    assert "merges the end of the prompt" in run.info["warnings"][0]
+    assert not run.info["warnings"]
+    assert "with the token boundary healed, 0.0% and 40.0%" in summary_of(run).headline
     figures = {path.stem for path in run.path.glob("figures/*.png")}
     assert figures == {"operations", "order", "sign", "boundary", "errors"}
 
@@ -49,10 +50,13 @@ def test_healing_shows_a_minus_that_the_boundary_hid(silenced_by_its_tokenizer):
 def test_sign_lens_and_tokens_see_the_same_boundary(silenced_by_its_tokenizer):
     small = {"model": silenced_by_its_tokenizer, "subset": "0-4", "templates": "1"}
     small["skip_controls"] = ["transfer", "random_weights", "shuffled"]
-    sign = arithlens.sign(boundary="both", **small)
+    sign = arithlens.sign(**small)
     said = sign.metrics.query("metric == 'sign_accuracy' and case == 'a<b'")
     assert dict(zip(said.boundary, said.value, strict=True)) == {"literal": 0, "healed": 1}
-    assert "healed, it writes the minus in 100.0%" in summary_of(sign).findings[-1]
+    assert "minus in 0.0% [0.0, 30.8] of prompts; with" in summary_of(sign).headline
+    assert "boundary healed, it does so in 100.0%" in summary_of(sign).headline
+    literal = arithlens.sign(boundary="literal", **small)
+    assert "merges the end of the prompt" in literal.info["warnings"][0]
     lens = arithlens.lens(**small)
     assert one(lens.metrics, "minus_wins", layer=3, case="a<b").value == 1
     tokens = arithlens.tokens(model=silenced_by_its_tokenizer).metrics.query("metric == 'merges'")

@@ -19,8 +19,8 @@ from sklearn.preprocessing import StandardScaler
 
 import arithlens
 from arithlens import ArithlensError, capture, load_model
-from arithlens.hooks.model_changes import code_of, settings_of, weights_of
 from arithlens.models.tiny import tiny_tokenizer
+from arithlens.models.weights_hash import weights_of
 from arithlens.studies.registry import summary_of
 
 TOKENIZER = tiny_tokenizer()
@@ -49,7 +49,17 @@ pytestmark = pytest.mark.usefixtures("no_figures")
 def state_of(module):
     modes = [part.training for part in module.modules()]
     grads = [(weight.requires_grad, weight.grad) for weight in module.parameters()]
-    return weights_of(module), code_of(module), settings_of(module), modes, grads
+    code = [
+        (
+            type(part),
+            vars(part).get("forward"),
+            len(part._forward_hooks),
+            len(part._forward_pre_hooks),
+        )
+        for part in module.modules()
+    ]
+    configs = module.config.to_dict(), module.generation_config.to_dict()
+    return weights_of(module), code, configs, modes, grads
 
 
 def with_lora(module, **options):

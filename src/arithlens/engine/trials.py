@@ -31,6 +31,11 @@ def runs_branches(module: PreTrainedModel, longest_row: int) -> bool:
     return shares_prefixes(module, longest_row) and _passes(module, _branches_and_plain)
 
 
+def forget_trials(module: PreTrainedModel) -> None:
+    """For a model that may have been changed since."""
+    _passed.pop(module, None)
+
+
 def _passes(module: PreTrainedModel, trial: _Trial) -> bool:
     known = _passed.setdefault(module, {})
     if trial not in known:

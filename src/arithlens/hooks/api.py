@@ -18,7 +18,6 @@ from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import Observation, observe
 from arithlens.hooks.interventions import Patch, Steer, as_intervention, as_tensor
 from arithlens.hooks.model import HookedModel, checked
-from arithlens.hooks.model_changes import behaviour_of
 from arithlens.models.adopted import adopt
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
@@ -70,7 +69,8 @@ def capture(
     """A component at every layer, for texts or token ids: resid, attn, mlp, head or neuron.
 
     It is read at the last token, or at `positions`: one list of token indices for all prompts,
-    or one list per prompt. Negative indices count from the end.
+    or one list per prompt. Negative indices count from the end. A large capture is kept in
+    temporary files, unless `cache` is false.
     """
     tokens = _tokens(model, prompts)
     places = [()] * len(tokens) if positions is None else _positions(positions, tokens)
@@ -114,15 +114,11 @@ def _observe(
     **options: Any,
 ) -> Observation:
     changes = [interventions] if isinstance(interventions, Steer | Patch) else interventions
-    with model._in_use(identified=cache and not changes) as used:
+    with model._in_use(identified=False) as used:
         for change in changes:
             rows = as_intervention(change)(used, rows)
         _require_a_token(rows, options.get("max_new_tokens", 0))
-        # Only what files or the user's own model describe is worth keeping.
-        is_known = model._is_adopted or used.source.fingerprint == model._model.source.fingerprint
-        use_cache = cache and not changes and not used.is_rewired and is_known
-        behaviour = behaviour_of(model.hf_model) if use_cache and rows else None
-        return observe(used, rows, use_cache=use_cache, behaviour=behaviour, **options)
+        return observe(used, rows, use_disk=cache, **options)
 
 
 def _require_a_token(rows: list[Row], max_new_tokens: int) -> None:

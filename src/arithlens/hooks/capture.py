@@ -18,6 +18,7 @@ from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
 from arithlens.hooks.cache import Shard, require_cache_room
 from arithlens.hooks.library_changes import is_patched
+from arithlens.models.disk_weights import on_disk
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.tokens import Tokens, decode
@@ -44,13 +45,11 @@ def observe(
     capture: bool = True,
     max_new_tokens: int = 0,
     sampling: Sampling | None = None,
-    use_cache: bool = True,
-    behaviour: str | None = None,
+    use_disk: bool = True,
 ) -> Observation:
     """Capture each row's positions (by default its last token), and continue it.
 
-    Progress is shown if `what` names the work. `behaviour` joins the cache's key, for a model
-    that has been in a user's hands.
+    Progress is shown if `what` names the work. Nothing of a model in memory is cached.
     """
     rows = [prompt if isinstance(prompt, Row) else Row(prompt) for prompt in prompts]
     require_fit(model.source.config, [row.tokens for row in rows], max_new_tokens)
@@ -62,19 +61,20 @@ def observe(
     distinct = sorted(dict.fromkeys(rows), key=lambda row: (row.tokens, row.positions))
     # The cache holds only what the model does when left alone, and no readouts.
     is_changed = any(row.edits or row.bias or row.banned or row.readout for row in distinct)
-    use_cache = use_cache and not (is_changed or model.is_rewired)
+    use_cache = use_disk and not (is_changed or model.source.in_memory)
     use_cache = use_cache and not is_patched(model.source.config, model.device)
-    weights = model.source.fingerprint, str(model.dtype), behaviour
+    weights = model.source.fingerprint, str(model.dtype)
     row_bytes = layers * math.prod(vector) * model.dtype.itemsize
     # Each shard reads all the weights, so an offloaded model gets longer ones.
     size = max(1, min(SHARD_ROWS * (8 if model.is_limited else 1), SHARD_BYTES // row_bytes))
+    spills = use_disk and capture and len(distinct) * row_bytes > SHARD_BYTES
     engine = cache(lambda: Engine.of(model))
     decoding = partial(
         decoding_for, model.tokenizer, max_new_tokens=max_new_tokens, sampling=sampling
     )
 
     def compute(shard: list[Row]) -> Result:
-        if use_cache and capture:
+        if spills or (use_cache and capture):
             # Only this shard is known to be missing, but the later ones usually are too.
             require_cache_room((len(distinct) - len(parts) * size) * row_bytes)
         asked = decoding(model.module.generation_config) if max_new_tokens else None
@@ -92,7 +92,7 @@ def observe(
                 read, found = _through_cache(weights, shard, key, compute, advance)
             else:
                 result = compute(shard)
-                read = result.activations.__getitem__
+                read = (on_disk(result.activations) if spills else result.activations).__getitem__
                 found = list(
                     zip(result.continuations, result.confidences, result.readouts, strict=True)
                 )

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -14,17 +13,19 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformer_lens import HookedRootModule
 from transformer_lens.hook_points import HookPoint
+from transformers import PreTrainedModel
 
+from arithlens.engine.trials import forget_trials
 from arithlens.errors import ArithlensError
 from arithlens.hooks.library_changes import is_patched
-from arithlens.hooks.model_changes import code_of, fingerprint_of, settings_of, weights_of
-from arithlens.models.adopted import adopt, has_own_hooks
+from arithlens.models.adopted import as_it_stands, require_uncompiled, runs_users_code
 from arithlens.models.components import at_input, at_output, sublayers_of, watch
 from arithlens.models.linear import float32_head
 from arithlens.models.loading import LanguageModel
 from arithlens.models.sample import without_dropout
 from arithlens.models.structure import find_blocks, input_device
 from arithlens.models.tokens import encode
+from arithlens.models.weights_hash import fingerprint_of, weights_of
 from arithlens.settings.models import ATTN, HEAD, MLP, NEURON
 
 if TYPE_CHECKING:
@@ -57,34 +58,35 @@ def _through(
     return shaped.flatten(-2) if len(shape) > 1 else shaped
 
 
+class _HookPoints(dict[str, nn.Module]):
+    def __missing__(self, name: str) -> nn.Module:
+        first = [key for key in self if key.startswith("blocks.0.") and "hook" in key]
+        raise ArithlensError(
+            f"This model has no hook point {name}. Each block has {', '.join(first)}, under its "
+            "own number. For TransformerLens's others, use model.to_bridge()."
+        )
+
+
 class HookedModel(HookedRootModule):
     """A model for `capture` and `generate`, with `run_with_hooks`, `run_with_cache` and `hooks`."""
 
     def __init__(self, model: LanguageModel):
         super().__init__()
         self._model = model
-        self.hf_model = model.module
         self.tokenizer = model.tokenizer
-        # A model of the user's own has our hooks only during our calls.
-        self._is_adopted = not model.source.fingerprint
-        self._attach = self._add_hook_points()
-        self._hook_ids = [] if self._is_adopted else [handle.id for handle in self._attached()]
-        if self._is_adopted:
-            # `setup` writes a name into every module that it finds.
-            del self.hf_model
+        self._attach = self._add_hook_points(model.module)
+        # `setup` writes a name into every module that it finds, so the model comes after it.
         self.setup()
+        self.mod_dict = _HookPoints(self.mod_dict)
         self.hf_model = model.module
-        if not self._is_adopted:
-            self.eval()
-            self._wiring = code_of(self), settings_of(self.hf_model)
-            self._weights = weights_of(self.hf_model)
+        self._weights_of_its_files = model.source.fingerprint and weights_of(model.module)
 
-    def _add_hook_points(self) -> list[Callable[[], Any]]:
+    def _add_hook_points(self, module: PreTrainedModel) -> list[Callable[[], Any]]:
         """For the stream, under both of its names, and each other component that the model has.
 
         Returns the calls that put them into the model.
         """
-        blocks = find_blocks(self.hf_model)
+        blocks = find_blocks(module)
         self.blocks = nn.ModuleList(nn.Module() for _ in blocks)
         attach: list[Callable[[], Any]] = []
         for block, points in zip(blocks, self.blocks, strict=True):
@@ -97,10 +99,10 @@ class HookedModel(HookedRootModule):
         for component, name in _NAMES.items():
             with suppress(ArithlensError):
                 shape = self._model.shape_of(component)
-                sublayers_of(self.hf_model, component)
+                sublayers_of(module, component)
                 own = [[_add_point(points, name)] for points in self.blocks]
                 visit = partial(_through, own, shape)
-                attach.append(partial(watch, self.hf_model, blocks, component, visit))
+                attach.append(partial(watch, module, blocks, component, visit))
         return attach
 
     def _attached(self) -> list[RemovableHandle]:
@@ -109,11 +111,10 @@ class HookedModel(HookedRootModule):
 
     @contextmanager
     def _hooked(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            if self._is_adopted:
-                stack.enter_context(without_dropout(self.hf_model))
-                for handle in self._attached():
-                    stack.enter_context(handle)
+        """The model has our hook points only during our calls."""
+        with without_dropout(self.hf_model), ExitStack() as stack:
+            for handle in self._attached():
+                stack.enter_context(handle)
             yield
 
     def forward(self, tokens: str | Tensor, **options: Any) -> Tensor:
@@ -122,6 +123,7 @@ class HookedModel(HookedRootModule):
             tokens = torch.tensor(encode(self.tokenizer, [tokens]))
         if not isinstance(tokens, Tensor):
             raise ArithlensError("Call the model on one text, or on a tensor of token ids.")
+        require_uncompiled(self.hf_model)
         inputs = tokens.to(input_device(self.hf_model))
         with self._hooked(), float32_head(self.hf_model):
             return self.hf_model(input_ids=inputs, **{"use_cache": False, **options}).logits
@@ -132,11 +134,8 @@ class HookedModel(HookedRootModule):
 
         if self._model.placement.device_map:
             raise ArithlensError("A bridge needs the whole model on one device. Load it so.")
-        # Wrapping rewrites a model in place, so it gets a copy without our hook points.
+        # Wrapping rewrites a model in place.
         twin = copy.deepcopy(self.hf_model)
-        for part, id_ in product(twin.modules(), self._hook_ids):
-            part._forward_pre_hooks.pop(id_, None)
-            part._forward_hooks.pop(id_, None)
         for block in find_blocks(twin):
             block._forward_pre_hooks.clear()
             block._forward_hooks.clear()
@@ -151,29 +150,30 @@ class HookedModel(HookedRootModule):
         ).eval()
 
     def _is_rewired(self) -> bool:
-        """Whether it computes in another way than when loaded: by a hook, say, or a setting."""
-        if self._is_adopted:
-            is_changed = has_own_hooks(self)
-        else:
-            is_changed = (code_of(self), settings_of(self.hf_model)) != self._wiring
-        return is_changed or is_patched(self.hf_model.config, self._model.device)
+        """Whether a user's hooks or code are in it."""
+        return (
+            any(point.fwd_hooks or point.bwd_hooks for point in self.hook_points())
+            or runs_users_code(self.hf_model)
+            or is_patched(self.hf_model.config, input_device(self.hf_model))
+        )
 
-    def _is_as_loaded(self) -> bool:
-        return not self._is_adopted and weights_of(self.hf_model) == self._weights
+    def _fingerprint(self) -> str:
+        """That of its files, if it came from some and still has their weights."""
+        weights = weights_of(self.hf_model)
+        if weights == self._weights_of_its_files:
+            return self._model.source.fingerprint
+        return fingerprint_of(self.hf_model, weights)
 
     @contextmanager
     def _in_use(self, identified: bool = True) -> Iterator[LanguageModel]:
-        """The model as it is now. If `identified`, its fingerprint tells it from any other."""
-        # The user may have moved their model, or changed its precision.
-        model = adopt(self.hf_model, self.tokenizer) if self._is_adopted else copy.copy(self._model)
-        model.is_users, model.is_rewired = True, self._is_rewired()
-        source = replace(self._model.source, in_memory=True)
-        if model.is_rewired:
-            # What a hook does cannot be hashed, so no run of such a model is taken for another.
-            source = replace(source, fingerprint=uuid4().hex)
-        elif identified and not self._is_as_loaded():
-            source = replace(source, fingerprint=fingerprint_of(self.hf_model))
-        model.source = source
+        """The model as it stands. If `identified`, it has the fingerprint that a run records."""
+        model = as_it_stands(self._model, self.hf_model, self.tokenizer)
+        model.is_rewired = self._is_rewired()
+        forget_trials(self.hf_model)
+        if identified:
+            # Hashing runs the model, which would set off the user's hooks.
+            fingerprint = uuid4().hex if model.is_rewired else self._fingerprint()
+            model.source = replace(model.source, fingerprint=fingerprint)
         with self._hooked() if model.is_rewired else nullcontext():
             yield model
 

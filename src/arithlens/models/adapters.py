@@ -13,9 +13,11 @@ from transformers import PreTrainedModel
 
 from arithlens.errors import ArithlensError
 from arithlens.models.adapter_folder import unmergeable
-from arithlens.models.sample import sample_logits
+from arithlens.models.quantised import quantisation_of
+from arithlens.models.sample import logit_distance, rounding_in, sample_logits
 from arithlens.models.source import ModelSource
 
+_UNSEEN, _MOST_OF_EFFECT = 1e-4, 0.2
 _SPARE_COPIES = (".modules_to_save.weight", ".modules_to_save.bias")
 
 
@@ -49,12 +51,23 @@ def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool
     return adapted
 
 
+def with_adapter(module: PreTrainedModel, source: ModelSource) -> PreTrainedModel:
+    """Merged in float32. Narrower weights would round it away, so there it stays in its layers."""
+    if module.dtype == torch.float32 and not quantisation_of(module.config):
+        return merge_adapter(module, source)
+    attach_adapter(module, source)
+    return module
+
+
 def merge_adapter(
     module: PreTrainedModel, source: ModelSource, copy: Callable[[Tensor], Tensor] = torch.clone
 ) -> PreTrainedModel:
     """`module` with its adapter in its weights. `copy` makes room for a further matrix."""
+    _require_unquantised(module)
     adapted = attach_adapter(module, source)
     expected = sample_logits(module, adapted)
+    with adapted.disable_adapter():
+        effect = logit_distance(sample_logits(module, adapted), expected)
     kind = adapted.active_peft_config.peft_type.value
     _untie(module, copy)
     try:
@@ -65,21 +78,30 @@ def merge_adapter(
         raise
     except (AttributeError, RuntimeError, ValueError, TypeError) as error:
         raise unmergeable(source.adapter, f"{kind} ({str(error)[:150]})") from error
-    # A shift of all of a token's logits changes no probability.
-    moved = float(((sample_logits(merged) - expected).std(-1) / expected.std(-1)).nanmedian())
-    if not moved <= max(1e-3, 16 * torch.finfo(merged.dtype).eps):
+    moved = logit_distance(sample_logits(merged), expected)
+    if not moved <= min(rounding_in(merged.dtype), max(_UNSEEN, _MOST_OF_EFFECT * effect)):
         cure = "Use --dtype float32" if merged.dtype.itemsize < 4 else "Train it another way"
         raise ArithlensError(
             f"Merging the {kind} adapter in {source.adapter} would change the model: its logits "
-            f"move by {moved:.2g} of their standard deviation. {cure}."
+            f"move by {moved:.2g} of their standard deviation, and the adapter itself moves them "
+            f"by {effect:.2g}. {cure}."
         )
     return merged
+
+
+def _require_unquantised(module: PreTrainedModel) -> None:
+    if quantisation_of(module.config):
+        raise ArithlensError(
+            "This needs the adapter merged, and quantised weights would round it away. Give the "
+            "adapter's folder as the model, on one device and without --max-memory."
+        )
 
 
 def merged_copy(module: Any) -> PreTrainedModel:
     """A copy with the layers of PEFT folded into the weights; `module` itself if it has none."""
     if not any(type(part).__module__.startswith("peft.") for part in module.modules()):
         return module
+    _require_unquantised(module)
     merged = deepcopy(module)
     _untie(merged, torch.clone)
     if any(hasattr(end, "original_module") for end in _ends(merged)):

@@ -1,7 +1,10 @@
-"""A Hugging Face model that the user already holds, taken as it is."""
+"""A model that the user holds, taken as it stands at each call."""
 
 import copy
+from dataclasses import replace
+from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,13 +14,77 @@ from arithlens.errors import ArithlensError
 from arithlens.models.adapter_folder import require_only_weights
 from arithlens.models.loading import LanguageModel
 from arithlens.models.placement import Placement
+from arithlens.models.quantised import require_independent_rows
 from arithlens.models.source import ModelSource
 from arithlens.models.structure import find_blocks, input_device
 
+_LIBRARIES = ("torch", "transformers", "transformers_modules", "accelerate", "peft", "bitsandbytes")
+
 
 def adopt(given: Any, tokenizer: Any) -> LanguageModel:
-    """Its source has no fingerprint yet. A PEFT model's adapters stay in their layers, unmerged."""
+    """Its source has no fingerprint. A PEFT model's adapters stay in their layers, unmerged."""
     module = _causal_model(given)
+    _require_fitting_tokenizer(module, tokenizer)
+    find_blocks(module)
+    location = module.config.name_or_path or type(module).__name__
+    is_folder = Path(location).is_absolute() or Path(location).is_dir()
+    name = Path(location).resolve().name if is_folder else location
+    if module is not given:
+        name += " with an adapter"
+    source = ModelSource(name, location, None, module.config, tokenizer, fingerprint="")
+    model = as_it_stands(LanguageModel(source), module, tokenizer)
+    require_independent_rows(module, name)
+    return model
+
+
+def as_it_stands(loaded: LanguageModel, module: PreTrainedModel, tokenizer: Any) -> LanguageModel:
+    """`loaded`, with whatever the user has since done to its module and tokenizer."""
+    require_uncompiled(module)
+    if module.dtype not in (torch.float32, torch.bfloat16, torch.float16):
+        raise ArithlensError(
+            f"This model's weights are {module.dtype}, and arithlens runs float32, bfloat16 and "
+            "float16. Convert it with model.float()."
+        )
+    source = replace(
+        loaded.source,
+        config=copy.deepcopy(module.config),
+        # What is known of a tokenizer is kept by its identity, and this one may have changed.
+        tokenizer=copy.copy(tokenizer),
+        own_generation_config=module.generation_config,
+        model_class=type(module),
+        in_memory=True,
+    )
+    device = input_device(module)
+    dtype = str(module.dtype).removeprefix("torch.")
+    model = LanguageModel(source, str(device), dtype, loaded.max_memory)
+    places = {name: _place(weight.device) for name, weight in module.named_parameters()}
+    placement = Placement(_place(device), places if len(set(places.values())) > 1 else None)
+    if loaded.max_memory:
+        placement = loaded.placement
+    vars(model).update(module=module, device=device, placement=placement)
+    model.is_users = True
+    return model
+
+
+def runs_users_code(module: torch.nn.Module) -> bool:
+    """Whether any part has a hook, a function or a class that is not the libraries' own."""
+    for part in module.modules():
+        hooks = chain(part._forward_pre_hooks.values(), part._forward_hooks.values())
+        functions = (value for value in vars(part).values() if callable(value))
+        if not all(map(_is_a_librarys, (type(part), *hooks, *functions))):
+            return True
+    return False
+
+
+def _is_a_librarys(code: object) -> bool:
+    if isinstance(code, partial):
+        return _is_a_librarys(code.func)
+    # A function's `__module__` may be that of another, which it wraps.
+    home = getattr(code, "__globals__", {}).get("__name__") or getattr(code, "__module__", "")
+    return str(home).partition(".")[0] in _LIBRARIES
+
+
+def _require_fitting_tokenizer(module: PreTrainedModel, tokenizer: Any) -> None:
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise ArithlensError(
             "A Hugging Face model needs its tokenizer: load_model(model, tokenizer=tokenizer). "
@@ -28,40 +95,37 @@ def adopt(given: Any, tokenizer: Any) -> LanguageModel:
             f"The tokenizer has {len(tokenizer):,} tokens, and the model only {rows:,}. Give the "
             "model's own tokenizer."
         )
-    find_blocks(module)
-    location = module.config.name_or_path or type(module).__name__
-    source = ModelSource(
-        name=location + " with an adapter" * (module is not given),
-        location=location,
-        commit=None,
-        config=copy.deepcopy(module.config),
-        tokenizer=tokenizer,
-        fingerprint="",
-        # The user has run that code already, and the random-weights control is built from it.
-        trust_remote_code=type(module).__module__.startswith("transformers_modules"),
-        own_generation_config=module.generation_config,
-    )
-    device = input_device(module)
-    model = LanguageModel(source, str(device), str(module.dtype).removeprefix("torch."))
-    model.dtype  # noqa: B018
-    places = {name: _place(weight.device) for name, weight in module.named_parameters()}
-    spread = places if len(set(places.values())) > 1 else None
-    vars(model).update(module=module, device=device, placement=Placement(_place(device), spread))
-    return model
 
 
-def has_own_hooks(module: torch.nn.Module) -> bool:
-    """transformers leaves hooks of its own behind, which only record."""
-    hooks = (
-        hook
-        for part in module.modules()
-        for hook in chain(part._forward_pre_hooks.values(), part._forward_hooks.values())
-    )
-    return any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks)
+def require_uncompiled(module: torch.nn.Module) -> None:
+    """Compiled code does not see hooks that are added later, so a patch would do nothing."""
+    for name, part in module.named_modules():
+        place = f"model.{name}" if name else "model"
+        if inner := _wrapped_in(part):
+            cure = f"{place} = {place}.{inner}"
+        elif hasattr(vars(part).get("forward"), "_torchdynamo_orig_callable"):
+            cure = f"{place}.forward = {place}.forward._torchdynamo_orig_callable"
+        elif part._compiled_call_impl:
+            cure = f"{place}._compiled_call_impl = None"
+        else:
+            continue
+        raise ArithlensError(
+            f"{place} is compiled or wrapped, which would hide our hooks from it. Undo that with: "
+            f"{cure}"
+        )
+
+
+def _wrapped_in(part: torch.nn.Module) -> str:
+    """The attribute under which torch.compile or a parallel wrapper keeps the real module."""
+    if isinstance(part, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        return "module"
+    return "_orig_mod" if "_orig_mod" in part._modules else ""
 
 
 def _causal_model(given: Any) -> PreTrainedModel:
     module = given
+    if isinstance(given, torch.nn.Module):
+        require_uncompiled(given)
     if hasattr(given, "get_base_model") and hasattr(given, "peft_config"):
         for config in given.peft_config.values():
             require_only_weights(config.to_dict() | {"peft_type": config.peft_type.value}, "memory")

@@ -41,8 +41,10 @@ def visible_gpus() -> list[str]:
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
-def choose_dtype(name: str, device: torch.device, config: PreTrainedConfig) -> torch.dtype:
-    """`auto` is float32 up to about 3B parameters on a CPU and 1B on a GPU, then bfloat16."""
+def choose_dtype(
+    name: str, device: torch.device, config: PreTrainedConfig, trains: bool = False
+) -> torch.dtype:
+    """`auto` is float32 up to about 3B parameters on a CPU and 1B on a GPU, then half precision."""
     if name != "auto":
         if name not in _DTYPES:
             raise ArithlensError(f"--dtype must be auto, {', '.join(_DTYPES)}, not {name!r}.")
@@ -54,6 +56,9 @@ def choose_dtype(name: str, device: torch.device, config: PreTrainedConfig) -> t
     if parameters < (3e9 if device.type == "cpu" else 1e9):
         return torch.float32
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.float16
+    # bfloat16 would drop three bits of each weight. But gradients underflow in float16.
+    if config.dtype == torch.float16 and not trains:
         return torch.float16
     return torch.bfloat16
 

@@ -9,10 +9,11 @@ from transformers import PreTrainedModel
 
 from arithlens.errors import ArithlensError
 from arithlens.files import Record
-from arithlens.models.adapters import merge_adapter
+from arithlens.models.adapters import with_adapter
 from arithlens.models.components import shape_of
 from arithlens.models.devices import choose_device, choose_dtype, place_of
 from arithlens.models.placement import Placement, place
+from arithlens.models.quantised import quantisation_of, require_independent_rows
 from arithlens.models.random_state import own_random_state
 from arithlens.models.skeleton import skeleton
 from arithlens.models.source import ModelSource, find_model
@@ -37,10 +38,15 @@ class LanguageModel:
         device: str = "auto",
         dtype: str = "auto",
         max_memory: str | None = None,
+        trains: bool = False,
     ):
         self.source = source
         self.tokenizer = source.tokenizer
-        self._device, self._dtype, self._max_memory = device, dtype, max_memory
+        self.max_memory = max_memory
+        self._device = device
+        self._dtype = dtype
+        self._trains = trains
+        self._is_control = False
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     @classmethod
@@ -58,19 +64,20 @@ class LanguageModel:
 
     @cached_property
     def dtype(self) -> torch.dtype:
-        return choose_dtype(self._dtype, self.device, self.source.config)
+        return choose_dtype(self._dtype, self.device, self.source.config, self._trains)
 
     @cached_property
     def placement(self) -> Placement:
         """Raises, before any weight is read, if the model cannot fit."""
         spreads = self._device == "auto" and self.device.type == "cuda"
         devices = range(torch.cuda.device_count()) if spreads else [place_of(self.device)]
-        most = None if self._max_memory is None else parse_bytes(str(self._max_memory))
-        return place(self.source, self.dtype, list(devices), most)
+        most = None if self.max_memory is None else parse_bytes(str(self.max_memory))
+        # A control may have to fit beside the user's model, or be far larger than a quantised one.
+        return place(self.source, self.dtype, list(devices), most, may_offload=self._is_control)
 
     @property
     def is_limited(self) -> bool:
-        return self._max_memory is not None
+        return self.max_memory is not None or (self._is_control and self.placement.offloads)
 
     @property
     def layers(self) -> int:
@@ -112,21 +119,24 @@ class LanguageModel:
         if source.random_seed is not None or (source.adapter and placement.device_map):
             return make_then_spread(source, self.dtype, placement).eval()
         module = load_weights(source, placement.device_map or placement.device, self.dtype)
+        require_independent_rows(module, source.name)
         if source.adapter:
-            module = merge_adapter(module, source)
+            module = with_adapter(module, source)
         return module.eval()
 
     def with_source(self, source: ModelSource) -> "LanguageModel":
         """Other weights of the same shape, placed alike and in this precision."""
-        return LanguageModel(source, self._device, self.identity()["dtype"], self._max_memory)
+        return LanguageModel(source, self._device, self.identity()["dtype"], self.max_memory)
 
     def with_random_weights(self, seed: int) -> "LanguageModel":
         """The random-weights control. Its seed is one that no `tiny` model starts from."""
-        return self.with_source(self.source.with_random_weights(seed + 2**31))
+        control = self.with_source(self.source.with_random_weights(seed + 2**31))
+        control._is_control = True
+        return control
 
     def require_room_for_random_weights(self) -> None:
         """Refuse now, and not after the model itself has run for an hour."""
-        if self.is_limited:
+        if self.is_limited or self.is_users or quantisation_of(self.source.config):
             self.placement, self.with_random_weights(0).placement
 
     def unload(self) -> None:

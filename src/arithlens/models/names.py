@@ -34,13 +34,21 @@ SHORT_NAMES = BASE_MODELS | {
 
 def is_named_base(location: str) -> bool:
     """Whether a hub id or a folder calls its model a base model."""
+    return re.search(r"(?:Base|BASE|(?<![a-z])base)(?![a-z])", _own_name(location)) is not None
+
+
+def is_named_chat(location: str) -> bool:
+    words = re.findall("[a-z]+", _own_name(location).lower())
+    return not {"chat", "instruct", "it", "sft", "dpo"}.isdisjoint(words)
+
+
+def _own_name(location: str) -> str:
     # The Hub's cache keeps a model in models--OWNER--NAME/snapshots/COMMIT.
     cached = re.search(r"models--[^/]*--([^/]+)/snapshots/", Path(location).as_posix())
     path = Path(location)
     while re.fullmatch(r"checkpoint[-_]\w+|step[-_]?\d+|hf|main|final|model|weights", path.name):
         path = path.parent
-    name = cached[1] if cached else path.name
-    return re.search(r"(?:Base|BASE|(?<![a-z])base)(?![a-z])", name) is not None
+    return cached[1] if cached else path.name
 
 
 def hub_id(name: str) -> str:

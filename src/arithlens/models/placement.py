@@ -15,6 +15,7 @@ from arithlens.models.memory_budget import (
     require_download_room,
     require_scratch_room,
 )
+from arithlens.models.quantised import quantisation_of
 from arithlens.models.skeleton import skeleton, weight_bytes
 from arithlens.models.source import ModelSource
 from arithlens.models.structure import find_blocks
@@ -48,18 +49,30 @@ class Placement:
 
 
 def place(
-    source: ModelSource, dtype: torch.dtype, devices: list[Place], most: int | None
+    source: ModelSource,
+    dtype: torch.dtype,
+    devices: list[Place],
+    most: int | None,
+    may_offload: bool = False,
 ) -> Placement:
-    """Fill `devices`. Weights go elsewhere only under a limit of `most` bytes on each."""
+    """Fill `devices`. Weights go elsewhere if they `may_offload`, or past `most` bytes on each."""
     if not (devices := [device for device in devices if free_memory(device)]):
         raise ArithlensError("The GPU is busy or full. Wait for it, or give --device another.")
     # A quantised model's config does not tell its size.
-    if getattr(source.config, "quantization_config", None) and most is None:
-        return Placement(devices[0])
+    quantisation = quantisation_of(source.config)
+    if quantisation and most is None:
+        return Placement(max(devices, key=free_memory))
     module = skeleton(source, dtype)
     size = weight_bytes(module)
     require_download_room(source, size // dtype.itemsize)
+    if may_offload and most is None and size * (1 + HEADROOM) > sum(map(free_memory, devices)):
+        most = max(map(free_memory, [*devices, "cpu"]))
     placement = _fit(source.name, module, devices, most)
+    if placement.offloads and quantisation.get("quant_method") == "bitsandbytes":
+        raise ArithlensError(
+            f"{source.name} is quantised with bitsandbytes, whose weights cannot be offloaded. "
+            "Leave out --max-memory."
+        )
     # They are made on the CPU, whose memory may be smaller than that of the GPUs.
     is_made = source.random_seed is not None or (source.adapter and placement.device_map)
     if is_made and (placement.offloads or size > free_memory("cpu")):
@@ -71,8 +84,9 @@ def place(
 def _fit(name: str, module: PreTrainedModel, devices: list[Place], most: int | None) -> Placement:
     size, blocks = weight_bytes(module), find_blocks(module)
     room = {device: min(free_memory(device), most or 2**62) for device in devices}
-    if size * (1 + HEADROOM) <= room[devices[0]]:
-        return Placement(devices[0], None, most and room[devices[0]] - size)
+    for device in devices:
+        if size * (1 + HEADROOM) <= room[device]:
+            return Placement(device, None, most and room[device] - size)
     whole = [type(block).__name__ for block in blocks]
     if len(devices) > 1 and size * (1 + HEADROOM) <= sum(room.values()):
         budget = {device: int(free / (1 + HEADROOM)) for device, free in room.items()}

@@ -63,3 +63,13 @@ def sample_logits(module: PreTrainedModel, wrapped: nn.Module | None = None) -> 
     tokens = (torch.linspace(0.2, 1, _TOKENS) ** 3 * last).long()[None].to(input_device(module))
     with inference(module):
         return (wrapped or module)(input_ids=tokens, use_cache=False).logits[0].float().cpu()
+
+
+def logit_distance(logits: Tensor, expected: Tensor) -> float:
+    """As a share of their spread. A shift of all of a token's logits changes no probability."""
+    return float(((logits - expected).std(-1) / expected.std(-1)).nanmedian())
+
+
+def rounding_in(dtype: torch.dtype) -> float:
+    """The `logit_distance` that rounding alone can give."""
+    return max(1e-3, 16 * torch.finfo(dtype).eps)

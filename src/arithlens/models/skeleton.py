@@ -22,6 +22,9 @@ def model_options(source: ModelSource, dtype: torch.dtype | str) -> dict[str, An
 
 def from_config(source: ModelSource, dtype: torch.dtype | str) -> PreTrainedModel:
     options = model_options(source, dtype)
+    if source.model_class:
+        del options["trust_remote_code"]
+        return source.model_class._from_config(copy.deepcopy(source.config), **options)
     code = getattr(source.config, "auto_map", {}).get("AutoModelForCausalLM")
     known = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(source.config), None)
     # Once fetched, the class is reused, and transformers would hand it this argument.

@@ -9,16 +9,24 @@ from pathlib import Path
 import torch
 import transformers
 from huggingface_hub.errors import HTTPError
-from transformers import AutoConfig, GenerationConfig, PreTrainedConfig, PreTrainedTokenizerBase
+from transformers import (
+    AutoConfig,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 
 from arithlens.datasets.styles import Style
 from arithlens.datasets.training_task import TrainingTask
 from arithlens.errors import ArithlensError
 from arithlens.files import Record, content_key, likely_meant, user_path
 from arithlens.models import adapter_folder, hub
+from arithlens.models.chat import is_chat_model
 from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.hub import needs_remote_code
-from arithlens.models.names import hub_id, is_named_base
+from arithlens.models.names import hub_id
+from arithlens.models.quantised import require_no_shared_outliers
 from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
 from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.progress import note
@@ -54,18 +62,22 @@ class ModelSource:
     """That of a model which came with no files."""
     in_memory: bool = False
     """Whether a study was given it as an object."""
+    model_class: type[PreTrainedModel] | None = None
+    """That of a model in memory, whose files may since have changed."""
 
     def with_random_weights(self, seed: int) -> "ModelSource":
         versions = torch.__version__, transformers.__version__
-        fingerprint = content_key(self.config.to_json_string(), seed, versions)
-        return replace(self, fingerprint=fingerprint, adapter=None, random_seed=seed)
+        config = copy.deepcopy(self.config)
+        # Weights that are drawn here are never quantised.
+        vars(config).pop("quantization_config", None)
+        fingerprint = content_key(config.to_json_string(), seed, versions)
+        return replace(self, config=config, fingerprint=fingerprint, adapter=None, random_seed=seed)
 
     @property
     def is_chat(self) -> bool:
         if self.trained_on or self.style:
             return False
-        # Qwen's base models ship a chat template too.
-        return bool(self.tokenizer.chat_template) and not is_named_base(self.location)
+        return is_chat_model(self.name, self.location, self.tokenizer, self.generation_config)
 
     def require_unchanged(self) -> None:
         """Files that were saved again since they were hashed would be cached as the old ones."""
@@ -257,5 +269,6 @@ def _describe(
         raise ArithlensError(f"The config.json of {name} cannot be used: {error}") from error
     if config.is_encoder_decoder:
         raise ArithlensError(f"{name} is an encoder-decoder model. Use a decoder-only one.")
+    require_no_shared_outliers(config, name)
     tokenizer = load_tokenizer(location, commit, trust_remote_code)
     return ModelSource(name, location, commit, config, tokenizer, fingerprint, trust_remote_code)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from functools import cache, lru_cache
 
 from jinja2 import TemplateError
@@ -15,6 +16,8 @@ Tokens = tuple[int, ...]
 # Past any context length in use, and checked first because tokenising far more takes minutes.
 LONGEST_PROMPT = 5_000_000
 _BATCH = 1000
+_DATE = datetime(2024, 7, 26)
+_TODAY = re.compile(r"""strftime_now\(\s*(?P<quote>["'])(?P<format>.*?)(?P=quote)\s*\)""")
 
 
 def encode(
@@ -114,13 +117,19 @@ def as_chat(tokenizer: PreTrainedTokenizerBase, prompt: str, prefill: bool = Tru
         tokenize=False,
         add_generation_prompt=True,
         enable_thinking=False,
-        # Llama's template would otherwise change with today's date.
-        date_string="26 Jul 2024",
+        # Many templates would otherwise change with today's date.
+        chat_template=_TODAY.sub(_on_a_fixed_date, tokenizer.get_chat_template()),
+        date_string=_DATE.strftime("%d %b %Y"),
     )
     box = prompt[len(question) :]
     # Some templates open a reasoning block whatever they are told, and a box there is a draft.
     _, closer = open_reasoning(str(turn))
     return f"{turn}{closer}\n\n{box}" if box and closer else f"{turn}{box}"
+
+
+def _on_a_fixed_date(call: re.Match[str]) -> str:
+    """In place of a template's call. transformers lets no function be passed in for it."""
+    return repr(_DATE.strftime(call["format"]))
 
 
 def answer_tokens(

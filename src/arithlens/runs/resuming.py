@@ -4,6 +4,7 @@ from pathlib import Path
 
 from arithlens.errors import ArithlensError
 from arithlens.files import Record
+from arithlens.runs.corrections import FORMER_DEFAULTS, is_outdated
 from arithlens.runs.parts import MANIFEST, SUCCESSOR, parts_in
 from arithlens.runs.run import Run
 from arithlens.settings.base import Settings
@@ -79,7 +80,9 @@ def _changed_settings(info: Record, settings: Settings) -> list[str]:
         if by_content or setting.option.runtime or setting.option.extends:
             continue
         default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
-        if (before := info["settings"].get(setting.name, default)) != now[setting.name]:
+        before = info["settings"].get(setting.name, default)
+        was_default = is_outdated(info) and (setting.name, before) in FORMER_DEFAULTS.items()
+        if before != now[setting.name] and not (was_default and now[setting.name] == default):
             found.append(f"{setting.flag} was {before}, now {now[setting.name]}")
     changed = [name for name, content in hashes.items() if info["inputs"].get(name) != content]
     return found + [f"{name} has changed" for name in changed]

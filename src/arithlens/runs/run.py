@@ -83,6 +83,7 @@ class Run:
                 f"{self.path} has no {name}; its status is {self.info['status']!r}. "
                 "Run its command again to finish it."
             )
+        require_not_replaced(self)
         require_whole(self, self.path / name)
         try:
             return reader(self.path / name)
@@ -98,8 +99,18 @@ def saved_arrays(run: Run, name: str) -> dict[str, NDArray]:
     file = run.path / f"{name}.safetensors"
     if not file.exists():
         return {}
+    require_not_replaced(run)
     require_whole(run, file)
     return load_file(file)
+
+
+def require_not_replaced(run: Run) -> None:
+    """Raise if another run has taken this one's folder since it was opened."""
+    if Run.open(run.path).info.get("id") != run.info.get("id"):
+        raise ArithlensError(
+            f"The run in {run.path} has been replaced since this one was opened. For the new one, "
+            "use Run.open(run.path)."
+        )
 
 
 def require_whole(run: Run, part: Path | None = None) -> None:

@@ -2,11 +2,13 @@
 
 import os
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -16,7 +18,9 @@ from safetensors.numpy import save
 from arithlens.errors import ArithlensError
 from arithlens.files import PARTIAL_SUFFIX, Record, write_bytes, write_json
 from arithlens.progress import note
-from arithlens.runs.parts import MANIFEST, parts_in, stored_files
+from arithlens.runs.corrections import is_outdated
+from arithlens.runs.parts import MANIFEST, SUCCESSOR, parts_in, stored_files
+from arithlens.runs.repeats import settle_repeat
 from arithlens.runs.resuming import Identities, has_same_extent, refuse_changes, working_folder
 from arithlens.runs.run import FORMAT, Run, require_whole
 from arithlens.runs.successor import discard_successor, promote_successor, refuse_to_replace_inputs
@@ -24,6 +28,8 @@ from arithlens.settings.base import Settings
 from arithlens.version import VERSION
 
 _LOCK = ".lock"
+# In a successor that is only to be compared with its run, and never to replace it.
+_REPEAT = ".repeat"
 _LIBRARIES = ("torch", "transformers", "transformer_lens", "peft", "scikit-learn")
 
 
@@ -70,17 +76,29 @@ def is_complete(path: Path) -> bool:
 
 
 @contextmanager
-def claim(settings: Settings, models: Identities) -> Iterator[RunWriter]:
+def claim(settings: Settings, models: Identities, is_live: bool = False) -> Iterator[RunWriter]:
     """Hold the folder of `settings` against other processes, for a new or a resumed run.
 
-    A run that is overwritten stays as it is until its successor is complete.
+    A run that is overwritten or outdated stays as it is until its successor is complete. Nothing
+    is taken over from an earlier run if the model `is_live`, and the user may have changed it.
     """
     folder = settings.folder()
     _refuse_foreign(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
+        if (folder / SUCCESSOR / _REPEAT).exists():
+            discard_successor(folder)
         promote_successor(folder)
         path = working_folder(settings, models)
+        is_repeat = False
+        if path == folder and is_complete(folder) and not settings.overwrite:
+            earlier = Run.open(folder)
+            if is_live or is_outdated(earlier.info):
+                refuse_changes(earlier, settings, models)
+                is_repeat = not is_outdated(earlier.info)
+                path = _new_successor(earlier, is_repeat)
+        elif path != folder and not settings.overwrite:
+            note(f"Resuming an earlier --overwrite, which will replace the run in {folder}.")
         if path != folder:
             Run.open(folder)  # What only looks like a run is not replaced.
             used = [model[key] for model in models for key in ("name", "location")]
@@ -88,9 +106,7 @@ def claim(settings: Settings, models: Identities) -> Iterator[RunWriter]:
             refuse_to_replace_inputs(folder, settings.input_paths(), "input")
         if settings.overwrite:
             discard_successor(folder)
-        elif path != folder:
-            note(f"Resuming an earlier --overwrite, which will replace the run in {folder}.")
-        writer = _start(path, settings, models)
+        writer = _start(path, settings, models, is_live)
         try:
             yield writer
         except Exception:
@@ -98,7 +114,25 @@ def claim(settings: Settings, models: Identities) -> Iterator[RunWriter]:
             if path != folder and (writer.info["status"] == "diverged" or not parts_in(path)):
                 discard_successor(folder)
             raise
-        promote_successor(folder)
+        if is_repeat:
+            writer.path = settle_repeat(folder, settings.out is None)
+            (writer.path / _REPEAT).unlink(missing_ok=True)
+        elif writer.info["status"] == "complete":
+            promote_successor(folder)
+            writer.path = folder
+
+
+def _new_successor(earlier: Run, is_repeat: bool) -> Path:
+    discard_successor(earlier.path)
+    successor = earlier.path / SUCCESSOR
+    if is_repeat:
+        write_bytes(successor / _REPEAT, b"")
+    else:
+        note(
+            f"arithlens {earlier.info['versions']['arithlens']} made the run in {earlier.path}, "
+            "whose scores have since been corrected. It stays until it has been measured again."
+        )
+    return successor
 
 
 @contextmanager
@@ -130,6 +164,8 @@ def outlook(settings: Settings) -> str:
         refuse_changes(Run.open(path), settings)
     except ArithlensError as error:
         return f"It would be refused. {error}"
+    if is_complete(path) and is_outdated(Run.open(path).info):
+        return f"It would measure the run in {folder} again, as its scores have been corrected."
     done = sum(map(is_complete, path.glob("jobs/*")))
     jobs = f" It holds {done} finished job{'s' * (done > 1)}." * bool(done)
     if path != folder:
@@ -151,7 +187,7 @@ def _has_foreign_files(path: Path) -> bool:
     )
 
 
-def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
+def _start(path: Path, settings: Settings, models: Identities, is_live: bool) -> RunWriter:
     kept = {}
     earlier = Run.open(path) if (path / MANIFEST).exists() else None
     if earlier and parts_in(path):
@@ -160,6 +196,8 @@ def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
             require_whole(run)
         if has_same_extent(earlier, settings) and is_complete(path):
             return RunWriter(path, earlier.info)
+        if is_live:
+            shutil.rmtree(path / "checkpoints", ignore_errors=True)
         # Its tables stay until new ones replace them, and are read with these details.
         kept = {k: v for k, v in earlier.info.items() if k not in ("status", "sizes")}
     for abandoned in path.glob(f".*{PARTIAL_SUFFIX}"):
@@ -167,6 +205,7 @@ def _start(path: Path, settings: Settings, models: Identities) -> RunWriter:
     writer = RunWriter(path, kept)
     writer.record(
         format=FORMAT,
+        id=uuid4().hex,
         command=settings.command,
         command_line=settings.command_line(),
         settings=settings.as_json(),

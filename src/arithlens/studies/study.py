@@ -52,7 +52,9 @@ class Study(ABC):
     def run(self) -> Run:
         """Measure and report in the run folder, unless that run is already complete."""
         folder = self.settings.folder()
-        with claim(self.settings, [subject.identity() for subject in self._subjects]) as writer:
+        identities = [subject.identity() for subject in self._subjects]
+        is_live = any(getattr(subject, "is_users", False) for subject in self._subjects)
+        with claim(self.settings, identities, is_live) as writer:
             if is_complete(writer.path):
                 note(f"{writer.path} is already complete.")
                 return Run.open(writer.path)
@@ -65,8 +67,6 @@ class Study(ABC):
                 write_predictions(writer.path / "predictions.jsonl", results.predictions)
                 write_report(Run.open(writer.path), self._report)
             writer.finish(results.status)
-        if results.status == "complete":
-            return Run.open(folder)
-        if writer.path != folder:
+        if results.status != "complete" and writer.path != folder:
             note(f"The earlier run stays in {folder} until this one is complete.")
         return Run.open(writer.path)

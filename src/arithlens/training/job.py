@@ -42,7 +42,7 @@ class Job(ABC):
         dtype = "float32" if full_precision else dtype_to_resume_in(settings, source.fingerprint)
         # A model that is sharded for training must be spread for its tests.
         device = "auto" if settings.fsdp and settings.device == "cuda" else settings.device
-        self.model = LanguageModel(source, device, dtype)
+        self.model = LanguageModel(source, device, dtype, trains=True)
         _require_loggers(settings.report_to)
 
     @property

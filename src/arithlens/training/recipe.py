@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, fields, replace
 
 from arithlens.errors import ArithlensError
+from arithlens.models.quantised import quantisation_of
 from arithlens.models.source import ModelSource
 from arithlens.models.tiny import is_tiny
 from arithlens.settings.training import RecipeSettings
@@ -61,6 +62,10 @@ def choose_recipe(settings: RecipeSettings, source: ModelSource) -> Recipe:
     recipe = replace(defaults, **{name: v for name, v in given.items() if v is not None})
     if recipe.method == "lora" and source.random_seed is not None:
         raise ArithlensError(f"{source.name} has no trained weights to adapt. Use --method full.")
+    if recipe.method == "full" and quantisation_of(source.config):
+        raise ArithlensError(
+            f"{source.name} is quantised, so its own weights cannot be trained. Use --method lora."
+        )
     sizes_lora = settings.lora_rank or settings.lora_alpha
     if sizes_lora and (recipe.method == "full" or source.adapter):
         raise ArithlensError(

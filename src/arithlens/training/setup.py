@@ -158,10 +158,33 @@ def _trainable(
         lora_alpha=recipe.lora_alpha,
         use_rslora=True,
         target_modules="all-linear",
-        exclude_modules=_other_towers(module) or None,
+        target_parameters=_stacked_experts(module) or None,
+        exclude_modules=[*_other_towers(module), *_read_by_kernels(module)] or None,
         fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in module.modules()),
     )
     return get_peft_model(module, config, revision=source.commit), module
+
+
+def _stacked_experts(module: PreTrainedModel) -> list[str]:
+    """The matrices that a mixture of experts keeps as one [expert, in, out] weight, in no layer."""
+    return [
+        f"{name}.{own_name}"
+        for name, part in module.named_modules()
+        if name.endswith("experts")
+        for own_name, weight in part.named_parameters(recurse=False)
+        if weight.ndim == 3
+    ]
+
+
+def _read_by_kernels(module: PreTrainedModel) -> list[str]:
+    """A state-space mixer reads these layers' weights itself, and so would skip their adapters."""
+    return [
+        f"{name}.{layer}"
+        for name, part in module.named_modules()
+        if hasattr(part, "A_log") and hasattr(part, "D")
+        for layer in ("x_proj", "dt_proj", "out_proj")
+        if hasattr(part, layer)
+    ]
 
 
 def _other_towers(module: PreTrainedModel) -> list[str]:

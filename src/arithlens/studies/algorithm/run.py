@@ -59,6 +59,13 @@ class AlgorithmStudy(ModelStudy):
             raise ArithlensError(
                 "Learning a subspace needs all the weights in memory. Raise --max-memory."
             )
+        control = self.model.with_random_weights(settings.seed)
+        # On a CPU, offloaded weights are mapped files, through which gradients pass as usual.
+        if control.device.type != "cpu" and control.placement.offloads:
+            raise ArithlensError(
+                "Learning a subspace needs the random-weights control on the device too, and it "
+                "does not fit there. Give the model by name, unquantised, or use a larger device."
+            )
 
     def plan(self) -> list[Record]:
         problems = self.problems

@@ -1,19 +1,22 @@
 """Models that the user has loaded, given to a study in place of their names."""
 
+import copy
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key, user_path
 from arithlens.hooks.model import HookedModel
 from arithlens.models.adapters import merged_copy
+from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.loading import LanguageModel
+from arithlens.models.sample import logit_distance, rounding_in, sample_logits
 from arithlens.models.source import find_model
 from arithlens.models.weights import quiet_transformers
 from arithlens.progress import note
@@ -46,7 +49,7 @@ def with_loaded_models(kind: type[Settings], options: dict[str, Any]) -> Iterato
                 )
             model = stack.enter_context(each._in_use())
             if trains:
-                model = _in_files(model, each, user_path(options.get("out") or "runs/new").parent)
+                model = _in_files(model, user_path(options.get("out") or "runs/new").parent)
             names[name := model.source.name] += 1
             count = names[name] + (is_list and name in [*given])
             key = content_key(model.source.fingerprint, str(model.dtype), len(model.tokenizer))
@@ -54,23 +57,55 @@ def with_loaded_models(kind: type[Settings], options: dict[str, Any]) -> Iterato
         yield options | {"model": models if is_list else models[0]}
 
 
-def _in_files(model: LanguageModel, loaded: HookedModel, runs: Path) -> LanguageModel:
-    """Training must leave the user's weights alone, and its adapter needs a base that lasts."""
+def _in_files(model: LanguageModel, runs: Path) -> LanguageModel:
+    """Training must leave the user's weights alone, and its adapter needs a base that lasts.
+
+    The copy is named for its files' content, so it is a model like any that is given by name.
+    """
     source = model.source
     if model.is_rewired:
-        raise ArithlensError("This model has hooks, which training would not run. Remove them.")
-    if source.fingerprint == loaded._model.source.fingerprint and not source.adapter:
-        return LanguageModel(source)
+        raise ArithlensError(
+            "This model has hooks or code of your own, which training would not run. Remove them."
+        )
     # Hidden, so that `runs/*` is still only runs.
-    folder = runs / ".models" / source.fingerprint
-    if not folder.exists():
-        scratch = folder.with_suffix(".partial")
-        shutil.rmtree(scratch, ignore_errors=True)
-        with quiet_transformers():
-            merged_copy(model.module).save_pretrained(scratch)
-        model.tokenizer.save_pretrained(scratch)
-        scratch.rename(folder)
+    copies = runs / ".models"
+    copies.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=copies) as scratch:
+        written = Path(scratch) / "model"
+        _save(model, written)
+        _require_same_logits(model, written)
+        folder = copies / folder_fingerprint(written)
+        if not folder.exists():
+            written.rename(folder)
     note(f"Training starts from a copy of these weights in {folder}. An adapter needs it there.")
-    saved = find_model(str(folder), None, source.trust_remote_code)
+    saved = find_model(str(folder), None, _runs_remote_code(model))
     kept = {"run": source.run, "trained_on": source.trained_on, "style": source.style}
     return LanguageModel(replace(saved, name=source.name, in_memory=True, **kept))  # type: ignore[arg-type]
+
+
+def _save(model: LanguageModel, folder: Path) -> None:
+    # Saving writes into a model's configs.
+    stand_in = copy.copy(merged_copy(model.module))
+    stand_in.config = copy.deepcopy(stand_in.config)
+    stand_in.generation_config = copy.deepcopy(stand_in.generation_config)
+    with quiet_transformers():
+        stand_in.save_pretrained(folder)
+    model.tokenizer.save_pretrained(folder)
+
+
+def _require_same_logits(model: LanguageModel, folder: Path) -> None:
+    """Files hold weights and a config, and no other edit."""
+    reloaded = model.with_source(find_model(str(folder), None, _runs_remote_code(model)))
+    moved = logit_distance(sample_logits(reloaded.module), sample_logits(model.module))
+    reloaded.unload()
+    if not moved <= rounding_in(model.dtype):
+        raise ArithlensError(
+            "Training starts from a saved copy of this model, which would compute something else: "
+            f"its logits differ by {moved:.2g} of their spread. Only edits to the weights and the "
+            "config are saved, so undo any to its modules."
+        )
+
+
+def _runs_remote_code(model: LanguageModel) -> bool:
+    """The user has then run that code already."""
+    return type(model.module).__module__.startswith("transformers_modules")

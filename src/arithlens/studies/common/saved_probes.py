@@ -19,7 +19,7 @@ from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.linear import Probe, predicted_classes
 from arithlens.probes.sweep import Sweep
 from arithlens.runs.integrity import cut_short, is_cut_short
-from arithlens.runs.run import Run
+from arithlens.runs.run import Run, require_not_replaced
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.models import RESID
 
@@ -64,6 +64,7 @@ def apply_probe(
     positions needs one of them as `position`, and one of heads needs the head's `index`.
     """
     run = run if isinstance(run, Run) else Run.open(run)
+    require_not_replaced(run)
     probes = _load_probes(run.path)
     if not _has_weights(checked(model), run.info["model"]["fingerprint"]):
         raise ArithlensError(
@@ -99,10 +100,7 @@ def apply_probe(
 
 def _has_weights(model: HookedModel, fingerprint: str) -> bool:
     """Those that it was loaded with count too, so that a probe can watch an edited model."""
-    if model._model.source.fingerprint == fingerprint:
-        return True
-    with model._in_use() as now:
-        return now.source.fingerprint == fingerprint
+    return model._model.source.fingerprint == fingerprint or model._fingerprint() == fingerprint
 
 
 def _place_among(name: str, given: int | None, probed: Sequence[int]) -> int:

@@ -43,18 +43,23 @@ def summarise(run: Run) -> Summary:
 
 
 def _headline(results: EvalRows) -> str:
-    def scores(case: str) -> str:
-        found = [results.get("answer_accuracy", m, case=case).value for m in results.models]
+    def scores(case: str, models: list[str] = results.models, **conditions: str) -> str:
+        found = [results.get("answer_accuracy", m, case=case, **conditions).value for m in models]
         return " to ".join(dict.fromkeys(f"{share(score)}" for score in (min(found), max(found))))
 
     who = results.models[0] + " scores" if len(results.models) == 1 else "the models score"
     asked = dict.fromkeys(
         f"subset {row.subset}, {row.shots}-shot" for row in results.first.values()
     )
-    return (
+    text = (
         f"On {FORM_NAMES[results.main_form]}, {who} {scores(A_LARGER)} when a > b "
-        f"and {scores(A_SMALLER)} when a < b ({'; '.join(asked)})."
+        f"and {scores(A_SMALLER)} when a < b ({'; '.join(asked)})"
     )
+    if both := [model for model in results.models if len(results.values("boundary", model)) > 1]:
+        larger, smaller = (scores(case, both, boundary="healed") for case in (A_LARGER, A_SMALLER))
+        whose = "" if both == results.models else f" for {', '.join(both)}"
+        text += f"; with the token boundary healed{whose}, {larger} and {smaller}"
+    return f"{text}."
 
 
 def _findings(results: EvalRows, model: str) -> Iterator[str]:

@@ -66,7 +66,13 @@ class _Candidate:
         shots = settings.shots or (
             (0,) if self.chat or model.source.trained_on else _SHOTS[settings.preset]
         )
-        chosen_boundaries = boundaries(settings.boundary)
+        chosen_boundaries = boundaries(
+            settings.boundary,
+            (
+                subtractions.sample(FORMS[form], prefill=False)
+                for subtractions, form in product(by_subset, settings.forms)
+            ),
+        )
         require_few_prompts(
             sum(each.count for each in by_subset)
             * len(shots)

@@ -1,6 +1,7 @@
 """The sign study in words, tables and figures."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -56,7 +57,7 @@ def at_first_boundary(run: Run) -> pd.DataFrame:
 def summarise(run: Run) -> Summary:
     metrics, settings = at_first_boundary(run), run.info["settings"]
     last, subset, shots = last_layer(metrics), metrics.subset.iloc[0], shots_in_title(run)
-    said, *unsaid = _says(metrics)
+    said, *unsaid = _says(metrics, _healed_minus(run))
     opening = [decodable(run, last), *transfers(last), said]
     if indiscriminate := _indiscriminate_minus(metrics):
         opening.insert(0, indiscriminate)
@@ -136,12 +137,21 @@ def transfers(last: pd.DataFrame) -> list[str]:
     return [text]
 
 
-def _says(metrics: pd.DataFrame) -> list[str]:
+def _healed_minus(run: Run) -> Any:
+    """How often the minus is written once the boundary is healed, if both were run."""
+    if len(set(run.metrics.get("boundary", ()))) < 2:
+        return None
+    return one(run.metrics, "sign_accuracy", case=A_SMALLER, boundary="healed")
+
+
+def _says(metrics: pd.DataFrame, healed: Any) -> list[str]:
     said = one(metrics, "sign_accuracy", case=A_SMALLER)
     unread = one(metrics, "outcome_share", case=A_SMALLER, outcome="unparsed")
-    findings = [
-        f"When a < b, the model writes the minus in {percent(said)} of prompts{_spurious(metrics)}."
-    ]
+    text = f"When a < b, the model writes the minus in {percent(said)} of prompts"
+    text += _spurious(metrics)
+    if healed is not None:
+        text += f"; with the token boundary healed, it does so in {percent(healed)}"
+    findings = [f"{text}."]
     if unread.value:
         findings[0] += f" In {share(unread.value)} with a < b it gives no readable answer."
     if (known := one(metrics, "unsaid_minus_decoded")) is not None:
@@ -154,14 +164,12 @@ def _says(metrics: pd.DataFrame) -> list[str]:
 
 
 def _healed(run: Run) -> list[str]:
-    boundary = run.info["settings"].get("boundary", "literal")
-    if boundary != "both":
-        return ["The token boundary is healed, for the probe too."] * (boundary == "healed")
-    said, others = (one(run.metrics, "sign_accuracy", case=c, boundary="healed") for c in CASES)
-    return [
-        f"With the token boundary healed, it writes the minus in {percent(said)} of prompts with "
-        f"a < b, and the right sign in {percent(others)} of the others."
-    ]
+    if run.info["settings"].get("boundary") == "healed":
+        return ["The token boundary is healed, for the probe too."]
+    if _healed_minus(run) is None:
+        return []
+    others = one(run.metrics, "sign_accuracy", case=A_LARGER, boundary="healed")
+    return [f"Healed, it writes the right sign in {percent(others)} of prompts with a > b."]
 
 
 def _answers(metrics: pd.DataFrame) -> list[Table]:

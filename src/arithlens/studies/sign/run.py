@@ -27,7 +27,10 @@ class SignStudy(SubtractionStudy):
         super().__init__(settings)
         self.literal = self.subtractions.task(difference)
         self.literal.require_fit(settings.max_new_tokens)
-        self.answered = {b: at_boundary(self.literal, b) for b in boundaries(settings.boundary)}
+        self.answered = {
+            boundary: at_boundary(self.literal, boundary)
+            for boundary in boundaries(settings.boundary, [self.literal])
+        }
         # Probes and their controls read the prompts of the first boundary.
         (self.probed, task), skipped = next(iter(self.answered.items())), settings.skip_controls
         self.controls = self.control_tasks(

@@ -33,6 +33,7 @@ class TokensStudy(Study):
         self.formats: list[Format] = [*find_templates(settings.templates)] or (
             [task.format] if task else [*find_templates(["1,2,3,4,5,plain"])]
         )
+        self.is_users = isinstance(settings.model, InMemory)
         super().__init__(settings, self)
 
     def plan(self) -> list[Record]:

@@ -49,7 +49,7 @@ class Grid(Study):
         dtype = dtype_to_resume_in(settings, self.source.fingerprint)
         # A login node has no GPU, and perhaps no room for the weights.
         self._model = LanguageModel(
-            self.source, "cpu" if settings.slurm else settings.device, dtype
+            self.source, "cpu" if settings.slurm else settings.device, dtype, trains=True
         )
         self.seeds = range(settings.seed, settings.seed + (settings.with_preset().seeds or 1))
         self.cells: list[Cell] = []

@@ -45,16 +45,16 @@ def probe_option() -> Any:
 
 def chat_option() -> Any:
     return option(
-        None, "Use the chat template. By default, for models that have one and are not named base."
+        None, "Use the chat template. By default, if the model's files show a chat model."
     )
 
 
 def boundary_option() -> Any:
     return option(
-        "literal",
+        "auto",
         "healed drops the prompt's last token and lets the model write it again, perhaps joined "
-        "to the minus.",
-        choices=("literal", "healed", "both"),
+        "to the minus. auto is both where the tokenizer would join them, and otherwise literal.",
+        choices=("auto", "literal", "healed", "both"),
     )
 
 

@@ -42,7 +42,6 @@ class Subtractions:
         """With `shots`, every prompt starts with one set of that many solved examples."""
         self._source, self._seed, own = source, seed, source.trained_on
         self.chat = source.is_chat if chat is None else chat
-        self._chat_is_guessed = chat is None
         if self.chat:
             source.require_chat_template()
         self.formats: Sequence[Format] = find_templates(templates) or (
@@ -123,8 +122,8 @@ class Subtractions:
         )
 
     def boundary_warnings(self, literal: Task, boundary: str) -> list[str]:
-        """For prompts whose tokens are not the start of those of prompt and answer."""
-        if boundary == "healed":
+        """For a user who asked for literal prompts alone, where those merge with their answers."""
+        if boundary != "literal":
             return []
         merged = [problem.answer < 0 for problem in compress(literal.problems, literal.merges())]
         about = "about " * (len(literal) != self.count)
@@ -132,7 +131,7 @@ class Subtractions:
             f"This tokenizer merges the end of the prompt with the start of a {sign} answer "
             f"({about}{count * self.count // len(literal):,} prompts), so the prompt's tokens "
             "already lean the other way. The model's sign errors may partly come from "
-            "tokenisation" + (": compare with --boundary both." if boundary == "literal" else ".")
+            "tokenisation: compare with --boundary both."
             for sign, count in (("negative", merged.count(True)), ("positive", merged.count(False)))
             if count
         ]
@@ -140,8 +139,6 @@ class Subtractions:
     def model_warnings(self, other_forms: bool = False, rule: str = "a-b") -> Iterator[str]:
         """`other_forms` is whether a + b or -b + a is asked too."""
         source = self._source
-        if self.chat and self._chat_is_guessed:
-            yield "Prompts are in the chat template. If this is a base model, pass --no-chat."
         if source.random_seed is not None:
             yield f"{source.name} is untrained. Train it with probe finetune --rule {quote(rule)}."
         if source.style:
@@ -164,7 +161,9 @@ class Subtractions:
             yield f"The model was fine-tuned on {trained:,} of these {len(asked):,} ordered pairs."
 
 
-def boundaries(choice: str) -> tuple[str, ...]:
+def boundaries(choice: str, literal: Iterable[Task]) -> tuple[str, ...]:
+    if choice == "auto":
+        choice = "both" if any(any(task.merges()) for task in literal) else "literal"
     return ("literal", "healed") if choice == "both" else (choice,)
 
 
