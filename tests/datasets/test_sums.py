@@ -109,6 +109,12 @@ def test_cut_off_output_is_its_own_class(style, output):
     assert graded(style, 18, 25, output, cut_off=True)["outcome"] == "cut_off"
 
 
+def test_a_trace_whose_last_number_was_cut_has_right_columns_and_no_answer():
+    row = graded("cot", 50, 61, "50+61, 0+1=1→1c0, 5+6=11→1c1, →111", cut_off=True)
+    assert (row["parsed"], row["answer_right"], row["trace_right"]) == (None, False, False)
+    assert row["columns_right"] == [True, True]
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -232,6 +232,44 @@ def test_text_that_was_cut_off_has_no_answer_unless_its_number_had_ended():
     assert [parse_reply(t, cut_off=True) for t in ("It is 1", "\\boxed{1} and")] == [None, 1]
 
 
+def test_a_number_that_was_cut_at_a_separator_in_braces_has_not_ended():
+    assert parse_continuation(" 1{,}", cut_off=True) is None
+    assert parse_continuation(" \\boxed{1}", cut_off=True) == 1
+
+
+@pytest.mark.parametrize("operands", [(), (2, 9)])
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ("\nSo the answer is 7.", 7),
+        (" Therefore, the final answer is **7**.", 7),
+        ("\nAnswer: 7", 7),
+        ("\nThe answer is 8.", 8),
+        (" If you meant 9 - 2, the answer is 7.", None),
+        (" Some would say the answer is 7.", None),
+        (" The answer is -7. So the answer is 7.", None),
+        (" So the answer is 7, but negative.", None),
+    ],
+)
+def test_an_answer_given_outright_stands_whatever_the_working_found(ending, expected, operands):
+    assert parse_reply("B = 2 - 9 = -7." + ending, operands) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("analysisIt gives \\boxed{9}, to be negated.assistantfinal**-9**", -9),
+        ("analysis2 - 11. The answer is 9.assistantfinalThe answer is \\boxed{-9}.", -9),
+        ("analysisIt gives \\boxed{9}, to be", None),
+        ("It is \\boxed{9}.assistantanalysisNo, it is", None),
+        ("thought\nIt gives \\boxed{9}, to be negated.-9", None),
+        ("analysis: the answer is -9", -9),
+    ],
+)
+def test_reasoning_is_skipped_when_only_the_names_of_its_channels_are_left(text, expected):
+    assert parse_answer(text) == parse_continuation(text) == expected
+
+
 @given(st.text("-−0123456789.,=\\{} \nboxed²٣"))
 def test_any_text_gives_an_integer_or_none(text):
     assert isinstance(parse_answer(text), int | None)

@@ -31,9 +31,10 @@ class Format(Protocol):
         ...
 
 
-def prediction(form: Format, problem: Problem, output: str) -> Record:
-    """`graded`, for an output that had room to end."""
-    return graded(form.prompt(problem), problem, output, form.read(output, problem.terms))
+def prediction(form: Format, problem: Problem, output: str, cut_off: bool) -> Record:
+    """`graded`, as the format reads it. `cut_off` is whether only the limit on tokens ended it."""
+    parsed = form.read(output, problem.terms, cut_off)
+    return graded(form.prompt(problem), problem, output, parsed)
 
 
 def graded(prompt: str, problem: Problem, output: str, parsed: int | None) -> Record:

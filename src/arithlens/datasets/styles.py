@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from string import digits
 
 from arithlens.datasets.sums import Number, Sum
 from arithlens.evaluation import calculator, traces
@@ -55,7 +56,9 @@ class Style:
         if self.name == "tool":
             fault, details = _grade_call(problem, output)
         elif self.name == "cot":
-            fault, details = _grade_trace(problem, output, self.verbose)
+            # A number that the limit may have cut is no part of the trace.
+            finished = output.rstrip(digits) if cut_off else output
+            fault, details = _grade_trace(problem, finished, self.verbose)
         else:
             same_length = len(str(parsed)) == len(str(expected))
             wrong = "wrong_digit" if same_length else "wrong_length"

@@ -60,7 +60,8 @@ def parse_continuation(
         # Any later equation is a question that the model went on to ask itself.
         return stated if has_box(line) or stated == first.value else None
     # More digits may have been coming.
-    if cut_off and not line.endswith("}") and first.after in ("", ",", "."):
+    is_closed = line.endswith("}") and not line.endswith(("{,}", "{.}"))
+    if cut_off and not is_closed and first.after in ("", ",", "."):
         return None
     # An equation on other numbers is a new question, and no answer to this one.
     asked = sorted(str(abs(operand)) for operand in operands)

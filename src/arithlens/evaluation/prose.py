@@ -16,6 +16,10 @@ _ANSWER = _words(
 _IS_THE_ANSWER = _words(r" is (?:the|our|your|my) (?:final |correct )?(?:answer|result)")
 _RESULT = _words(r"\b(?:result|difference|sum|product|total|solution)\b")
 _CONCLUSION = _words(r"(?:^|, )(?:so|therefore|thus|hence)\b")
+# The answer outright, with no condition such as "if you meant 8 - 3".
+_VERDICT = _words(
+    r"(?:^|(?:^|, )(?:so|therefore|thus|hence),? )(?:(?:the|my|our) )?(?:final |correct )?answer ?$"
+)
 _MORE_TO_COME = _words(r"\b(?:first|step|start|begin|next|then)\b")
 _CORRECTION = _words(
     r"\b(?:wait|actually|sorry|oops|mistake|wrong|incorrect|rather|mean\b|no[,.!])"
@@ -121,8 +125,13 @@ class _Reply:
         )
 
     def _rivals_before(self, other: Statement, chosen: Statement) -> bool:
+        if self._is_stated(other):
+            return True
+        # Working may pass through any number, and the answer that follows it may be wrong.
+        if chosen.is_result and _VERDICT.search(chosen.before):
+            return False
         has_the_sign = other.value is not None and chosen.value == -other.value > 0
-        return has_the_sign or self._is_stated(other) or self._restates(other)
+        return has_the_sign or self._restates(other)
 
     def _rivals_after(self, other: Statement, chosen: Statement) -> bool:
         if self._restates(other) or chosen.value in other.integers:

@@ -14,7 +14,11 @@ _REASONING = {
     "<|channel|>analysis": "<|channel|>final",
 }
 REASONING_TAGS = frozenset({*_REASONING, *_REASONING.values()})
-_CLOSERS = re.compile("|".join(map(re.escape, _REASONING.values())))
+# Text that was decoded without its special tokens keeps only the names of its channels, as in
+# "analysisSo it is 9.assistantfinal9".
+_BARE_OPENER = re.compile(r"\A\s*(?:analysis(?![a-z\s:,.])|thought\n)|assistantanalysis")
+_BARE_CLOSER = "assistantfinal"
+_CLOSERS = re.compile("|".join(map(re.escape, [*_REASONING.values(), _BARE_CLOSER])))
 _END_OF_TURN = re.compile(r"<\|?(?:end|im_end|eo[stm])\w*\|?>|</s>")
 
 
@@ -24,7 +28,7 @@ def after_reasoning(reply: str) -> str:
     Reasoning that never closes leaves nothing.
     """
     said = _CLOSERS.split(reply)[-1]
-    if any(opener in said for opener in _REASONING):
+    if _BARE_OPENER.search(said) or any(opener in said for opener in _REASONING):
         return ""
     return _END_OF_TURN.split(said, maxsplit=1)[0]
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Row
+from arithlens.engine.text import Continuation
 from arithlens.evaluation.intervals import mean, proportion
 from arithlens.evaluation.metrics import Estimate, Metrics
 from arithlens.files import Record
@@ -146,12 +147,15 @@ def answers_to_table(model: LanguageModel, seen: Behaviour) -> Estimate:
     rows = [Row(prompt) for prompt in prompts]
     written = observe(model, rows, "whole answers", capture=False, max_new_tokens=room)
     is_right = [
-        _opens_with(continuation.text, answer)
+        _opens_with(continuation, answer)
         for continuation, answer in zip(written.continuations, answers, strict=True)
     ]
     return proportion(is_right, seen.groups[::step])
 
 
-def _opens_with(text: str, answer: str) -> bool:
-    goes_on = answer[-1:].isdigit() and text[len(answer) : len(answer) + 1].isdigit()
-    return text.startswith(answer) and not goes_on
+def _opens_with(written: Continuation, answer: str) -> bool:
+    if not written.text.startswith(answer):
+        return False
+    rest = written.text[len(answer) :]
+    may_go_on = rest[0].isdigit() if rest else written.cut_off
+    return not (answer[-1:].isdigit() and may_go_on)

@@ -34,7 +34,7 @@ class RuleScorer(Scorer):
         self._token_text = token_texts(source.tokenizer)
 
     def _graded(self, problem: Problem, output: str, cut_off: bool) -> Record:
-        return prediction(self._format, problem, output)
+        return prediction(self._format, problem, output, cut_off)
 
     def _further_metrics(
         self, engine: Engine, written: list[list[int]], predictions: list[Record]

@@ -180,7 +180,7 @@ class ProductsStudy(ModelStudy):
     def predictions(self, answers: list[Continuation]) -> list[Record]:
         prompts, held_out = self.prompts, self.prompts.sample.held_out
         return [
-            prediction(prompts.format, problem, written.text)
+            prediction(prompts.format, problem, written.text, written.cut_off)
             | {"scored": held_out is None or bool(held_out[row])}
             for row, (problem, written) in enumerate(
                 zip(prompts.task.problems, answers, strict=True)
