@@ -63,8 +63,9 @@ def test_a_steps_own_value_changes_nothing(name, a, b):
             "cary = A2 + B2 > 9\n\nanswer = a + b + carry",
             "line 3 .* carry is unknown. Did you mean cary",
         ),
-        ("x = A3\nanswer = a + b", "line 1 .* A3 is unknown"),
-        ("x = a2\nanswer = a + b", "a2 is unknown"),
+        ("x = A3\nanswer = a + b", "line 1 .* A3 is unknown. With --digits 2, .* A1 .* to A2"),
+        ("x = a2\nanswer = a + b", r"a2 is unknown. Did you mean A2\?"),
+        ("x = B\nanswer = a + b", r"B is unknown. Did you mean b\?"),
         ("x = y + 1\ny = x\nanswer = y", "line 1 .* x depends on itself, by the cycle x → y → x"),
         ("x = x + 1\nanswer = x", "cycle x → x"),
         ("x = y\ny = a\nanswer = x + b", "line 1 .* before line 2 defines it"),
@@ -79,16 +80,39 @@ def test_a_steps_own_value_changes_nothing(name, a, b):
         ("x = a // B2\nanswer = a + b", "line 1 .* divides by zero for a = 10, b = 10"),
         ("x = a * 99999999999999999\nanswer = a + b", "exceeds 18 digits for a = 1"),
         (f"x = {10**30}\nanswer = a + b", "exceeds 18 digits"),
-        ("x = a / 10\nanswer = x", "line 1 .* is not a step"),
-        ("x = a ** b\nanswer = x", "is not a step"),
-        ("x = 0 < a < b\nanswer = x", "is not a step"),
-        ("x = True\nanswer = x", "is not a step"),
-        ("x = \nanswer = x", "is not a step"),
-        ("x = open('made', 'w')\nanswer = x", "is not a step"),
-        ("x = exit(1)\nanswer = x", "is not a step"),
+        ("x = a * b\nanswer = x", r"computes a\*b, .* the rule a\+b. Pass --rule 'a\*b'"),
+        ("x = a / 10\nanswer = x", "line 1 .* '/' is not allowed. Write //"),
+        ("x = a\ny = a ÷ 10\nanswer = x", "line 2 .* '÷' is not allowed. Write //"),
+        ("x = a ** b\nanswer = x", r"'\*\*' is not allowed. Write a power as a product"),
+        ("x = a^2\nanswer = x", r"'\^' is not allowed. Write a power as a product"),
+        ("x = A2 + B2 ≥ 10\nanswer = x", "line 1 .* '≥' is not allowed. Write >="),
+        ("x = a = b\nanswer = x", "Write == to compare"),
+        ("x = 0.1 * a\nanswer = x", "Numbers are whole"),
+        ("x = 10A1\nanswer = x", "10A1 is neither a name nor a plain number"),
+        ("x = a + 08\nanswer = x", "08 is neither .* leading zero"),
+        ("x = 10(a + b)\nanswer = x", "operator is missing before a bracket"),
+        ("x = (a + b\nanswer = x", "brackets do not pair up"),
+        ("x = a +\nanswer = x", "operator or a number is missing"),
+        ("x = a mod 10 + b\nanswer = x", "line 1 .* what follows mod is ambiguous"),
+        ("x = 0 < a < b\nanswer = x", "comparisons cannot be chained"),
+        ("x = True\nanswer = x", "the word True is reserved"),
+        ("x = 1 if a else 0\nanswer = x", "the word if is reserved"),
+        ("in = a\nanswer = a + b", "where its name should be, the word in is reserved"),
+        ("dizaïne = a\nanswer = a + b", "'ï' is not allowed. Names take"),
+        ("x = \nanswer = x", "there is no formula"),
+        ("a < b\nanswer = a + b", "it has no name"),
+        ("a >= b\nanswer = a + b", "it has no name"),
+        ("x = open('made', 'w')\nanswer = x", r"open\(…\) calls a function"),
         ("x = " + "-" * 500 + "a\nanswer = x", "over 400 characters"),
-        ("answer = a + b", "one or more steps and then the answer"),
-        ("answer = a + b\nx = a", "one or more steps and then the answer"),
+        ("x = " + "-" * 390 + "a*b\nanswer = x", "line 1 .* over 100 operations"),
+        ("-" * 390 + "a*b\nanswer = a + b", "line 1 .* over 100 operations"),
+        ("x = " + "a+" * 195 + "b\nanswer = x", "line 1 .* over 100 operations"),
+        ("x = " + "-(" * 130 + "a" + ")" * 130 + "\nanswer = x", "over 100 operations"),
+        ("# nothing", "has no steps"),
+        ("answer = a + b", "line 1 .* no step comes before answer"),
+        ("answer = a + b\nx = a", "line 2 .* x comes after answer"),
+        ("x = a\nAnswer = x + b", "line 2 .* Answer must be written answer"),
+        ("x = a\ntotal = x + b", "line 2 .* the last step is total, and not answer"),
         ("".join(f"x{i} = a\n" for i in range(65)) + "answer = a + b", "at most 64 steps"),
     ],
     ids=lambda value: value[:20],
@@ -99,7 +123,7 @@ def test_a_fault_is_named_with_its_line(text, message):
 
 
 def test_the_deepest_line_and_the_most_steps_are_read():
-    text = "".join(f"x{i} = {'-' * 390}a\n" for i in range(64)) + "answer = x63 + b"
+    text = "".join(f"x{i} = {'-' * 98}a*1*1\n" for i in range(64)) + "answer = x63 + b"
     assert swapped(Algorithm.parse(text, 2), "x63", (11, 22), (33, 44)) == 55
 
 
@@ -117,7 +141,7 @@ def test_the_deepest_line_and_the_most_steps_are_read():
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(stored):
     Path("carry.txt").write_bytes(stored)
-    algorithm = GivenAlgorithm.of("carry.txt").for_digits(2)
+    algorithm = GivenAlgorithm.of("carry.txt", "STEPS").for_digits(2)
     algorithm.check(Rule.parse("a+b"))
     assert swapped(algorithm, "carry", (23, 45), (19, 19)) == 78
 
@@ -129,11 +153,24 @@ def test_a_file_as_people_save_it_gives_the_clean_result(stored):
         ("missing.txt", "no algorithm or file 'missing.txt'"),
         ("wide.txt", "not UTF-8"),
         (".", "cannot be read"),
+        ("", "STEPS is empty"),
+        (" \n", "STEPS is empty"),
+        ("empty.txt", "empty.txt: The algorithm has no steps"),
         ("x = a\n" * 20_000, "at most 100,000 characters"),
     ],
     ids=lambda value: value[:12],
 )
 def test_what_is_no_algorithm_is_refused(given, message):
+    Path("empty.txt").touch()
     Path("wide.txt").write_text(CARRY, encoding="utf-16")
     with pytest.raises(ArithlensError, match=message):
-        GivenAlgorithm.of(given)
+        GivenAlgorithm.of(given, "STEPS")
+
+
+@pytest.mark.parametrize("name", RULE_OF)
+def test_a_built_in_algorithm_takes_the_documented_digits_and_then_names_the_option(name):
+    longest = {"lattice": 5, "egyptian": 6}.get(name, 8)
+    given = GivenAlgorithm.of(name, "STEPS")
+    given.for_digits(longest).check(Rule.parse(RULE_OF[name]))
+    with pytest.raises(ArithlensError, match=f"up to --digits {longest}"):
+        given.for_digits(longest + 1)

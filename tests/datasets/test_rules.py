@@ -71,6 +71,22 @@ def test_anything_else_is_refused(text):
         Rule.parse(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a/b", "'/' is not allowed. Write //"),
+        ("a^2", "Write a power as a product"),
+        ("a+c", "c is unknown"),
+        ("a<b", "it has a comparison"),
+        ("-" * 190 + "a", "over 100 operations"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_refusal_names_its_cause(text, cause):
+    with pytest.raises(ArithlensError, match=f"is not a rule: .*{cause}"):
+        Rule.parse(text)
+
+
 @pytest.mark.parametrize("digits", [2, 3, 8, 25])
 @pytest.mark.parametrize("text", ["a//0", "a%(a-b)", "a//(b%7)"])
 def test_division_by_zero_is_found_before_any_work(text, digits):

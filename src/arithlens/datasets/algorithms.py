@@ -1,6 +1,7 @@
 """Algorithms: a few assignments that end in the answer. Like rules, they are never executed."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -9,14 +10,22 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.datasets.expressions import COMPARISONS, OPERATORS, ExpressionError, read_expression
 from arithlens.datasets.populations import digit_of, pairs_to_check
 from arithlens.datasets.problems import Pair
-from arithlens.datasets.rules import COMPARISONS, OPERATORS, Rule, read_expression
+from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
 
 ANSWER = "answer"
 MOST_STEPS, MOST_LINE_CHARACTERS = 64, 400
+PLAIN_RULES = ("a+b", "a-b", "a*b")
 _LARGEST = 10**18
+_SHAPE = (
+    "An algorithm is one or more steps and then the answer, a line each, as in "
+    "'carry = (A2 + B2) // 10; answer = 10 * (A1 + B1 + carry) + (A2 + B2) % 10'."
+)
+# An equals sign that is no part of a comparison.
+_ASSIGNMENT = re.compile(r"(?<![<>=!])=(?!=)")
 Values = dict[str, NDArray[np.int64]]
 """For each operand, digit and step, its value in each problem."""
 
@@ -51,7 +60,7 @@ class Algorithm:
     def parse(cls, text: str, digits: int) -> "Algorithm":
         """For operands of that many digits."""
         steps = read_steps(text)
-        _require_known_names(steps, list(_inputs(np.zeros(0, int), np.zeros(0, int), digits)))
+        _require_known_names(steps, digits)
         return cls(tuple(steps[:-1]), steps[-1], digits)
 
     def values(self, a: NDArray, b: NDArray) -> Values:
@@ -94,6 +103,8 @@ class Algorithm:
             if step.claim:
                 _require_equal(step, "its name", _evaluate(step, step.claim, values), values)
         expected = rule.on_arrays(a, b, self.digits)
+        if (values[ANSWER] != expected).any():
+            _refuse_another_rule(rule, values)
         _require_equal(self.answer, f"the rule {rule.text}", expected, values)
 
 
@@ -107,12 +118,22 @@ def read_steps(text: str) -> list[Step]:
         if earlier := [each.line for each in steps if each.name == step.name]:
             raise step.error(f"{step.name} is defined again, after line {earlier[0]}. Rename one.")
         steps.append(step)
-    if len(steps) < 2 or steps[-1].name != ANSWER:
-        raise ArithlensError(
-            "An algorithm is one or more steps and then the answer, a line each, as in "
-            "'carry = (A2 + B2) // 10; answer = 10 * (A1 + B1 + carry) + (A2 + B2) % 10'."
-        )
+    _require_answer_last(steps)
     return steps
+
+
+def _require_answer_last(steps: Sequence[Step]) -> None:
+    if not steps:
+        raise ArithlensError(f"The algorithm has no steps. {_SHAPE}")
+    last = steps[-1]
+    if any(step.name == ANSWER for step in steps[:-1]):
+        raise last.error(f"{last.name} comes after {ANSWER}, which must be last. Move it up.")
+    if last.name.lower() == ANSWER and last.name != ANSWER:
+        raise last.error(f"{last.name} must be written {ANSWER}, in lower case.")
+    if last.name != ANSWER:
+        raise last.error(f"the last step is {last.name}, and not {ANSWER}. {_SHAPE}")
+    if len(steps) == 1:
+        raise last.error(f"no step comes before {ANSWER}, so there is nothing to test. {_SHAPE}")
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -125,18 +146,22 @@ def _read_step(line: int, statement: str, named_by_formula: Sequence[Step]) -> S
     where = f"In line {line} of the algorithm,"
     if len(statement) > MOST_LINE_CHARACTERS:
         raise ArithlensError(f"{where} a step has over {MOST_LINE_CHARACTERS} characters.")
-    refusal = ArithlensError(
-        f"{where} {statement[:80]!r} is not a step. Write name = formula, with a, b, their digits "
-        "A1, B1…, earlier names, whole numbers, brackets and + - * // % mod < > ==."
-    )
-    left, _, right = statement.partition("=")
-    name = read_expression(left, refusal)
-    formula = right.strip() if "=" in statement else statement
-    tree = _WithSteps(named_by_formula).visit(read_expression(formula, refusal))
-    if isinstance(name, ast.Name) and "=" in statement:
+    refusal = f"{where} {statement[:80]!r} is not a step:"
+    sides = _ASSIGNMENT.split(statement, maxsplit=1)
+    formula = sides[-1].strip()
+    try:
+        tree = _WithSteps(named_by_formula).visit(read_expression(formula))
+    except ExpressionError as error:
+        raise ArithlensError(f"{refusal} {error}") from None
+    try:
+        name = read_expression(sides[0])
+    except ExpressionError as error:
+        cause = error if sides[0] else "there is nothing."
+        raise ArithlensError(f"{refusal} where its name should be, {cause}") from None
+    if isinstance(name, ast.Name) and len(sides) == 2:
         return Step(name.id, formula, line, tree)
     if not isinstance(name, ast.BinOp):
-        raise refusal
+        raise ArithlensError(f"{refusal} it has no name. Write name = formula.")
     return Step(ast.unparse(name).replace(" ", ""), formula, line, tree, name)
 
 
@@ -151,7 +176,8 @@ class _WithSteps(ast.NodeTransformer):
         return ast.Name(name) if name else self.generic_visit(node)
 
 
-def _require_known_names(steps: Sequence[Step], inputs: list[str]) -> None:
+def _require_known_names(steps: Sequence[Step], digits: int) -> None:
+    inputs = list(_inputs(np.zeros(0, int), np.zeros(0, int), digits))
     known, by_name = list(inputs), {step.name: step for step in steps}
     for step in steps:
         if step.name in inputs:
@@ -160,12 +186,19 @@ def _require_known_names(steps: Sequence[Step], inputs: list[str]) -> None:
         for name in (name for name in (*step.reads, *claimed) if name not in known):
             if name in by_name:
                 raise _out_of_order(step, by_name[name], by_name)
-            near = get_close_matches(name, known, n=1) or [
-                each for each in known if each.lower() == name.lower()
-            ]
-            hint = f"Did you mean {near[0]}?" if near else f"It may use {', '.join(known)}."
-            raise step.error(f"the name {name} is unknown. {hint}")
+            raise step.error(f"the name {name} is unknown. {_hint(name, known, digits)}")
         known.append(step.name)
+
+
+def _hint(unknown: str, known: Sequence[str], digits: int) -> str:
+    if same_letters := [name for name in known if name.lower() == unknown.lower()]:
+        return f"Did you mean {same_letters[0]}?"
+    if re.fullmatch(r"[abAB]\d+", unknown):
+        letter = unknown[0].upper()
+        return f"With --digits {digits}, they run from {letter}1 on the left to {letter}{digits}."
+    if near := get_close_matches(unknown, known, n=1):
+        return f"Did you mean {near[0]}?"
+    return f"It may use {', '.join(known)}."
 
 
 def _out_of_order(step: Step, later: Step, by_name: Mapping[str, Step]) -> ArithlensError:
@@ -212,6 +245,16 @@ def _evaluate(step: Step, node: ast.expr, values: Values) -> NDArray[np.int64]:
     if (number := ast.literal_eval(node)) >= _LARGEST:
         raise step.error("a number exceeds 18 digits.")
     return np.full(len(values["a"]), number)
+
+
+def _refuse_another_rule(rule: Rule, values: Values) -> None:
+    """An algorithm that is right for another rule has no faulty line."""
+    for text in PLAIN_RULES:
+        if (Rule.parse(text)(values["a"], values["b"]) == values[ANSWER]).all():
+            raise ArithlensError(
+                f"The algorithm computes {text}, which differs from the rule {rule.text}. Pass "
+                f"--rule '{text}', or give an algorithm for {rule.text}."
+            )
 
 
 def _require_equal(step: Step, what: str, expected: NDArray, values: Values) -> None:

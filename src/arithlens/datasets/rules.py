@@ -1,9 +1,7 @@
 """Rules: integer expressions in a and b, read with `ast` and never executed as code."""
 
 import ast
-import operator
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.datasets.expressions import OPERATORS, ExpressionError, read_expression
 from arithlens.datasets.populations import every_pair
 from arithlens.datasets.problems import Problem, operand_range
 from arithlens.errors import ArithlensError
@@ -20,22 +19,7 @@ MOST_CHARACTERS = 200
 MOST_RESULT_DIGITS = 100
 # Up to three-digit operands, every pair is tried.
 _MOST_ENUMERATED = 900
-
-OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Add: ("+", operator.add),
-    ast.Sub: ("-", operator.sub),
-    ast.Mult: ("*", operator.mul),
-    ast.FloorDiv: ("//", operator.floordiv),
-    ast.Mod: ("%", operator.mod),
-}
-COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-}
+_ADVICE = "Use a, b, whole numbers, brackets and + - * × // % mod, as in '(a+b) mod 50'."
 
 
 @dataclass(frozen=True)
@@ -113,48 +97,15 @@ def _extremes(rule: Rule, digits: int) -> tuple[int, int]:
 def _read(text: str) -> ast.expr:
     if len(text) > MOST_CHARACTERS:
         raise ArithlensError(f"A rule may have at most {MOST_CHARACTERS} characters.")
-    refusal = ArithlensError(
-        f"{text!r} is not a rule. Use a, b, whole numbers, brackets and + - * × // % mod, "
-        "as in '(a+b) mod 50'."
-    )
-    if not re.fullmatch(r"(?:mod|[-+*/%()ab0-9×−–\s])+", text):
-        raise refusal
-    tree = read_expression(text.replace("mod", " mod "), refusal)
-    if any(isinstance(node, ast.Name) and node.id not in ("a", "b") for node in ast.walk(tree)):
-        raise refusal
-    return tree
-
-
-def read_expression(text: str, refusal: ArithlensError) -> ast.expr:
-    """Any names, whole numbers and the operators of a rule, and one comparison at a time."""
-    source = " ".join(text.translate(str.maketrans("×−–", "*--")).split())
-    if not re.fullmatch(r"[-+*/%()<>=!\w ]+", source, re.ASCII):
-        raise refusal
-    # As in mathematics, `mod` binds last; so does Python's `|`.
-    source = re.sub(r"\bmod\b", "|", source)
     try:
-        tree = ast.parse(source, mode="eval").body
-    except SyntaxError:
-        raise refusal from None
+        tree = read_expression(text.replace("mod", " mod "))
+    except ExpressionError as error:
+        raise ArithlensError(f"{text!r} is not a rule: {error} {_ADVICE}") from None
     for node in ast.walk(tree):
-        match node:
-            case ast.BinOp(op=ast.BitOr(), right=right):
-                if isinstance(right, ast.BinOp) and source[: right.col_offset].rstrip()[-1] != "(":
-                    raise ArithlensError(
-                        f"What follows mod in {' '.join(text.split())!r} is ambiguous. "
-                        "Add brackets."
-                    )
-                node.op = ast.Mod()
-            case ast.BinOp(op=op) if type(op) in OPERATORS:
-                pass
-            case ast.Constant() if source[node.col_offset : node.end_col_offset].isdecimal():
-                pass
-            case ast.Compare(ops=[op]) if type(op) in COMPARISONS:
-                pass
-            case ast.Name() | ast.UnaryOp(op=ast.USub()):
-                pass
-            case ast.expr():
-                raise refusal
+        if isinstance(node, ast.Compare):
+            raise ArithlensError(f"{text!r} is not a rule: it has a comparison. {_ADVICE}")
+        if isinstance(node, ast.Name) and node.id not in ("a", "b"):
+            raise ArithlensError(f"{text!r} is not a rule: {node.id} is unknown. {_ADVICE}")
     return tree
 
 

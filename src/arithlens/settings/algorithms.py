@@ -27,9 +27,11 @@ class GivenAlgorithm:
     """None for a built-in one."""
 
     @classmethod
-    def of(cls, given: str) -> "GivenAlgorithm":
+    def of(cls, given: str, flag: str) -> "GivenAlgorithm":
         from arithlens.datasets.algorithms import read_steps  # Brings in numpy.
 
+        if not given.strip():
+            raise ArithlensError(f"{flag} is empty. Give a file of steps, or one of {BUILT_IN}.")
         if given in RULE_OF:
             return cls(given, None)
         is_file = "\0" not in given and os.access(user_path(given), os.F_OK)
@@ -40,8 +42,13 @@ class GivenAlgorithm:
         text = _read(given) if is_file else given
         if len(text) > _MOST_CHARACTERS:
             raise ArithlensError(f"An algorithm has at most {_MOST_CHARACTERS:,} characters.")
-        read_steps(text)
-        return cls(given * is_file, text)
+        try:
+            read_steps(text)
+        except ArithlensError as error:
+            if not is_file:
+                raise
+            raise ArithlensError(f"{given}: {error}") from None
+        return cls(given if is_file else "", text)
 
     @property
     def key(self) -> str:
@@ -55,8 +62,25 @@ class GivenAlgorithm:
         from arithlens.datasets.algorithms import Algorithm
 
         if digits > MOST_DIGITS:
-            raise ArithlensError(f"Algorithms take operands of up to {MOST_DIGITS} digits.")
-        return Algorithm.parse(self.text or built_in_text(self.name, digits), digits)
+            raise ArithlensError(f"Algorithms take up to --digits {MOST_DIGITS}, not {digits}.")
+        if self.text:
+            return Algorithm.parse(self.text, digits)
+        _require_few_steps(self.name, digits)
+        return Algorithm.parse(built_in_text(self.name, digits), digits)
+
+
+def _require_few_steps(built_in: str, digits: int) -> None:
+    from arithlens.datasets.algorithms import MOST_STEPS
+
+    def steps_for(length: int) -> int:
+        return len(built_in_text(built_in, length).splitlines()) - 1
+
+    if steps_for(digits) > MOST_STEPS:
+        longest = max(length for length in range(1, digits) if steps_for(length) <= MOST_STEPS)
+        raise ArithlensError(
+            f"{built_in} takes up to --digits {longest}. For {digits} digits it has "
+            f"{steps_for(digits)} steps, and the limit is {MOST_STEPS}."
+        )
 
 
 def _read(path: str) -> str:

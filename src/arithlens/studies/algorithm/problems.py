@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from arithlens.datasets.algorithms import ANSWER, Algorithm
+from arithlens.datasets.algorithms import ANSWER, PLAIN_RULES, Algorithm
 from arithlens.datasets.formats import Format, find_templates
 from arithlens.datasets.populations import pairs_to_check
 from arithlens.datasets.problems import Pair, both_orders, operand_range, random_pairs, unordered
@@ -142,7 +142,7 @@ def _nearest_rule(algorithm: Algorithm) -> Rule:
     """If the algorithm computes none of these, its check then shows where it parts from one."""
     a, b = pairs_to_check(algorithm.digits)
     answers = algorithm.values(a, b)[ANSWER]
-    rules = map(Rule.parse, ("a+b", "a-b", "a*b"))
+    rules = map(Rule.parse, PLAIN_RULES)
     return min(rules, key=lambda rule: abs(rule(a, b) - answers).astype(float).mean())
 
 

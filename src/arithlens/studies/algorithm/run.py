@@ -27,7 +27,7 @@ from arithlens.studies.algorithm.held import DigitProbes, Held
 from arithlens.studies.algorithm.hypotheses import Hypothesis
 from arithlens.studies.algorithm.needed import erase_steps, given_what_is_held
 from arithlens.studies.algorithm.problems import PARTS, TEST, Problems
-from arithlens.studies.algorithm.saved import stored_name
+from arithlens.studies.algorithm.saved import stored_name, subspaces_file
 from arithlens.studies.algorithm.search import Grid, Search
 from arithlens.studies.algorithm.settings import USUAL_LAYERS, AlgorithmSettings
 from arithlens.studies.algorithm.used import Interchanges, Tested
@@ -121,7 +121,7 @@ class AlgorithmStudy(ModelStudy):
                         basis
                     )
         if bases:
-            writer.save("subspaces", **bases)
+            writer.keep("subspaces.safetensors", subspaces_file(bases))
         shutil.rmtree(fits, ignore_errors=True)
         details = self._details() | {"steps": steps, "does_task": used is not None}
         return Results(

@@ -1,11 +1,13 @@
 """The subspaces that a run learnt, for use as interventions."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors.numpy import save
 
 from arithlens.errors import ArithlensError
 from arithlens.report.summary import select
@@ -60,7 +62,15 @@ class Subspace:
 
 def stored_name(step: str, position: int, main_position: int) -> str:
     """A basis's name in subspaces.safetensors."""
-    return step if position == main_position else f"{step}@{position}"
+    # The format keeps __metadata__ for itself.
+    if position == main_position and step != "__metadata__":
+        return step
+    return f"{step}@{position}"
+
+
+def subspaces_file(bases: Mapping[str, NDArray]) -> bytes:
+    """The content of subspaces.safetensors, whose names are the user's own."""
+    return save({name: np.ascontiguousarray(basis) for name, basis in bases.items()})
 
 
 def load_subspace(run: Run | str | os.PathLike[str], step: str) -> Subspace:

@@ -92,7 +92,7 @@ class AlgorithmSettings(ReadingSettings):
     @cached_property
     def algorithms(self) -> dict[str, GivenAlgorithm]:
         """By the names that reports give them."""
-        given = [GivenAlgorithm.of(steps) for steps in self.steps]
+        given = [GivenAlgorithm.of(steps, "STEPS") for steps in self.steps]
         labels = [Path(algorithm.name).name for algorithm in given]
         for index, label in enumerate(list(labels)):
             if not label or labels.count(label) > 1:

@@ -67,7 +67,9 @@ class FinetuneSettings(DiagnosticItemSettings):
 
     @cached_property
     def algorithm(self) -> GivenAlgorithm | None:
-        return None if self.supervise is None else GivenAlgorithm.of(self.supervise)
+        if self.supervise is None:
+            return None
+        return GivenAlgorithm.of(self.supervise, "--supervise")
 
     def check_inputs(self) -> None:
         self.input_hashes()
