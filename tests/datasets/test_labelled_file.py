@@ -13,6 +13,7 @@ EXPECTED = (
     ["yes", "no", "yes", "no"],
     ["g1", "g1", "g2", "g3"],
 )
+ONE = '{"prompt": "a", "label": 1}'
 
 
 def delimited(by):
@@ -72,16 +73,29 @@ def test_json_lines_keep_their_spelling_and_columns_can_be_named():
         ("prompt,label\né,1".encode("cp1252"), "f.csv", "not UTF-8"),
         ("prompt,label\n", "f.csv", "rows of data"),
         ("prompt,label\n" + "x" * 200_000 + ",1", "f.csv", "Row 2 cannot be read"),
-        ('{"prompt": "a", "label": null}', "f.jsonl", "line 1: 'label' is missing"),
+        ('{"prompt": "a", "label": null}', "f.jsonl", "record 1: 'label' is missing"),
+        ('{"prompt": "a", "label": 1}\n\n{"prompt": "b"}', "f.jsonl", "line 3: 'label' is missing"),
+        (
+            '{"q": "a", "y": 1}\n{"q": "b"}',
+            "f.jsonl",
+            "no column 'prompt', 'label'.*'q', 'y'. Name",
+        ),
+        ('{"n": [{"x": 1}], "all": [{"q": 1}, {"q": 2}]}', "f.json", "records have 'q'. Name"),
+        (f'{{"train": [{ONE}], "test": [{ONE}]}}', "f.json", "several lists .*'train', 'test'"),
+        ('{"prompt": {"0": "a"}, "label": {"0": 1}}', "f.json", "whole columns.*'records'"),
+        ('{"prompt": "a", "label": 1, "Label": 2}', "f.json", "Two columns are named 'label'"),
+        ('{\n"examples": [\n{"prompt": "a",}]}', "f.json", "not a valid JSON text .*line 3"),
+        (f"{ONE}\n{ONE[:-1]}", "f.jsonl", "Line 2 is not a valid"),
+        (" \n", "f.json", "f.json is empty"),
         ('[{"prompt": "a", "label": 1}, 2]', "f.json", "Record 2 is not a JSON object"),
         ('[{"prompt": "a",\n"label": 1', "f.json", "not a valid JSON text .*line 2"),
-        ('{\n"data": []\n}', "f.json", "Give a list of objects"),
+        ('{\n"data": []\n}', "f.json", "no column 'prompt', 'label'; its records have 'data'"),
         ('{"prompt": ["a", "b"], "label": 1}', "f.jsonl", "'prompt' is a list"),
         (b"PK\x03\x04\0", "f.xlsx", "save it as CSV"),
         (b"PK\x03\x04\0", "renamed.csv", "save it as CSV"),
-        ('{"prompt": "\\ud83d", "label": 1}', "f.jsonl", "Line 1 is not a valid"),
+        ('{"prompt": "\\ud83d", "label": 1}', "f.jsonl", "The file is not a valid"),
     ],
-    ids=range(18),
+    ids=range(27),
 )
 def test_faults_are_named(content, name, message):
     with pytest.raises(ArithlensError, match=message):
@@ -143,6 +157,29 @@ def test_a_json_list_of_records_is_read_and_a_list_can_be_a_group():
         prompts, labels, groups = read(text, name)
         assert (prompts, labels) == (["a", "b", "c"], ["39.5", "2", "3"])
         assert groups[0] == groups[1] != groups[2]
+
+
+EXAMPLES = [{"input": "2+2", "target": "4"}, {"input": "2+3", "target": "5"}]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"note": "…", "examples": EXAMPLES},
+        {"keywords": ["sums"], "authors": [{"name": n} for n in "abc"], "examples": EXAMPLES},
+        {"data": {"test": EXAMPLES}},
+        {"input": "A sum", "target": "Its result", "examples": EXAMPLES},
+    ],
+)
+def test_the_one_list_of_records_in_an_object_is_read(whole, indent):
+    rows = read(json.dumps(whole, indent=indent), "f.json", text="input", label="target")
+    assert rows == (["2+2", "2+3"], ["4", "5"], None)
+
+
+def test_a_single_record_is_not_taken_for_a_wrapper():
+    record = {"prompt": "a", "label": 1, "turns": [{"role": "user"}]}
+    assert read(json.dumps(record), "f.jsonl") == (["a"], ["1"], None)
 
 
 def test_a_label_stays_as_typed_where_another_form_would_mean_something_else():

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from arithlens.datasets.json_records import JsonLiteral
 from arithlens.datasets.table_file import (
-    JsonLiteral,
     column_name,
     filled_columns,
     frame_rows,
@@ -28,18 +28,18 @@ class Labelled:
     quotes_labels: bool
     """Whether the file says that its labels are text, as only JSON can."""
     sha256: str
-    """Of the very bytes that these rows came from."""
+    """Of the whole file or table that these rows came from."""
     own_labels: list[Any] | None = None
     """A DataFrame's labels, in their own type."""
     copy: bytes = b""
-    """A DataFrame's rows, as JSON Lines."""
+    """The columns of a DataFrame that were used, as JSON Lines. Any other may be private."""
 
 
 def read_labelled(path: Path, text: str, label: str, group: str | None) -> Labelled:
     """With `group` None, a column named "group" is used if there is one."""
     wanted, group = [column_name(text), column_name(label)], group and column_name(group)
     table = read_table(path, [*wanted, group] if group else wanted, _ADVICE)
-    (prompts, labels), groups = filled_columns(path, table.rows, wanted, group, _ADVICE)
+    (prompts, labels), groups = filled_columns(path, table.rows, wanted, group)
     return Labelled(
         [place for place, _ in table.rows],
         list(map(str, prompts)),
@@ -55,22 +55,29 @@ def labelled_in(frame: Any, text: str, label: str, group: str | None) -> Labelle
     wanted, group = [column_name(text), column_name(label)], group and column_name(group)
     advice = "Name the columns with text=, label= and group=."
     rows = frame_rows(frame, [*wanted, group] if group else wanted, advice)
-    (prompts, labels), groups = filled_columns("The table", rows, wanted, group, advice)
-    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    names = list(map(str, frame.columns))
-    lines = [json.dumps(dict(zip(names, own, strict=True)), default=_plain) for own in cells]
-    column = next(name for name in names if column_name(name) == wanted[1])
-    own, copy = [json.loads(line)[column] for line in lines], "\n".join([*lines, ""]).encode()
+    (prompts, labels), groups = filled_columns("The table", rows, wanted, group)
+    names = [column_name(str(name)) for name in frame.columns]
+    used = [*wanted, group or "group"] if groups else wanted
+    copy = _as_lines(frame.loc[:, [name in used for name in names]])
+    label_column = str(frame.columns[names.index(wanted[1])])
+    own_labels = [json.loads(line)[label_column] for line in copy.splitlines()]
     return Labelled(
         [place for place, _ in rows],
         list(map(str, prompts)),
         list(map(tidy, labels)),
         groups,
-        all(isinstance(each, str) for each in own),
-        hashlib.sha256(copy).hexdigest(),
-        own,
+        all(isinstance(each, str) for each in own_labels),
+        hashlib.sha256(_as_lines(frame)).hexdigest(),
+        own_labels,
         copy,
     )
+
+
+def _as_lines(frame: Any) -> bytes:
+    names = list(map(str, frame.columns))
+    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    lines = [json.dumps(dict(zip(names, cells, strict=True)), default=_plain) for cells in rows]
+    return "\n".join([*lines, ""]).encode()
 
 
 def _plain(value: Any) -> Any:

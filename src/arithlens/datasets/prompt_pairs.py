@@ -10,7 +10,6 @@ from arithlens.errors import ArithlensError
 
 MOST_PAIRS = 10_000
 PROMPTS, ANSWERS = ("base", "source"), ("answer", "source_answer")
-_ADVICE = "A pair has a base, a source, an answer and a source_answer."
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,31 @@ class PromptPair:
     """Such as "row 7"."""
 
 
-def read_pairs(path: Path, has_readout: bool) -> tuple[list[PromptPair], str]:
+@dataclass(frozen=True)
+class PairColumns:
+    """What a user's table calls the parts of a pair, as `column_name` spells it."""
+
+    prompts: tuple[str, str]
+    answers: tuple[str, str]
+    group: str | None
+    """By default "group", if there is such a column."""
+    needs_answers: bool
+
+    @property
+    def required(self) -> list[str]:
+        names = list(self.prompts)
+        if self.needs_answers:
+            names += self.answers
+        if self.group:
+            names.append(self.group)
+        return names
+
+
+def read_pairs(path: Path, columns: PairColumns) -> tuple[list[PromptPair], str]:
     """The pairs in a file, and its hash."""
-    table = read_table(path, PROMPTS + ANSWERS * (not has_readout), _ADVICE)
-    pairs = _pairs(path, table.rows, [cells for _, cells in table.rows], has_readout)
+    advice = "Name the columns with --base, --source, --answer, --source-answer and --group."
+    table = read_table(path, columns.required, advice)
+    pairs = _pairs(path, table.rows, [cells for _, cells in table.rows], columns)
     if all(pair.base.startswith(" ") != pair.source.startswith(" ") for pair in pairs):
         raise ArithlensError(
             f"In every row of {path}, just one of base and source starts with a space, as if one "
@@ -40,13 +60,14 @@ def read_pairs(path: Path, has_readout: bool) -> tuple[list[PromptPair], str]:
     return pairs, table.sha256
 
 
-def pairs_in(frame: Any, has_readout: bool) -> list[PromptPair]:
+def pairs_in(frame: Any, columns: PairColumns) -> list[PromptPair]:
     """The pairs in a DataFrame."""
     _require_few("The table", len(frame))
-    rows = frame_rows(frame, PROMPTS + ANSWERS * (not has_readout), _ADVICE)
+    advice = "Name the columns with base=, source=, answer=, source_answer= and group=."
+    rows = frame_rows(frame, columns.required, advice)
     cells = frame.astype(object).to_numpy().tolist()
     whole = [dict(zip(frame.columns, own, strict=True)) for own in cells]
-    return _pairs("The table", rows, whole, has_readout)
+    return _pairs("The table", rows, whole, columns)
 
 
 def _require_few(name: object, count: int) -> None:
@@ -55,18 +76,20 @@ def _require_few(name: object, count: int) -> None:
 
 
 def _pairs(
-    name: object, rows: Sequence[Row], whole: Sequence[Mapping[str, Any]], has_readout: bool
+    name: object, rows: Sequence[Row], whole: Sequence[Mapping[str, Any]], columns: PairColumns
 ) -> list[PromptPair]:
     _require_few(name, len(rows))
-    has_answers = not has_readout or all(column in rows[0][1] for column in ANSWERS)
-    columns, groups = filled_columns(name, rows, PROMPTS + ANSWERS * has_answers, None, _ADVICE)
+    wanted = list(columns.prompts)
+    if columns.needs_answers or all(column in rows[0][1] for column in columns.answers):
+        wanted += columns.answers
+    cells, groups = filled_columns(name, rows, wanted, columns.group)
     pairs = []
     for index, (place, _) in enumerate(rows):
-        base, source, *answers = (str(column[index]) for column in columns)
+        base, source, *answers = (str(column[index]) for column in cells)
         if answers and answers[0].strip() == answers[1].strip():
             raise ArithlensError(
-                f"{name}, {place}: answer and source_answer are both {answers[0][:40]!r}, so no "
-                "logit tells them apart. Give the source another answer, or delete the row."
+                f"{name}, {place}: {' and '.join(columns.answers)} are both {answers[0][:40]!r}, "
+                "so no logit tells them apart. Give the source another answer, or delete the row."
             )
         group = groups[index] if groups else repr(sorted([base, source]))
         both = (answers[0], answers[1]) if answers else None

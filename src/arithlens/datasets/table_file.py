@@ -1,9 +1,8 @@
-"""Reading a user's table from CSV, TSV, JSON Lines or a JSON list."""
+"""Reading a user's table from CSV, TSV, JSON Lines or JSON."""
 
 import csv
 import hashlib
 import json
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,21 +11,18 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+from arithlens.datasets.json_records import JsonLiteral, JsonObject, json_records
 from arithlens.errors import ArithlensError
 
 MOST_BYTES, MOST_ROWS = 100_000_000, 100_000
 _HEADER_WITHIN = 20
-_JSON_SHAPES = "Give a list of objects, or one whole object on each line."
+_MOST_LISTED = 30
 _NOT_TEXT = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".parquet")
 # Unlike a wide digit or a ligature, these change what a label means: 10² is not 102.
 _MEANINGFUL = ("<super>", "<sub>", "<fraction>", "<circle>")
 
 Row = tuple[str, dict[str, str]]
 """Where in the file it is, and its cells by column."""
-
-
-class JsonLiteral(str):
-    """A JSON number or Boolean, spelt as in the file."""
 
 
 class _Nested(str):
@@ -46,9 +42,12 @@ def read_table(path: Path, wanted: Sequence[str], advice: str) -> TableFile:
     stored = _bytes_of(path)
     content = _text_of(stored, path)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    rows = list(
-        islice(_json(content) if is_json else _table(content, wanted, advice), MOST_ROWS + 1)
-    )
+    if not content.strip():
+        raise ArithlensError(f"{path} is empty.")
+    if is_json:
+        rows = _json(content, wanted, advice)
+    else:
+        rows = list(islice(_table(content, wanted, advice), MOST_ROWS + 1))
     if not 0 < len(rows) <= MOST_ROWS:
         raise ArithlensError(f"{path} must have from 1 to {MOST_ROWS:,} rows of data.")
     return TableFile(rows, is_json, hashlib.sha256(stored).hexdigest())
@@ -59,7 +58,9 @@ def frame_rows(frame: Any, wanted: Sequence[str], advice: str) -> list[Row]:
     names = [column_name(str(name)) for name in frame.columns]
     for name in wanted:
         if names.count(name) != 1:
-            raise ArithlensError(f"The table needs one column {name!r}, and has {names}. {advice}")
+            raise ArithlensError(
+                f"The table needs one column {name!r}, and has {_listed(names)}. {advice}"
+            )
     if not 0 < len(frame) <= MOST_ROWS:
         raise ArithlensError(f"The table must have from 1 to {MOST_ROWS:,} rows.")
     cells, gaps = frame.astype(object).to_numpy().tolist(), frame.isna().to_numpy()
@@ -78,15 +79,14 @@ def _of(value: Any) -> str:
 
 
 def filled_columns(
-    name: object, rows: Sequence[Row], wanted: Sequence[str], group: str | None, advice: str
+    name: object, rows: Sequence[Row], wanted: Sequence[str], group: str | None
 ) -> tuple[list[list[str]], list[str] | None]:
     """The cells of each of `wanted`, and the groups. By default they are in a column "group"."""
     group = group or ("group" if any("group" in cells for _, cells in rows) else None)
     for (place, cells), column in product(rows, filter(None, [*wanted, group])):
         if not cells.get(column, "").strip():
             raise ArithlensError(
-                f"{name}, {place}: {column!r} is missing, and it has {list(cells)[:10]}. Fill "
-                f"it in or delete the row. {advice}"
+                f"{name}, {place}: {column!r} is missing. Fill it in or delete the row."
             )
         if column in wanted and isinstance(cells[column], _Nested):
             raise ArithlensError(
@@ -132,31 +132,26 @@ def _text_of(stored: bytes, path: Path) -> str:
     return content
 
 
-def _json(content: str) -> Iterator[Row]:
-    if re.match(r"\s*\[", content) and isinstance(whole := _parsed(content, "The file"), list):
-        items = ((f"record {number}", item) for number, item in enumerate(whole, start=1))
-    else:
-        lines = enumerate(content.split("\n"), start=1)
-        items = ((f"line {n}", _parsed(line, f"Line {n}")) for n, line in lines if line.strip())
-    for place, item in items:
-        if not isinstance(item, dict):
-            raise ArithlensError(f"{place.capitalize()} is not a JSON object. {_JSON_SHAPES}")
-        yield (
-            place,
-            {column_name(key): _cell(value) for key, value in item.items() if value is not None},
-        )
+def _json(content: str, wanted: Sequence[str], advice: str) -> list[Row]:
+    def is_record(item: JsonObject) -> bool:
+        return set(wanted) <= set(map(column_name, item))
 
-
-def _parsed(text: str, what: str) -> Any:
-    try:
-        # Numbers keep their spelling, as they do in a CSV file.
-        found = json.loads(
-            text, parse_int=JsonLiteral, parse_float=JsonLiteral, parse_constant=JsonLiteral
+    rows = []
+    header: dict[str, None] = {}
+    for place, record in islice(json_records(content, is_record), MOST_ROWS + 1):
+        names = list(map(column_name, record))
+        _require_distinct(names, wanted)
+        header |= dict.fromkeys(names)
+        cells = zip(names, record.values(), strict=True)
+        rows.append((place, {name: _cell(value) for name, value in cells if value is not None}))
+    if rows and not header.keys() >= set(wanted):
+        raise _lacking(wanted, list(header), "its records have", advice)
+    if len(rows) == 1 and all(isinstance(rows[0][1].get(name), _Nested) for name in wanted):
+        raise ArithlensError(
+            "The file holds whole columns, and not a record for each row. From pandas, save it "
+            "with to_json(orient='records')."
         )
-        json.dumps(found, ensure_ascii=False).encode()  # Half an escaped emoji is not text.
-    except (ValueError, RecursionError) as error:
-        raise ArithlensError(f"{what} is not a valid JSON text ({error}). {_JSON_SHAPES}") from None
-    return found
+    return rows
 
 
 def _cell(value: Any) -> str:
@@ -171,8 +166,7 @@ def _cell(value: Any) -> str:
 
 def _table(content: str, wanted: Sequence[str], advice: str) -> Iterator[Row]:
     delimiter, start, header = _find_header(content, wanted, advice)
-    if twice := [name for name in (*wanted, "group") if header.count(name) > 1]:
-        raise ArithlensError(f"Two columns are named {twice[0]!r}. Rename one.")
+    _require_distinct(header, wanted)
     number = 0
     try:
         rows = csv.reader(StringIO(content), delimiter=delimiter, strict=True)
@@ -202,7 +196,20 @@ def _find_header(content: str, wanted: Sequence[str], advice: str) -> tuple[str,
             if set(wanted) <= set(names):
                 return delimiter, number, names
             closest = max(closest, names, key=lambda row: (len(set(wanted) & set(row)), len(row)))
-    missing = ", ".join(repr(name) for name in wanted if name not in closest)
-    raise ArithlensError(
-        f"The file has no column {missing}; its header seems to be {closest[:10]}. {advice}"
-    )
+    raise _lacking(wanted, closest, "its header seems to be", advice)
+
+
+def _require_distinct(header: Sequence[str], wanted: Sequence[str]) -> None:
+    if twice := [name for name in (*wanted, "group") if header.count(name) > 1]:
+        raise ArithlensError(f"Two columns are named {twice[0]!r}. Rename one.")
+
+
+def _lacking(wanted: Sequence[str], header: list[str], has: str, advice: str) -> ArithlensError:
+    missing = _listed([name for name in wanted if name not in header])
+    return ArithlensError(f"The file has no column {missing}; {has} {_listed(header)}. {advice}")
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:60]) for name in names[:_MOST_LISTED]) or "none"
+    more = len(names) - _MOST_LISTED
+    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -57,20 +57,33 @@ def at_answers(
 
 def with_readout(contrasts: Sequence[Contrast], function: Callable[..., Any]) -> list[Contrast]:
     """`function` takes [row, vocabulary] logits and, if it has a second argument, their pair."""
-    parameters = inspect.signature(function).parameters.values()
-    needed = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
-    if needed > 2:
-        raise ArithlensError("readout takes the logits, or the logits and their pair.")
-    shared = _UsersReadout(function, ())
-    return [
-        replace(
-            c,
-            readout=_UsersReadout(function, (pd.Series(c.text.cells, dtype=object),))
-            if needed == 2
-            else shared,
-        )
-        for c in contrasts
-    ]
+    if not _takes_pair(function):
+        shared = _UsersReadout(function, ())
+        return [replace(contrast, readout=shared) for contrast in contrasts]
+    own = []
+    for contrast in contrasts:
+        pair = pd.Series(contrast.text.cells, dtype=object)
+        own.append(replace(contrast, readout=_UsersReadout(function, (pair,))))
+    return own
+
+
+def _takes_pair(function: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        raise ArithlensError(
+            "readout does not say which arguments it takes. Wrap it: lambda logits: f(logits)."
+        ) from None
+    by_place = [p for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    takes_pair = len(by_place) > 1
+    arguments = ["logits", "pair"] if takes_pair else ["logits"]
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise ArithlensError(
+            f"readout takes the logits, or the logits and their pair, and not {signature}."
+        ) from None
+    return takes_pair
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +93,15 @@ class _UsersReadout:
 
     def __call__(self, logits: Tensor) -> Tensor:
         # A copy, since decoding goes on to choose a token from these.
-        values = torch.as_tensor(self.function(logits.clone(), *self.arguments)).to(logits)
+        returned = self.function(logits.clone(), *self.arguments)
+        try:
+            values = torch.as_tensor(returned)
+        except (TypeError, ValueError, RuntimeError):
+            what = "None" if returned is None else f"a {type(returned).__name__}"
+            raise ArithlensError(
+                f"readout returned {what}. It must return a tensor with one number for each row."
+            ) from None
+        values = values.to(logits)
         if values.shape != logits.shape[:1]:
             raise ArithlensError(
                 f"readout was given logits of shape {tuple(logits.shape)}, and returned the shape "

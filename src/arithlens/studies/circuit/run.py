@@ -35,7 +35,7 @@ from arithlens.studies.circuit.faithfulness import (
     units_among,
 )
 from arithlens.studies.circuit.places import Place
-from arithlens.studies.circuit.settings import GREATER_THAN, RULE, CircuitSettings
+from arithlens.studies.circuit.settings import COLUMN_OPTIONS, GREATER_THAN, RULE, CircuitSettings
 from arithlens.studies.circuit.site_effects import Effects, SiteEffects, largest_first
 from arithlens.studies.circuit.tasks import ask, commonest_length
 from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, NO, by_answers, is_firm
@@ -255,7 +255,9 @@ def circuit(
         # A function cannot be hashed, so no run with one is taken for another.
         settings["readout"] = InMemory.of(readout, "function", uuid4().hex)
     if isinstance(task, pd.DataFrame):
-        pairs = pairs_in(task, readout is not None)
+        named = {name: settings[name] for name in settings.keys() & {*COLUMN_OPTIONS, "readout"}}
+        columns = CircuitSettings(task=InMemory.of(task, "table", ""), **named).columns
+        pairs = pairs_in(task, columns)
         key = content_key([(each.base, each.source, each.answers, each.group) for each in pairs])
         task = InMemory.of(pairs, "table", key)
     elif not isinstance(task, str | PathLike):

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from arithlens.datasets.formats import find_templates
-from arithlens.datasets.prompt_pairs import MOST_PAIRS, PromptPair, read_pairs
+from arithlens.datasets.prompt_pairs import (
+    ANSWERS,
+    MOST_PAIRS,
+    PROMPTS,
+    PairColumns,
+    PromptPair,
+    read_pairs,
+)
+from arithlens.datasets.table_file import column_name
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key, user_path
 from arithlens.settings.in_memory import InMemory
@@ -18,6 +26,7 @@ from arithlens.studies.common.subtraction.settings import SHOTS, chat_option, su
 SIGN, GREATER_THAN, RULE, TABLE = "sign", "greater-than", "rule", "table"
 EFFECTS = TOTAL, DIRECT, ATTRIBUTION = "total", "direct", "attribution"
 USUAL_PAIRS = 40
+COLUMN_OPTIONS = (*PROMPTS, *ANSWERS, "group")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +36,8 @@ class CircuitSettings(ReadingSettings):
     Each pair has a base prompt, and a source prompt with another answer. Each component of the
     base's run is replaced by the source's in turn, to see how far that moves the output.
 
-    TASK is sign, greater-than, a rule such as 'a+b', or a CSV, TSV or JSON file with the columns
-    base, source, answer and source_answer.
+    TASK is sign, greater-than, a rule such as 'a+b', or a CSV, TSV or JSON file with a column
+    for each prompt of a pair, and one for each answer.
     """
 
     command = "circuit"
@@ -79,6 +88,15 @@ class CircuitSettings(ReadingSettings):
     )
     shots: int = option(0, "Solved examples before every prompt.", within=SHOTS)
     chat: bool | None = chat_option()
+    base: str = option("base", "For a file: the column of base prompts.")
+    source: str = option("source", "For a file: the column of source prompts.")
+    answer: str = option("answer", "For a file: the column of the bases' answers.")
+    source_answer: str = option("source_answer", "For a file: the column of the sources' answers.")
+    group: str | None = option(
+        None,
+        "For a file: pairs that agree in this column are resampled together. By default group, if "
+        "there is one.",
+    )
     seed: int = seed_option("the pairs, the split and the random sets")
     readout: str | None = option(None, "A function of the logits.", python_only=True)
 
@@ -96,6 +114,14 @@ class CircuitSettings(ReadingSettings):
             if name in chosen and self.kind not in (SIGN, RULE):
                 raise ArithlensError(
                     f"{chosen[name]} is only for sign and for rules. Leave it out."
+                )
+        for name in COLUMN_OPTIONS:
+            if name in chosen and self.kind != TABLE:
+                raise ArithlensError(f"{chosen[name]} names a column of a file. Leave it out.")
+        for first, second in (self.columns.prompts, self.columns.answers):
+            if first == second:
+                raise ArithlensError(
+                    f"The base and the source are both given the column {first!r}. Name two."
                 )
         if self.places and self.kind != RULE:
             raise ArithlensError("--place is only for rules, such as 'a+b'. Leave it out.")
@@ -115,12 +141,23 @@ class CircuitSettings(ReadingSettings):
     def only_last(self) -> bool:
         return self.tokens == "last" or self.effect == DIRECT
 
+    @property
+    def columns(self) -> PairColumns:
+        answers = column_name(self.answer), column_name(self.source_answer)
+        return PairColumns(
+            prompts=(column_name(self.base), column_name(self.source)),
+            answers=answers,
+            group=column_name(self.group) if self.group else None,
+            # A readout does without answers, but a column that the user names must be there.
+            needs_answers=not self.readout or answers != ANSWERS,
+        )
+
     @cached_property
     def table(self) -> tuple[list[PromptPair], str]:
         """The user's pairs, and their hash."""
         if isinstance(self.task, InMemory):
             return self.task.value, self.task.key
-        return read_pairs(user_path(self.task), bool(self.readout))
+        return read_pairs(user_path(self.task), self.columns)
 
     def check_inputs(self) -> None:
         self.input_hashes()

@@ -128,7 +128,7 @@ class CustomStudy(ModelStudy):
 def custom(file: str | Path | pd.DataFrame, **settings: Any) -> Run:
     """Probe your own labels at every layer. `settings` are the options of `probe custom`.
 
-    `file` may be a DataFrame, whose rows the run then keeps in rows.jsonl.
+    `file` may be a DataFrame, of which the run keeps the columns that it used in rows.jsonl.
     """
     if isinstance(file, pd.DataFrame):
         columns = CustomSettings(

@@ -17,7 +17,7 @@ CONTROLS = ("shuffled", "tokens", "random_weights")
 class CustomSettings(SweepSettings, ReadingSettings):
     """Probe your own labels at every layer.
 
-    FILE is CSV, TSV, JSON Lines or a JSON list.
+    FILE is CSV, TSV, JSON Lines, or JSON that holds one list of records.
     """
 
     command = "custom"
