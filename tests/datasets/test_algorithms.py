@@ -172,5 +172,7 @@ def test_a_built_in_algorithm_takes_the_documented_digits_and_then_names_the_opt
     longest = {"lattice": 5, "egyptian": 6}.get(name, 8)
     given = GivenAlgorithm.of(name, "STEPS")
     given.for_digits(longest).check(Rule.parse(RULE_OF[name]))
-    with pytest.raises(ArithlensError, match=f"up to --digits {longest}"):
+    with pytest.raises(
+        ArithlensError, match=f"up to (--digits {longest}|{longest} digits. Lower --digits)"
+    ):
         given.for_digits(longest + 1)

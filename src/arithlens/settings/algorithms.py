@@ -62,7 +62,9 @@ class GivenAlgorithm:
         from arithlens.datasets.algorithms import Algorithm
 
         if digits > MOST_DIGITS:
-            raise ArithlensError(f"Algorithms take up to --digits {MOST_DIGITS}, not {digits}.")
+            raise ArithlensError(
+                f"Algorithms take operands of up to {MOST_DIGITS} digits. Lower --digits."
+            )
         if self.text:
             return Algorithm.parse(self.text, digits)
         _require_few_steps(self.name, digits)
@@ -79,7 +81,7 @@ def _require_few_steps(built_in: str, digits: int) -> None:
         longest = max(length for length in range(1, digits) if steps_for(length) <= MOST_STEPS)
         raise ArithlensError(
             f"{built_in} takes up to --digits {longest}. For {digits} digits it has "
-            f"{steps_for(digits)} steps, and the limit is {MOST_STEPS}."
+            f"{steps_for(digits)} steps, and an algorithm has at most {MOST_STEPS} steps."
         )
 
 
