@@ -38,7 +38,7 @@ def test_reasoning_tags_reach_the_parser():
 @pytest.mark.parametrize(("reply", "parsed"), [(["8"], None), (["8", "</think>", "3"], 3)])
 def test_reasoning_that_the_template_opened_must_close_too(reply, parsed):
     folder = model_that_says("<think>", *reply, chat_template=CHAT + "<think>")
-    assert set(arithlens.evaluate(model=folder, **SMALL).predictions.parsed) == {parsed}
+    assert set(arithlens.evaluate(model=folder, chat=True, **SMALL).predictions.parsed) == {parsed}
 
 
 def test_a_box_is_not_opened_inside_reasoning():
@@ -54,7 +54,7 @@ def test_a_special_token_can_be_the_stop():
 
 def test_the_token_that_ends_a_turn_ends_a_reply():
     folder = model_that_says("A", "4", "<|end|>", "9", chat_template=CHAT)
-    rows = arithlens.evaluate(model=folder, **SMALL).predictions
+    rows = arithlens.evaluate(model=folder, chat=True, **SMALL).predictions
     assert set(zip(rows["output"], rows.parsed, rows.cut_off, strict=True)) == {("4", 4, False)}
 
 
@@ -76,7 +76,9 @@ def test_a_chat_model_is_read_past_its_first_line_in_every_study():
         "A", "9", "\n", "a", "n", "s", "w", "e", "r", ":", "2", chat_template=CHAT
     )
     skipped = ["shuffled", "operands", "random_weights", "transfer"]
-    run = arithlens.sign(model=folder, subset="0-3", templates="plain", skip_controls=skipped)
+    run = arithlens.sign(
+        model=folder, subset="0-3", templates="plain", chat=True, skip_controls=skipped
+    )
     assert set(run.predictions.parsed) == {2}
 
 

@@ -116,7 +116,7 @@ def test_a_chat_model_is_sampled_with_its_own_settings_and_a_seed(tmp_path, monk
 
     def answers(out, **options):
         monkeypatch.setenv("ARITHLENS_CACHE", str(tmp_path / f"cache-{out}"))
-        small = SMALL | {"forms": "a-b", "samples": 3, "max_new_tokens": 6}
+        small = SMALL | {"forms": "a-b", "samples": 3, "max_new_tokens": 6, "chat": True}
         return arithlens.evaluate(model=folder, out=out, **small, **options)
 
     run = answers("first")

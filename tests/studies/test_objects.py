@@ -162,7 +162,7 @@ def test_a_tables_labels_come_back_in_their_own_type(llama, labels):
     frame = ROWS.assign(label=labels, when=pd.Timestamp(2020, 1, 1))
     run = arithlens.custom(file=frame, model=llama, kind="classes", **FEW)
     kept = [json.loads(line) for line in (run.path / "rows.jsonl").read_text().splitlines()]
-    assert [(row["prompt"], row["b"]) for row in kept] == [*zip(ROWS.prompt, ROWS.b, strict=True)]
+    assert kept == frame[["prompt", "label"]].to_dict("records")
     assert run.predictions.label.tolist() == labels.tolist()
     new = arithlens.apply_probe(run, llama, ROWS.prompt).label.tolist()
     for found in (new, run.predictions.probe_labels[0]):

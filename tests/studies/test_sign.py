@@ -94,9 +94,9 @@ def test_skipped_controls_and_a_leaky_split_are_flagged(folder_of):
     assert "Scores leak" in page
 
 
-def test_a_merged_token_boundary_is_warned_of(run, tmp_path, capsys):
+def test_a_merged_token_boundary_that_is_left_literal_is_warned_of(run, tmp_path, capsys):
     model = save(tmp_path / "merging", tokenizer=tokenizer_with(("{", "-")))
-    (warning,) = arithlens.sign(model=model, **BARE).info["warnings"]
+    (warning,) = arithlens.sign(model=model, boundary="literal", **BARE).info["warnings"]
     assert "negative answer (50 prompts)" in warning
     assert warning in capsys.readouterr().err
     assert run.info["warnings"] == []
@@ -105,7 +105,10 @@ def test_a_merged_token_boundary_is_warned_of(run, tmp_path, capsys):
 def test_a_chat_model_answers_in_its_own_turn(tmp_path):
     template = "{% for m in messages %}[{{ m.content }}]{% endfor %}A:"
     model = save(tmp_path / "chat", tokenizer=tokenizer_with(chat_template=template))
-    assert arithlens.sign(model=model, **BARE).predictions.prompt[0] == "[### 0 - 1 =]A:\\boxed{"
+    with pytest.raises(arithlens.ArithlensError, match="Pass --chat or --no-chat"):
+        arithlens.sign(model=model, **BARE)
+    in_chat = arithlens.sign(model=model, chat=True, **BARE)
+    assert in_chat.predictions.prompt[0] == "[### 0 - 1 =]A:\\boxed{"
     assert arithlens.sign(model=model, chat=False, **BARE).predictions.prompt[0].startswith("###")
 
 
@@ -132,3 +135,13 @@ def test_unread_answers_are_counted_for_each_boundary():
     unread = [text for text in summary_of(run).caveats if "unparsed" in text]
     assert [text.partition(":")[0] for text in unread] == ["literal", "healed"]
     assert all("of 20)" in text for text in unread)
+
+
+def test_a_range_gives_a_fine_tuned_model_only_pairs_that_it_never_saw(subtractor):
+    run = arithlens.sign(model=subtractor.path, **BARE | {"subset": "10-99", "pairs": 30})
+    trained = json.loads((subtractor.path / "split.json").read_bytes())["train"]
+    asked = set(zip(run.predictions.a, run.predictions.b, strict=True))
+    assert len(asked) == 60
+    assert asked.isdisjoint(map(tuple, trained))
+    with pytest.raises(arithlens.ArithlensError, match="was trained on all but"):
+        arithlens.sign(model=subtractor.path, subset="10-13")

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
+from arithlens.engine.rows import Row
 from arithlens.errors import ArithlensError
-from arithlens.hooks.api import generate
+from arithlens.hooks.capture import observe
 from arithlens.hooks.model import HookedModel
 from arithlens.models.structure import context_length
+from arithlens.models.tokens import encode
 
 
 @dataclass(frozen=True)
@@ -30,5 +32,8 @@ def ask(model: HookedModel, question: str) -> Reply:
     prompt = style.prompt(question)
     if limit := context_length(model._model.source.config):
         room = max(1, min(room, limit - len(model.tokenizer.encode(prompt))))
-    (output,) = generate(model, [prompt], max_new_tokens=room, stop=style.stop.texts, cache=False)
-    return Reply(output.strip(), style.read(output))
+    rows = [Row(tokens, stop=style.stop) for tokens in encode(model.tokenizer, [prompt])]
+    with model._in_use(identified=False) as used:
+        seen = observe(used, rows, capture=False, max_new_tokens=room)
+    (written,) = seen.continuations
+    return Reply(written.text.strip(), None if written.cut_off else style.read(written.text))

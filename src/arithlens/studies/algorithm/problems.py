@@ -121,8 +121,6 @@ class Problems:
 
     def warnings(self) -> Iterator[str]:
         source, own, settings = self._source, self._source.trained_on, self._settings
-        if self.chat and settings.chat is None:
-            yield "Prompts are in the chat template. If this is a base model, pass --no-chat."
         if source.random_seed is not None:
             command = f"probe finetune --rule {quote(self.rule.text)}"
             yield f"{source.name} is untrained. Train it with {command}."

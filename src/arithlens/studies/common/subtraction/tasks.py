@@ -18,6 +18,7 @@ from arithlens.datasets.subtraction import (
     subset_pairs,
     total,
 )
+from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import largest_single_token_number
 from arithlens.settings.amounts import require_few_tokens
@@ -26,6 +27,7 @@ from arithlens.tasks.task import Task
 
 Form = Callable[[int, int], Problem]
 _SAMPLE_CHARACTERS = 200_000
+_MOST_SEARCHED, _FEWEST_NEW = 10_000, 5
 
 
 class Subtractions:
@@ -49,6 +51,8 @@ class Subtractions:
         )
         self.subset = subset or ("held-out" if own else "single")
         self.pairs = self._draw(own.held_out.pairs if own else (), most_pairs, seed)
+        if own and self.subset != "held-out":
+            self.pairs = self._never_trained_on({unordered(*pair) for pair in own.train})
         self.examples: list[Pair] = []
         if shots:
             self.examples, self.pairs = one_set(self._example_pool, self.pairs, shots, seed)
@@ -66,6 +70,19 @@ class Subtractions:
             return subset_pairs(self.subset, self._largest_single, seed, most)
         pairs = sorted({unordered(a, b) for a, b in own if a != b})
         return sorted(random.Random(seed).sample(pairs, min(most, len(pairs))))
+
+    def _never_trained_on(self, trained: set[Pair]) -> list[Pair]:
+        """The subset's pairs, with new ones in place of any that the model has seen."""
+        if trained.isdisjoint(self.pairs):
+            return self.pairs
+        more = self._draw((), _MOST_SEARCHED, self._seed)
+        new = [pair for pair in more if pair not in trained]
+        if len(new) < _FEWEST_NEW:
+            raise ArithlensError(
+                f"{self._source.name} was trained on all but {len(new)} pairs of --subset "
+                f"{self.subset}. Leave that out, to test it on its held-out pairs."
+            )
+        return sorted(random.Random(self._seed).sample(new, min(len(new), len(self.pairs))))
 
     @cached_property
     def _example_pool(self) -> list[Pair]:
