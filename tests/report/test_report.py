@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -152,9 +153,21 @@ def test_a_damaged_table_is_named(cli, runs, name, damage):
 def test_tables_as_latex(cli, runs):
     printed = cli(f"report {runs[0].path} --latex").stdout
     assert printed == (runs[0].path / "tables.tex").read_text(encoding="utf-8")
-    assert printed.count(r"\toprule") == 4
+    assert len(set(re.findall(r"caption\{(.*?)(?:, continued)?\}\n", printed))) == 4
     table = as_latex([Table("a < b", ["x", "y"], [[r"\input{a_b} & 5%", "[−1] $^"]])])
     assert r"\textbackslash{}input\{a\_b\} \& 5\% & {[}$-$1{]} \$\textasciicircum{} \\" in table
+
+
+def test_every_studys_latex_fits_the_line_without_shrinking(pdflatex):
+    stored = (Path(__file__).parents[1] / "released").glob("*/")
+    tables = [table for path in stored for table in summary_of(arithlens.Run.open(path)).tables]
+    tables.append(Table("Wide", ["Heading"] * 30, [["99.8% [92.1, 100.0]"] * 30]))
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    log = pdflatex(start + as_latex(tables) + r"\end{document}")
+    excess = re.findall(r"Overfull \\hbox \(([\d.]+)pt", log)
+    # With graphicx, a table that is 10% too wide would still be set in 8 points.
+    assert max(map(float, excess), default=0) < 34.5
+    assert as_latex(tables[-1:]).count("99.8") >= 30
 
 
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
@@ -163,6 +176,7 @@ def test_the_latex_compiles_and_fits_the_page_whatever_it_holds(pdflatex, runs, 
     tables = [
         Table(MARKUP, ["Text", "n"], [[text, "-1"] for text in characters]),
         Table("Wide", ["Heading"] * 30, [["99.8% [92.1, 100.0]"] * 30]),
+        Table("Long", ["Output", "Stuck"], [["a word " * 2000, "W" * 2000]] * 2),
         *summary_of(runs[0]).tables * 15,
     ]
     start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
@@ -182,7 +196,7 @@ def test_the_page_opens_with_its_finding_and_loads_nothing_else(browser, runs):
     order = browser.execute_script(
         "return [...document.body.children].map(n => n.className || n.tagName)"
     )
-    assert order[:6] == ["H1", "question", "headline", "caveats", "terms", "FIGURE"]
+    assert order[:7] == ["H1", "question", "introduction", "headline", "caveats", "terms", "FIGURE"]
     assert text_of(browser, ".headline")[0].startswith("The sign is not clearly decodable")
     assert text_of(browser, "#command") == [runs[0].info["command_line"]]
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
@@ -219,9 +233,22 @@ def test_an_exported_table_keeps_numbers_as_numbers_and_text_as_text():
     rows = [["=cmd|x", "-1.5% [-2.0, +0.1]", "1,200"], ["a\r@b, c", "–", "+3"], ["-2+3", "4", "5"]]
     assert list(csv.reader(StringIO(as_csv(Table("", ["@a", "b", "n"], rows))[1:], ""))) == [
         ["'@a", "b", "b, low", "b, high", "n"],
-        ["'=cmd|x", "-1.5%", "-2.0%", "+0.1%", "1200"],
-        ["a\r@b, c", "", "", "", "+3"],
+        ["'=cmd|x", "-0.015", "-0.02", "0.001", "1200"],
+        ["a\r@b, c", "", "", "", "3"],
         ["'-2+3", "4", "", "", "5"],
+    ]
+
+
+def test_words_among_exported_scores_get_a_column_of_their_own():
+    cells = ["under 0.1% [0.0, 0.3]", "within rounding", "-18.7 [-24.3, -13.2]", "100.0%", "=x"]
+    table = Table("", ["Site", "Effect"], [["s", cell] for cell in cells])
+    assert [line[1:] for line in csv.reader(StringIO(as_csv(table)))] == [
+        ["Effect", "Effect, low", "Effect, high", "Effect, note"],
+        ["0.001", "0.0", "0.003", "under"],
+        ["", "", "", "within rounding"],
+        ["-18.7", "-24.3", "-13.2", ""],
+        ["1.0", "", "", ""],
+        ["", "", "", "'=x"],
     ]
 
 

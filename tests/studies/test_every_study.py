@@ -3,10 +3,12 @@
 import base64
 import re
 import shutil
+import zlib
 from io import BytesIO
 from pathlib import Path
 
 import layout
+import page_layout
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -22,12 +24,6 @@ from arithlens.studies.report.comparison import compare
 
 STORED = sorted((Path(__file__).parents[1] / "released").glob("*/"))
 LONG_NAME = "/data/shared/checkpoints/Meta-Llama-3.1-8B-Instruct-finetuned-on-subtraction-v2"
-CLIPPED = """
-document.querySelectorAll("details").forEach(node => node.open = true);
-return [document.documentElement, ...document.querySelectorAll(".table, th, td")]
-  .filter(node => node.scrollWidth > node.clientWidth + 1)
-  .map(node => node.textContent.slice(0, 80));
-"""
 TABLES = """
 return [...document.querySelectorAll("h3")].map(title => [
   title.querySelector("a").download.slice(0, -4),
@@ -65,7 +61,7 @@ def test_a_page_opens_with_a_finding_and_has_every_part(browser, redrawn):
     browser.get_log("browser")
     browser.get((run.path / "report.html").resolve().as_uri())
     assert browser.get_log("browser") == []
-    headline = browser.find_element("css selector", "h1 + .question + .headline").text
+    headline = browser.find_element("css selector", ".headline").text
     assert headline.endswith(".")
     assert headline.count(". ") <= 3
     assert "?" in browser.find_element("css selector", ".question").text
@@ -73,7 +69,53 @@ def test_a_page_opens_with_a_finding_and_has_every_part(browser, redrawn):
     assert len(browser.find_elements("tag name", "img")) == len([*run.path.glob("figures/*.png")])
     has_prompts = bool({"output", "label"} & set(run.predictions))
     assert bool(browser.find_elements("css selector", "td.prompt")) == has_prompts
-    assert not browser.execute_script(CLIPPED)
+    introduction = " ".join(
+        each.text for each in browser.find_elements("css selector", ".question + .introduction")
+    )
+    assert all(f"{model['name']} is " in introduction for model in run.models)
+    assert introduction.count("units first") == run.info["command_line"].count("runs/adder")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_words_are_whole_nothing_is_clipped_and_figures_can_be_read(browser, redrawn, width):
+    with page_layout.opened(browser, redrawn.path / "report.html", width):
+        assert page_layout.broken_words(browser) == []
+        assert page_layout.clipped(browser) == []
+        scrolling = page_layout.scrolling(browser)
+        assert not [name for name, has_cue in scrolling if not has_cue]
+        assert width == 390 or scrolling == []
+        for name, shown, enlarged, inches in page_layout.figure_widths(browser):
+            points = smallest_font(redrawn.path / "figures" / name)
+            assert points / 72 * shown / inches >= 8.9, name
+            assert shown >= min(width - 400, 100 * inches), name
+            assert enlarged >= 1.5 * shown, name
+
+
+def smallest_font(pdf):
+    streams = re.findall(rb"stream\n(x\x9c.*?)\nendstream", pdf.read_bytes(), re.S)
+    content = b"".join(map(zlib.decompress, streams))
+    return min(map(float, re.findall(rb"/F\d+ ([\d.]+) Tf", content)))
+
+
+def test_the_browser_checks_see_faults(browser):
+    Path("page.html").write_text(
+        '<p style="width: 2em; overflow-wrap: anywhere">Needed</p>'
+        '<p style="width: 2em; overflow: hidden">Hidden</p>'
+        '<div class="frame" style="overflow-x: auto"><div style="width: 900px">Wide</div></div>'
+    )
+    with page_layout.opened(browser, Path("page.html"), 390):
+        assert page_layout.broken_words(browser) == ["Needed"]
+        assert page_layout.clipped(browser) == ["Hidden"]
+        assert page_layout.scrolling(browser) == [["Wide", False]]
+
+
+def test_numbers_are_plain_in_tables_and_their_downloads(redrawn):
+    page = (redrawn.path / "report.html").read_text(encoding="utf-8")
+    cells = " ".join(re.findall(r"<td>(.*?)</td>", page))
+    assert re.findall(r"\de[-+]\d+|-0(?:\.0+)?(?![.\d-])", cells) == []
+    for encoded in re.findall(r'(?<!metrics)\.csv" href="data:[^,]*,([^"]*)"', page):
+        text = base64.b64decode(encoded).decode()
+        assert not re.search(r"(?m)(?:^|,)(?:under |over )?[-+]?[\d.]+%(?:,|\r| \[)", text)
 
 
 def test_every_figure_and_table_can_be_downloaded_from_the_page(browser, redrawn):
@@ -102,7 +144,9 @@ def test_each_term_is_defined_once_and_before_the_next_part(browser, redrawn):
     )
     top = " ".join(
         each.text
-        for each in browser.find_elements("css selector", ".question, .headline, .caveats")
+        for each in browser.find_elements(
+            "css selector", ".question, .introduction, .headline, .caveats"
+        )
     )
     at_the_top = [term.name for term in glossary() if re.search(term.pattern, top)]
     assert len(set(defined)) == len(defined)
@@ -247,6 +291,15 @@ def test_the_lens_says_where_the_sign_emerges_and_that_the_other_form_collapses(
     summary = summary_of(stored_run("lens", changed))
     assert "That lead holds from layer 1 of 1 on. A minus is its top token" in summary.headline
     assert "−b + a, the lead collapses" in summary.caveats[0]
+
+
+def test_a_comparison_states_what_a_default_turned_out_to_be():
+    runs = [stored_run("sign"), stored_run("lens")]
+    runs[0].info["model"]["dtype"] = runs[0].models[0]["dtype"] = "bfloat16"
+    assert any("runs differ in dtype" in text for text in compare(runs).details["differences"])
+    runs[0].info["model"]["dtype"] = runs[0].models[0]["dtype"] = "float32"
+    runs[0].info["settings"]["dtype"] = "float32"
+    assert not any("dtype" in text for text in compare(runs).details["differences"])
 
 
 def test_a_chat_template_that_was_chosen_by_default_counts_as_a_difference():

@@ -7,6 +7,7 @@ from io import TextIOWrapper
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 
@@ -14,7 +15,9 @@ from arithlens.cli.failures import rerun_caution
 from arithlens.files import Record
 from arithlens.progress import note, warn
 from arithlens.report.latex import as_latex
+from arithlens.report.local_paths import without_local_paths
 from arithlens.report.summary import Table
+from arithlens.report.wide_tables import column_groups, least_widths, with_columns
 from arithlens.runs.run import Run
 from arithlens.runs.tables import records
 from arithlens.runs.writer import outlook
@@ -22,6 +25,9 @@ from arithlens.settings.base import Settings
 from arithlens.studies.registry import summary_of
 from arithlens.studies.report.settings import ReportSettings
 from arithlens.studies.study import Study
+
+# In characters, between two columns.
+_GAP = 2
 
 
 def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
@@ -37,12 +43,15 @@ def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
         print(json.dumps(records(run.metrics) if has_results else []))
     if as_json or not has_results:
         return
-    console, summary = _console(), summary_of(run)
+    console = _console()
     if latex:
-        print(as_latex(summary.tables), end="")
+        print(as_latex(summary_of(without_local_paths(run)).tables), end="")
         return
+    summary = summary_of(run)
     console.print(f"\n{summary.title}", style="bold")
     console.print(summary.question)
+    if summary.introduction:
+        console.print(summary.introduction)
     for table in summary.tables:
         if table.brief:
             _print_table(console, table)
@@ -96,10 +105,25 @@ def _console() -> Console:
 
 
 def _print_table(console: Console, table: Table) -> None:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in table.header:
-        grid.add_column(name, overflow="fold")
-    for row in table.rows:
-        grid.add_row(*row)
+    """In parts, if its words would not stay whole in one."""
     console.print(f"\n{table.title}")
-    console.print(grid)
+    for index, columns in enumerate(column_groups(least_widths(table), console.width, _GAP)):
+        part = with_columns(table, columns)
+        grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for name, width in zip(part.header, _widths(part, console.width), strict=True):
+            grid.add_column(name, overflow="fold", max_width=width)
+        for row in part.rows:
+            grid.add_row(*row)
+        if index:
+            console.print()
+        console.print(grid)
+
+
+def _widths(table: Table, room: int) -> list[int]:
+    """Each column holds its longest word. What room is left goes to the narrowest first."""
+    widths = least_widths(table)
+    wanted = [max(map(cell_len, cells)) for cells in zip(table.header, *table.rows, strict=True)]
+    for _ in range(room - sum(widths) - _GAP * (len(widths) - 1)):
+        if short := [column for column, width in enumerate(widths) if width < wanted[column]]:
+            widths[min(short, key=widths.__getitem__)] += 1
+    return widths

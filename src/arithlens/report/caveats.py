@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from arithlens.files import Record
+from arithlens.report.introduction import about_models, example_prompt
 from arithlens.report.summary import Report, Summary, listed, one, share
 from arithlens.runs.run import Run
 
@@ -16,7 +17,7 @@ ROW_SPLIT = "The split is by row, so most test pairs (a, b) had their swap (b, a
 
 
 def with_shared_caveats(run: Run, report: Report) -> Summary:
-    """The study's own summary, with a question, a headline and the caveats for any study."""
+    """The study's own summary, with the opening and the caveats that any study has."""
     own = report.summarise(run)
     headline = own.headline or own.findings[0]
     supervision = list(_supervision(run))
@@ -25,6 +26,8 @@ def with_shared_caveats(run: Run, report: Report) -> Summary:
     return replace(
         own,
         question=own.question or report.question,
+        about_models=own.about_models or list(about_models(run, own.writes_reversed)),
+        about_task=own.about_task or example_prompt(run),
         headline=headline,
         caveats=[*supervision, *own.caveats, *_shared_caveats(run)],
     )

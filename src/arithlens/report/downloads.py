@@ -3,6 +3,7 @@
 import base64
 import csv
 import re
+from decimal import Decimal
 from io import StringIO
 
 from arithlens.report.summary import GAP, Table
@@ -15,7 +16,11 @@ _TYPES = {
     "tex": "application/x-tex",
 }
 _NUMBER = r"[-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?"
-_ESTIMATE = re.compile(rf"({_NUMBER})(%?)(?: \[({_NUMBER}), ({_NUMBER})\])?", re.ASCII)
+_ESTIMATE = re.compile(
+    rf"(?P<bound>under |over |≥ ?)?(?P<value>{_NUMBER})(?P<unit>%?)"
+    rf"(?: \[(?P<low>{_NUMBER}), (?P<high>{_NUMBER})\])?",
+    re.ASCII,
+)
 
 
 def data_uri(content: bytes | str, kind: str) -> str:
@@ -24,18 +29,48 @@ def data_uri(content: bytes | str, kind: str) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """An interval gets two columns of its own. No text starts like a formula."""
+    """Numbers are plain, and shares run from 0 to 1. No text starts like a formula."""
     columns = []
     for name, *cells in zip(table.header, *table.rows, strict=True):
-        found = [_ESTIMATE.fullmatch(cell) for cell in cells]
-        if not all(match or cell == GAP for match, cell in zip(found, cells, strict=True)):
+        if _holds_numbers(cells, is_first=not columns):
+            columns += _number_columns(name, cells)
+        else:
             columns.append(list(map(as_text_cell, [name, *cells])))
-            continue
-        ends = [(", low", 3), (", high", 4)] * any(match and match[3] for match in found)
-        for ending, group in [("", 1), *ends]:
-            numbers = (m[group].replace(",", "") + m[2] if m and m[group] else "" for m in found)
-            columns.append([as_text_cell(name + ending), *numbers])
     text = StringIO()
     csv.writer(text).writerows(zip(*columns, strict=True))
     # Without this mark, Excel reads the minus signs and tokens in another encoding.
     return "\ufeff" + text.getvalue()
+
+
+def _holds_numbers(cells: list[str], is_first: bool) -> bool:
+    """Only numbers, or scores among which a few words stand, such as "within rounding"."""
+    estimates = [_ESTIMATE.fullmatch(cell) for cell in cells if cell not in ("", GAP)]
+    if all(estimates):
+        return True
+    return not is_first and any(match and (match["unit"] or match["low"]) for match in estimates)
+
+
+def _number_columns(name: str, cells: list[str]) -> list[list[str]]:
+    """The values, with columns for the ends of intervals and for words, if there are any."""
+    values, lows, highs, notes = [], [], [], []
+    for cell in cells:
+        match = _ESTIMATE.fullmatch(cell)
+        values.append(_plain(match, "value"))
+        lows.append(_plain(match, "low"))
+        highs.append(_plain(match, "high"))
+        if match:
+            notes.append((match["bound"] or "").strip())
+        else:
+            notes.append("" if cell == GAP else as_text_cell(cell))
+    columns = [[as_text_cell(name), *values]]
+    for ending, column in (("low", lows), ("high", highs), ("note", notes)):
+        if any(column):
+            columns.append([as_text_cell(f"{name}, {ending}"), *column])
+    return columns
+
+
+def _plain(estimate: re.Match[str] | None, part: str) -> str:
+    if not (estimate and estimate[part]):
+        return ""
+    number = estimate[part].replace(",", "").removeprefix("+")
+    return f"{Decimal(number) / 100:f}" if estimate["unit"] else number

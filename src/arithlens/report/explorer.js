@@ -2,7 +2,9 @@
 const data = JSON.parse(document.getElementById("explorer-data").textContent);
 const form = document.getElementById("filters");
 const names = Object.keys(data.filters);
+const headings = [...document.querySelectorAll("#explorer th")].map((th) => th.textContent);
 const PAGE = 20;
+const LONG_WORD = /\S{25}/;
 let matches = data.rows;
 let first = 0;
 
@@ -53,7 +55,7 @@ function filter() {
   matches = data.rows.filter(
     (row) =>
       chosen.every((choice, index) => choice < 0 || row.in[index] === choice) &&
-      a(row.a) && b(row.b) && (row.prompt.includes(text) || row.output.includes(text)),
+      a(row.a) && b(row.b) && ([row.prompt, row.source, row.output].some((own) => own.includes(text))),
   );
   show(0);
 }
@@ -64,14 +66,20 @@ function show(start) {
   body.replaceChildren();
   for (const row of matches.slice(first, first + PAGE)) {
     const line = add(body, "tr");
-    for (const name of ["prompt", "output", "expected"]) add(line, "td", row[name], name);
+    for (const name of data.columns) add(line, "td", row[name], name);
     const about = add(line, "td", "", "about");
     names.forEach((name, index) => {
       const value = data.filters[name][row.in[index]];
       if (name === "scored") line.className = value === "yes" ? "scored" : "unscored";
       if (value) add(about, name === "outcome" ? "strong" : "small", name === "outcome" ? value : `${name}: ${value}`);
     });
+    row.fields.forEach((value, index) => value && add(about, "small", `${data.fields[index]}: ${value}`));
     for (const values of row.curves) addCurve(add(line, "td", "", "curve"), values, row.expected);
+    [...line.cells].forEach((cell, index) => {
+      cell.dataset.heading = headings[index];
+      const texts = cell.children.length ? [...cell.children] : [cell];
+      cell.classList.toggle("unbroken", texts.some((node) => LONG_WORD.test(node.textContent)));
+    });
   }
   const count = (number) => number.toLocaleString("en");
   document.getElementById("count").textContent = matches.length

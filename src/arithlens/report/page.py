@@ -1,7 +1,9 @@
 """Writing a run's figures and its self-contained page."""
 
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -14,40 +16,62 @@ from arithlens.report.caveats import with_shared_caveats
 from arithlens.report.downloads import as_csv, data_uri
 from arithlens.report.explorer import explorer_data
 from arithlens.report.latex import as_latex
+from arithlens.report.local_paths import LocalPaths
 from arithlens.report.pictures import as_bytes, pictures_of
 from arithlens.report.plotted import values_in
 from arithlens.report.style import our_style
 from arithlens.report.summary import Picture, Report, Table
+from arithlens.report.wide_tables import LONGEST_WORD, column_groups, least_widths, with_columns
 from arithlens.runs.run import Run
 
-_MOST_COLUMNS = 10
 _MOST_EMBEDDED_BYTES = 2_000_000
+# In characters, for the page's column on a desktop and the space between two cells.
+_LINE, _GAP = 104, 2
+_PIXELS_PER_INCH = 120
+_POINTS_PER_INCH = 72
+_SMALLEST_TEXT_PIXELS = 9
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """A picture as a page shows it."""
+
+    name: str
+    caption: str
+    files: dict[str, bytes]
+    words: list[str]
+    values: list[Table]
+    width: int
+    """In CSS pixels, where there is room."""
+    least_width: int
+    """That at which its smallest text can still be read. A narrower screen scrolls."""
 
 
 def write_report(run: Run, report: Report, folder: Path | None = None) -> None:
     """Draw the figures, tables and page from the run's files alone, by default beside them."""
-    folder, summary, figures = folder or run.path, with_shared_caveats(run, report), []
-    explorer = explorer_data(run.predictions)
+    folder = folder or run.path
+    paths = LocalPaths(run)
+    shown = paths.from_run(run)
+    summary = with_shared_caveats(shown, report)
     with our_style():
-        for picture in pictures_of(run, report):
-            files = {kind: as_bytes(picture.figure, kind) for kind in ("pdf", "png")}
-            for kind, content in files.items():
-                write_bytes(folder / "figures" / f"{picture.name}.{kind}", content)
-            figures.append((picture, files, _words_in(picture), list(values_in(picture.figure))))
+        figures = [_draw(picture) for picture in pictures_of(shown, report)]
+    for figure in figures:
+        for kind, content in figure.files.items():
+            write_bytes(folder / "figures" / f"{figure.name}.{kind}", content)
     write_text(folder / "tables.tex", as_latex(summary.tables))
-    commands, metrics = (
-        [*summary.commands_before, run.info["command_line"]],
-        run.path / "metrics.csv",
-    )
+    commands = [*summary.commands_before, shown.info["command_line"]]
+    metrics = run.path / "metrics.csv"
+    is_embedded = metrics.stat().st_size <= _MOST_EMBEDDED_BYTES
     page = _render(
         "page.html",
         summary=summary,
         figures=figures,
-        explorer=explorer,
+        explorer=explorer_data(shown),
         commands=commands if all(commands) else [],
-        metrics=metrics.stat().st_size <= _MOST_EMBEDDED_BYTES and metrics.read_bytes(),
-        models=run.models,
-        info=run.info,
+        has_short_paths=shown.info["command_line"] != run.info["command_line"],
+        metrics=paths.from_csv(metrics.read_bytes()) if is_embedded else None,
+        models=shown.models,
+        info=shown.info,
         new_terms=FirstUses(),
     )
     write_text(folder / "report.html", page)
@@ -55,10 +79,29 @@ def write_report(run: Run, report: Report, folder: Path | None = None) -> None:
 
 def as_notebook_html(run: Run, report: Report) -> str:
     """The top of the page: the question, the finding, its doubts and the main figure."""
+    page = str(run.path / "report.html")
+    paths = LocalPaths(run, [page])
+    shown = paths.from_run(run)
     with our_style():
-        main = [(p.caption, as_bytes(p.figure, "png")) for p in islice(pictures_of(run, report), 1)]
-    summary = with_shared_caveats(run, report)
-    return _render("notebook.html", summary=summary, main=main, page=run.path / "report.html")
+        main = [_draw(picture, ("png",)) for picture in islice(pictures_of(shown, report), 1)]
+    summary = with_shared_caveats(shown, report)
+    return _render("notebook.html", summary=summary, main=main, page=paths.from_text(page))
+
+
+def _draw(picture: Picture, kinds: tuple[str, ...] = ("pdf", "png")) -> _Drawn:
+    figure = picture.figure
+    files = {kind: as_bytes(figure, kind) for kind in kinds}
+    texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+    smallest_inches = min(float(text.get_fontsize()) for text in texts) / _POINTS_PER_INCH
+    return _Drawn(
+        picture.name,
+        picture.caption,
+        files,
+        words=[picture.caption, *(text.get_text() for text in texts)],
+        values=list(values_in(figure)),
+        width=round(figure.get_figwidth() * _PIXELS_PER_INCH),
+        least_width=math.ceil(figure.get_figwidth() * _SMALLEST_TEXT_PIXELS / smallest_inches),
+    )
 
 
 def _render(template: str, **values: object) -> str:
@@ -67,19 +110,17 @@ def _render(template: str, **values: object) -> str:
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     pages.filters |= {"data_uri": data_uri, "csv": as_csv, "latex": as_latex, "parts": _parts}
+    pages.tests["unbroken"] = _has_long_word
     return pages.get_template(template).render(values)
 
 
-def _words_in(picture: Picture) -> Iterable[str]:
-    return [picture.caption, *(text.get_text() for text in picture.figure.findobj(Text))]
+def _parts(table: Table) -> Iterator[Table]:
+    for columns in column_groups(least_widths(table), _LINE, _GAP):
+        yield with_columns(table, columns)
 
 
-def _parts(table: Table) -> Iterator[list[list[str]]]:
-    """Its lines, in parts that are narrow enough for a screen. Each has the first column."""
-    others = max(1, len(table.header) - 1)
-    size = -(-others // -(-others // _MOST_COLUMNS))
-    for start in range(1, 1 + others, size):
-        yield [[line[0], *line[start : start + size]] for line in (table.header, *table.rows)]
+def _has_long_word(text: str) -> bool:
+    return any(len(word) > LONGEST_WORD for word in text.split())
 
 
 def is_our_page(path: Path) -> bool:

@@ -7,6 +7,7 @@ from io import BytesIO
 
 from matplotlib.figure import Figure
 
+from arithlens.report.local_paths import without_local_paths
 from arithlens.report.plotted import has_intervals
 from arithlens.report.style import our_style
 from arithlens.report.summary import Picture, Report
@@ -24,6 +25,7 @@ def pictures_of(run: Run, report: Report) -> Iterator[Picture]:
 
 
 def figures_of(run: Run, report: Report) -> dict[str, Figure]:
+    run = without_local_paths(run)
     with our_style():
         figures = {picture.name: picture.figure for picture in pictures_of(run, report)}
         for figure in figures.values():

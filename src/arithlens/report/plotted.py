@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from arithlens.report.summary import GAP, Table
+from arithlens.report.summary import GAP, Table, plain_number
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,12 @@ def _series_table(axes: Axes, own: _Drawn, title: str) -> Table:
     names, scale = own.names.get("y" if own.is_sideways else "x"), _scale_of(across)
     cells: dict[Any, dict[int, str]] = {}
     for column, series in enumerate(own.series):
+        largest = series.rows.astype(float).abs().max(axis=None)
         for place, row in zip(series.places, series.rows.itertuples(), strict=True):
             key = round(place) if names and place is not None else place
             # Several points may share a place, as in a scatter.
-            here, text = cells.setdefault(key, {}), _cell(scale, row.value, row.low, row.high)
+            here = cells.setdefault(key, {})
+            text = _cell(scale, largest, row.value, row.low, row.high)
             here[column] = f"{here[column]}; {text}" if column in here else text
     levels, columns = cells.pop(None, {}), range(len(own.series))
     rows = [
@@ -103,8 +105,9 @@ def _grid_table(figure: Figure, axes: Axes, grid: pd.DataFrame, title: str) -> T
         title = _titled(title, _label_of(key)) + f", with a column for each of: {across}" * bool(
             across
         )
+    largest = grid.astype(float).abs().max(axis=None)
     rows = [
-        [_name(name), *(_cell(scale, value) for value in values)]
+        [_name(name), *(_cell(scale, largest, value) for value in values)]
         for name, values in zip(grid.index, grid.to_numpy(float), strict=True)
     ]
     return Table(title, header, rows)
@@ -128,16 +131,26 @@ def _scale_of(axis: Axis) -> tuple[float, str]:
     return (100, "%" * half.endswith("%")) if half.startswith("50") else (1, "")
 
 
-def _cell(scale: tuple[float, str], value: Any, low: Any = None, high: Any = None) -> str:
+def _cell(
+    scale: tuple[float, str], largest: float, value: Any, low: Any = None, high: Any = None
+) -> str:
     if pd.isna(value):
         return GAP
     factor, unit = scale
-    text = f"{factor * value:z.3g}{unit}"
-    return text if pd.isna(low) else f"{text} [{factor * low:z.3g}, {factor * high:z.3g}]"
+
+    def shown(number: float) -> str:
+        text = plain_number(factor * number, factor * largest)
+        if unit and text == "100":
+            # Only all is 100%.
+            return plain_number(factor * number, digits=6)
+        return text
+
+    text = shown(value) + unit
+    return text if pd.isna(low) else f"{text} [{shown(low)}, {shown(high)}]"
 
 
 def _name(place: Any) -> str:
-    return f"{place:.6g}" if isinstance(place, float) else str(place)
+    return plain_number(place, digits=6) if isinstance(place, float) else str(place)
 
 
 def _one_line(text: str) -> str:

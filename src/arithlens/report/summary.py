@@ -1,5 +1,6 @@
 """What a run says in words, tables and figures, for the terminal and the page alike."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,8 @@ from arithlens.runs.run import Run
 GAP = "–"
 # A mean of float32 values can miss 0 or 1 by this much.
 _ROUNDING = 1e-6
+# And one of float64 values by this much.
+_DOUBLE_ROUNDING = 1e-12
 
 Named = Iterator[tuple[str, pd.DataFrame]]
 """Rows of metrics, under the name that a comparison gives them."""
@@ -50,6 +53,16 @@ class Summary:
     """By default, that of the study's `Report`."""
     about_prompts: str = ""
     """What a reader of the page's prompts must know first."""
+    about_task: str = ""
+    """What the model was asked. By default, one of the prompts."""
+    about_models: list[str] = field(default_factory=list)
+    """By default, where each model is from and whether it writes its answers reversed."""
+    writes_reversed: bool = False
+    """For a study whose predictions have no parsed answers, from which that could be seen."""
+
+    @property
+    def introduction(self) -> str:
+        return " ".join(filter(None, [*self.about_models, self.about_task]))
 
 
 @dataclass(frozen=True)
@@ -135,16 +148,30 @@ def share(value: float, decimals: int = 1) -> str:
 
 
 def points(row: Any) -> str:
-    return _with_interval(row, "{:+.1f}", 100)
+    return _with_interval(row, "{:+z.1f}", 100)
 
 
 def decimal(row: Any) -> str:
     return _with_interval(row, "{:z.2f}")
 
 
-def significant(row: Any) -> str:
-    """To three digits, for a quantity of no known scale."""
-    return _with_interval(row, "{:z.3g}")
+def significant(row: Any, largest: float = 0) -> str:
+    """To three digits, for a quantity of no known scale. `largest` is as for `plain_number`."""
+    if row is None:
+        return GAP
+    value, low, high = (plain_number(x, largest) for x in (row.value, row.low, row.high))
+    return value if pd.isna(row.low + row.high) else f"{value} [{low}, {high}]"
+
+
+def plain_number(value: float, largest: float = 0, digits: int = 3) -> str:
+    """With no exponent. It is 0 if only rounding sets it off from 0, beside the `largest`."""
+    if not np.isfinite(value):
+        return str(value)
+    if abs(value) <= max(_DOUBLE_ROUNDING, _ROUNDING * abs(largest)):
+        return "0"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    text = f"{value:.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def _with_interval(row: Any, pattern: str, scale: float = 1) -> str:

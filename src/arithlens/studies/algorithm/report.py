@@ -6,6 +6,7 @@ import pandas as pd
 
 from arithlens.evaluation.metrics import Conditions
 from arithlens.files import Record
+from arithlens.report.answer_order import are_reversed
 from arithlens.report.style import shorten
 from arithlens.report.summary import (
     Comparison,
@@ -55,7 +56,25 @@ def summarise(run: Run) -> Summary:
     name = shorten(info["algorithm"] or "An algorithm")
     title = f"{name} in {info['settings']['model']} ({info['rule']}, {info['digits']} digits)"
     findings = [*opening, *findings, _counts(run)]
-    return Summary(title, findings, tables, list(_caveats(run)), " ".join(opening))
+    return Summary(
+        title,
+        findings,
+        tables,
+        list(_caveats(run)),
+        " ".join(opening),
+        about_prompts="Each prompt is run with one step taken from its source. Expected is the "
+        "answer that the algorithm then gives.",
+        about_task=f"The task is to answer with {info['rule']}, for operands a and b of "
+        f"{info['digits']} digit{'s' if info['digits'] > 1 else ''}.",
+        writes_reversed=_writes_reversed(run),
+    )
+
+
+def _writes_reversed(run: Run) -> bool:
+    pairs = run.predictions
+    if pairs.empty:
+        return False
+    return are_reversed(pairs.prompt, [base for base, _ in pairs.answers], run.info["rule"])
 
 
 def _use(run: Run) -> Iterator[str]:
@@ -80,6 +99,18 @@ def _use(run: Run) -> Iterator[str]:
                 f"{step['name']} passes only in part: {step['used']['reason']} (whole answers "
                 f"{share(whole.value, 0)}, first changed tokens {share(first.value, 0)})."
             )
+        yield from _other_steps(steps, are_any_used=bool(used))
+
+
+def _other_steps(steps: list[Record], are_any_used: bool) -> Iterator[str]:
+    clauses = []
+    unused = [step["name"] for step in with_verdict(steps, "used", NO)]
+    if unused and are_any_used:
+        clauses.append(f"it is not shown to use {listed(unused)}")
+    if untested := [step["name"] for step in with_verdict(steps, "used", NOT_TESTABLE)]:
+        clauses.append(f"the use of {listed(untested)} is not testable")
+    if text := ", and ".join(clauses):
+        yield f"{text[0].upper()}{text[1:]}."
 
 
 def _scored(run: Run, steps: list[Record]) -> str:

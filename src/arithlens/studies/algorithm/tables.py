@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from arithlens.report.style import shorten
-from arithlens.report.summary import GAP, Table, one, percent, select
+from arithlens.report.summary import GAP, Table, one, percent, select, share
 from arithlens.runs.run import Run
 from arithlens.studies.algorithm.lookup import (
     SERIES,
@@ -93,6 +93,9 @@ def _checks(run: Run) -> Table:
         mine, rival = (one(own, "contested_accuracy", series=s) for s in ("learned", "rival"))
         by_position = subspace_ranks(run, step["name"])
         ranks = [f"{rank} at {token_name(run, at)}" for at, rank in by_position.items()]
+        contest = [GAP] * 3
+        if rival is not None:
+            contest = [rival.rival, share(mine.value, 0), share(rival.value, 0)]
         rows.append(
             [
                 step["name"],
@@ -100,13 +103,12 @@ def _checks(run: Run) -> Table:
                 f"{best.n:,}",
                 ", ".join(step["held_there"]) or "none",
                 percent(one(own, "same_value_accuracy")),
-                GAP
-                if rival is None
-                else f"{mine.value:.0%} against {rival.value:.0%} for {rival.rival}",
+                *contest,
             ]
         )
     header = ["Step", "Directions", "Test pairs", "Digits held there"]
-    header += ["Answer kept under an equal value", "Where another step predicts otherwise"]
+    header += ["Answer kept under an equal value", "A rival step"]
+    header += ["Where they differ, this step is right", "The rival is right"]
     return Table("Used: each subspace, and checks on it", header, rows, brief=False)
 
 

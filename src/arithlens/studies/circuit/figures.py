@@ -56,6 +56,11 @@ def _label(circuit: Circuit) -> str:
     return "Share of the gap" if circuit.has_shares else "Change in the readout"
 
 
+def _depth(component: str) -> str:
+    """The stream lies between blocks, and is counted in layers."""
+    return "Layer" if component == "resid" else "Block"
+
+
 def _numbers(circuit: Circuit) -> PercentFormatter | ScalarFormatter:
     return PercentFormatter(1) if circuit.has_shares else ScalarFormatter()
 
@@ -83,14 +88,14 @@ def _blocks(circuit: Circuit, by_component: dict[str, pd.DataFrame]) -> Picture:
     titles = {
         "mlp": "MLPs",
         "attn": "Attention, all heads at once",
-        "resid": "The stream entering each block",
+        "resid": "The residual stream",
     }
     for axes, (component, rows) in zip(panels, by_component.items(), strict=True):
         plots.columns(axes, rows.block, rows)
-        style.count_axis(axes, "Block")
+        style.count_axis(axes, _depth(component))
         axes.set(title=titles[component], ylabel=_label(circuit))
         axes.yaxis.set_major_formatter(_numbers(circuit))
-    caption = "Each bar replaces that part of one block. Lines are 95% intervals over pairs."
+    caption = "Each bar replaces that part at one depth. Lines are 95% intervals over pairs."
     return Picture("blocks", caption, figure)
 
 
@@ -110,7 +115,7 @@ def _by_token(circuit: Circuit, component: str, rows: pd.DataFrame) -> Picture:
     figure.colorbar(image, label=_label(circuit), format=_numbers(circuit))
     _name_tokens(axes, "x", tokens)
     axes.set(title=f"Each token's {NAMES[component]}", xlabel="Token")
-    axes.set_ylabel("The top heads" if component == "head" else "Block")
+    axes.set_ylabel("The top heads" if component == "head" else _depth(component))
     caption = (
         f"Each cell replaces one {NAMES[component]} at one token.{_meaning(circuit)} {_BRACES}"
     )

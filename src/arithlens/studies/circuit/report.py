@@ -4,7 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from arithlens.datasets.rules import Rule
+from arithlens.errors import ArithlensError
+from arithlens.report.answer_order import are_reversed
 from arithlens.report.caveats import rounding_caveat
+from arithlens.report.introduction import quoted
 from arithlens.report.style import shorten
 from arithlens.report.summary import (
     Named,
@@ -38,6 +42,11 @@ _VERDICTS = {
     LEANS: "The model does not clearly do the task, though its logits lean the right way",
     NO: "The model does not do the task",
 }
+_TASKS = {
+    SIGN: "The task is to start a − b with a minus when a < b.",
+    GREATER_THAN: "The task, greater-than, is to end a span of years with a later year than it "
+    "began with. A source begins in the year 01, so nearly any end would do for it.",
+}
 _BY = {"source": "the source's", "zero": "zeros", "mean": "its mean over the sources"}
 
 
@@ -53,7 +62,43 @@ def summarise(run: Run) -> Summary:
     subject = f"{shorten(settings['task'])} in {settings['model']}"
     plural = "s" if len(circuits) > 1 else ""
     title = f"The circuit{plural} for {subject} ({run.info['pairs']:,} pairs)"
-    return Summary(title, findings, list(tables_of(run)), list(_caveats(run)), " ".join(opening))
+    return Summary(
+        title,
+        findings,
+        list(tables_of(run)),
+        list(_caveats(run)),
+        " ".join(opening),
+        about_prompts="Output is only the model's likeliest token where the two answers part.",
+        about_task=_task(run),
+        writes_reversed=_writes_reversed(run),
+    )
+
+
+def _rule(run: Run) -> str | None:
+    """That of the answers, unless the pairs are greater-than's or the user's own."""
+    task = run.info["settings"]["task"]
+    try:
+        return Rule.parse("a-b" if task == SIGN else task).text
+    except ArithlensError:
+        return None
+
+
+def _task(run: Run) -> str:
+    task = run.info["settings"]["task"]
+    if task in _TASKS:
+        text = _TASKS[task]
+    elif _rule(run):
+        text = f"The task is to answer with {task}."
+    else:
+        text = "The pairs of prompts are the user's own."
+    pair = run.predictions.iloc[0]
+    return f"{text} One base is {quoted(pair.prompt)}, and its source is {quoted(pair.source)}."
+
+
+def _writes_reversed(run: Run) -> bool:
+    rule = _rule(run)
+    pairs = run.predictions.dropna(subset="expected")
+    return rule is not None and are_reversed(pairs.prompt, pairs.expected, rule)
 
 
 def _about(circuit: Circuit, text: str) -> str:

@@ -37,8 +37,9 @@ def _largest(circuit: Circuit, brief: bool) -> Iterator[Table]:
         if found is None:
             return GAP
         is_lost = found.series != "attribution" and abs(found.value) < circuit.rounding
-        return "within rounding" if is_lost else significant(found)
+        return "within rounding" if is_lost else significant(found, largest)
 
+    largest = select(circuit.metrics, "effect").value.abs().max()
     effects = circuit.effects
     is_neuron = effects.component == "neuron"
     for kind, sites in (("sites", effects[~is_neuron]), ("neurons", effects[is_neuron])):

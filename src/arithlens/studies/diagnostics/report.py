@@ -44,7 +44,7 @@ def summarise(run: Run) -> Summary:
         if len(rows):
             clear = rows[(rows.low > 0) | (rows.high < 0)]
             named = ", ".join(
-                f"{row[column]} ({row.value * 100:+.1f})" for _, row in clear.iterrows()
+                f"{row[column]} ({row.value * 100:+z.1f})" for _, row in clear.iterrows()
             )
             change = f"changes for {named}" if named else "no clear change"
             if grids.unlearnt(run):
@@ -130,7 +130,7 @@ def draw(run: Run) -> Iterator[Picture]:
             plots.dots(axes, places, changes, *style.look(index + 1), label=name)
         style.named_rows(axes, methods)
         axes.set(title=title, xlabel="Change in accuracy (points)")
-        axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:.0f}")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{100 * value:z.0f}")
     style.legend_below(figure, 3)
     yield Picture("diagnostics", "Paired changes in accuracy, with 95% intervals.", figure)
 

@@ -27,12 +27,12 @@ def summarise(run: Run) -> Summary:
     for rule, bits in grid.iterrows():
         labels, whole = (one(metrics, m, rule=rule, position="all") for m in ("labels", "entropy"))
         least = "≥ " * (whole.method == "lower_bound")
-        by_digit = [GAP if pd.isna(value) else f"{value:.4f}" for value in bits]
-        ours.append([rule, *by_digit, f"{least}{labels.value:,.0f}", f"{least}{whole.value:.4f}"])
+        by_digit = [GAP if pd.isna(value) else f"{value:z.4f}" for value in bits]
+        ours.append([rule, *by_digit, f"{least}{labels.value:,.0f}", f"{least}{whole.value:z.4f}"])
         if digits == 2 and rule in published.LABEL_SPACE:
             *each, count, joint = published.LABEL_SPACE[rule]
-            shown = {f"C{place}": f"{value:.4f}" for place, value in enumerate(each, start=1)}
-            theirs.append([rule, *(shown.get(p, GAP) for p in grid), f"{count:,}", f"{joint:.4f}"])
+            shown = {f"C{place}": f"{value:z.4f}" for place, value in enumerate(each, start=1)}
+            theirs.append([rule, *(shown.get(p, GAP) for p in grid), f"{count:,}", f"{joint:z.4f}"])
     tables = [Table("Entropy in bits (C1 is the most significant digit)", header, ours)]
     if theirs:
         tables.append(Table("As published (Deng et al., Table 3)", header, theirs, brief=False))
@@ -52,7 +52,7 @@ def summarise(run: Run) -> Summary:
 def _headline(metrics: pd.DataFrame) -> str:
     wholes = select(metrics, "entropy", position="all")
     ends = [
-        "at least " * (row.method == "lower_bound") + f"{row.value:.2f} bits under {row.rule}"
+        "at least " * (row.method == "lower_bound") + f"{row.value:z.2f} bits under {row.rule}"
         for row in extremes(wholes)
     ]
     if len(ends) > 1:
@@ -68,7 +68,7 @@ def draw(run: Run) -> Iterator[Picture]:
     axes = figure.subplots()
     image = plots.heatmap(axes, grid, 0, np.log2(10))
     if grid.shape[1] <= 12:
-        plots.write_cells(axes, grid, "{:.2f}", light_above=1.8)
+        plots.write_cells(axes, grid, "{:z.2f}", light_above=1.8)
     axes.set_yticks(range(len(grid)), [style.shorten(rule, 24) for rule in grid.index])
     style.position_axis(axes, list(grid.columns))
     figure.colorbar(image, label="Entropy (bits)")

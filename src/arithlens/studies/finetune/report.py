@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.datasets.diagnostics import METHODS
+from arithlens.evaluation.metrics import Conditions
 from arithlens.report import plots, style
 from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT, trained_to
 from arithlens.report.summary import (
@@ -129,9 +130,23 @@ def scores(run: Run) -> Named:
         yield f"Test accuracy {stage} training", rows
 
 
+def tested_with(run: Run) -> Conditions:
+    task = run.info["task"]
+    form = task["format"]
+    return {
+        "rule": task["rule"],
+        "digits": task["digits"],
+        "format": form["name"],
+        "spacing": form["spacing"],
+        "answer_order": "reversed" if form["reversed"] else "forward",
+    }
+
+
 REPORT = Report(
     summarise,
     draw,
     scores,
-    question="How well does the model learn this rule, on operands that it never trained on?",
+    tested_with=tested_with,
+    question="How well does the model learn this rule, on pairs of operands that it never "
+    "trained on?",
 )

@@ -67,8 +67,10 @@ def summarise(run: Run) -> Summary:
         *prompt_caveats(run),
         *rounding_caveat(run, effects),
         "The table's layers were picked on these prompts, which flatters them.",
-        "The control's source has the same sign. Its absolute change is what any patch does there.",
     ]
+    findings.append(
+        "The control's source has the same sign. Its absolute change is what any patch does there."
+    )
     asked = f"{run.info['pairs']} pairs{shots_in_title(run)}"
     title = f"Patching the sign in {run.info['settings']['model']} ({asked})"
     return Summary(title, findings, tables, caveats)

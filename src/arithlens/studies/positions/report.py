@@ -35,7 +35,7 @@ def summarise(run: Run) -> Summary:
             name = f"{size:,}" + ", forced" * (decoding != "free")
             table.append([name, *(share(value, 0) for value in curve.value), whole])
         for budget, best in _best_quality(metrics, digits):
-            table.append([f"Best Q of {budget}", *(f"{value:.0%}" for value in best.value), ""])
+            table.append([f"Best Q of {budget}", *(share(value, 0) for value in best.value), ""])
         header = ["Training size", *rows.position.unique(), "Exact"]
         tables.append(Table(f"Test accuracy, {digits}-digit operands", header, table))
         largest = rows[(rows.train_size == rows.train_size.max()) & (rows.decoding == "free")]

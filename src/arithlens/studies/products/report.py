@@ -112,7 +112,7 @@ def _gain_findings(chosen: pd.DataFrame) -> list[str]:
         leads = select(chosen, "best_gain_over_random", series="probe", split=split)
         if len(leads):
             clear = [
-                f"{row.target} ({row.value:+.2f})"
+                f"{row.target} ({row.value:+z.2f})"
                 for row in leads.sort_values("value", ascending=False).itertuples()
                 if row.low > 0 and best(chosen, "gain", target=row.target, split=split).low > 0
             ]
@@ -124,7 +124,7 @@ def _gain_findings(chosen: pd.DataFrame) -> list[str]:
     for target in targets_of(chosen, identifiable=False):
         leads = select(chosen, "best_digit_accuracy_over_random", series="probe", target=target)
         clear = [
-            f"{digit_name(row.position)} ({row.value * 100:+.0f} points)"
+            f"{digit_name(row.position)} ({row.value * 100:+z.0f} points)"
             for row in leads.itertuples()
             if row.low > 0
         ]
@@ -141,7 +141,7 @@ def _sizes_finding(chosen: pd.DataFrame) -> list[str]:
         return []
     leads = select(chosen, "best_gain_over_sizes", series="probe", split="pair")
     span = " to ".join(dict.fromkeys(f"{row.value:z.2f}" for row in extremes(own)))
-    above = ", ".join(f"{r.target} ({r.value:+.2f})" for r in leads[leads.low > 0].itertuples())
+    above = ", ".join(f"{r.target} ({r.value:+z.2f})" for r in leads[leads.low > 0].itertuples())
     # Where the control is near 1, even the product itself cannot beat it.
     reading = (
         f"; the model clearly gains more on {above}."

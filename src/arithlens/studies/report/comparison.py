@@ -109,6 +109,8 @@ def _settings(run: Run) -> Conditions:
 def _as_run(run: Run) -> Conditions:
     """What was asked, where the setting is only a limit or leaves the choice to the study."""
     rows, found = run.predictions, dict[str, object]()
+    if dtypes := {model["dtype"] for model in run.models if "dtype" in model}:
+        found["dtype"] = sorted(dtypes)
     if "pairs" in run.info:
         found["pairs"] = run.info["pairs"]
     elif {"a", "b"} <= set(rows):

@@ -107,8 +107,15 @@ def summarise(run: Run) -> Summary:
     ]
     owned = [*run.info["differences"], *owned]
     question = f"How do these runs compare? {_models(runs, commands)}"
+    about_models = dict.fromkeys(text for each in runs for text in each.get("about_models", ()))
     return Summary(
-        title, [*opening, *findings], tables, owned, commands_before=before, question=question
+        title,
+        [*opening, *findings],
+        tables,
+        owned,
+        commands_before=before,
+        question=question,
+        about_models=list(about_models),
     )
 
 

@@ -81,10 +81,7 @@ def summarise(run: Run) -> Summary:
             answers | {"Magnitude right": ("magnitude_accuracy", "a-b")},
         ),
     ]
-    caveats = [
-        *prompt_caveats(run),
-        "The oracle is given the true sign: it is a ceiling, not a method.",
-    ]
+    caveats = prompt_caveats(run)
     slopes = select(metrics, "margin_slope")
     if (lowest := slopes.loc[slopes.value.idxmin()]).value < -slopes.value.max():
         caveats.append(

@@ -23,7 +23,7 @@ def summarise(run: Run) -> Summary:
             row.inputs,
             f"{row.value:.4f}",
             f"{size:,.0f}",
-            f"{bits:.4f}",
+            f"{bits:z.4f}",
         ]
         for row, size, bits in zip(quality.itertuples(), domain.value, entropy.value, strict=True)
     ]

@@ -1,0 +1,57 @@
+"""What a page's reader must know before its finding: the model, and what it was asked."""
+
+import re
+from collections.abc import Iterator
+
+from arithlens.files import Record
+from arithlens.report.answer_order import reversed_models
+from arithlens.report.style import shorten
+from arithlens.runs.run import Run
+
+_LONGEST_PROMPT = 90
+
+
+def about_models(run: Run, writes_reversed: bool) -> Iterator[str]:
+    """`writes_reversed` is the study's own finding, where the run's outputs cannot show it."""
+    yield from map(_origin, run.models)
+    names = [model["name"] for model in run.models] if writes_reversed else reversed_models(run)
+    for name in names:
+        yield (
+            f"{name} writes its answers reversed, units first, so 2278 is written 8722. Its "
+            "outputs and the expected ones are shown that way."
+        )
+
+
+def _origin(model: Record) -> str:
+    name, location = model["name"], model["location"]
+    kind = f"a model of type {model['architecture']}" if "architecture" in model else "a model"
+    if task := model.get("trained_on"):
+        return (
+            f"{name} is {kind}, which arithlens trained to answer {task['rule']} for "
+            f"{task['digits']}-digit operands."
+        )
+    if model.get("in_memory"):
+        return f"{name} is {kind}, which was given from Python."
+    if re.fullmatch(r"tiny(-\d+x\d+)?", location):
+        return f"{name} is arithlens's own small transformer, which starts from random weights."
+    if model.get("commit"):
+        if model.get("base_fingerprint", model["fingerprint"]) != model["fingerprint"]:
+            return f"{name} is an adapter on {location}, from the Hugging Face Hub."
+        known_as = "" if name == location else f" {location},"
+        return f"{name} is{known_as} from the Hugging Face Hub."
+    # Earlier runs do not record a model's training, but a fine-tune keeps its weights there.
+    if location.endswith("/model") and not name.rstrip("/").endswith("model"):
+        return f"{name} is {kind}, which arithlens trained on arithmetic."
+    return f"{name} is {kind}, from a local folder."
+
+
+def example_prompt(run: Run) -> str:
+    rows = run.predictions
+    if not run.models or "output" not in rows or rows.empty:
+        return ""
+    return f"One of the prompts is {quoted(rows.prompt.iloc[0])}."
+
+
+def quoted(prompt: str) -> str:
+    """Its end, on one line."""
+    return f"“{shorten(' '.join(prompt.split()), _LONGEST_PROMPT)}”"
