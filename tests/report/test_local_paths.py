@@ -104,6 +104,7 @@ def test_paths_in_warnings_and_folder_names_go_and_other_slashes_stay(monkeypatc
     )
     assert paths.from_text(failure) == "No space for 'epochs'. See 7.out."
     assert paths.from_text("runs/sign-scratch-ann-net-12ab") == "runs/sign-net-12ab"
+    assert paths.from_text("runs/sign-scratch-an-12ab") == "runs/sign-12ab"
     assert paths.from_text("cat /srv/ann/notes /srv/anna") == "cat ~/notes /srv/anna"
     assert paths.from_text(f"{template} a//b") == f"{template} a//b"
 

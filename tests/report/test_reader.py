@@ -64,6 +64,12 @@ def test_a_reversed_models_answers_are_shown_in_one_order():
     assert summary_of(run).introduction.count("units first") == 1
 
 
+def test_an_output_that_restates_the_sum_is_not_taken_for_reversed():
+    rows = [(f"{a}+9=", a + 9, f"{a} + 9 = {a + 9}", a + 9, "correct") for a in (11, 12, 13)]
+    run = with_answers("products", *rows, scored=True)
+    assert [row["expected"] for row in explorer_data(run)["rows"]] == ["20", "21", "22"]
+
+
 def test_only_the_reversed_one_of_two_models_is_turned_round():
     rows = ("12-30=", -18, "-81", -18, "correct"), ("12-30=", -18, "-18", -18, "correct")
     run = with_answers("eval", *rows, model=["back", "forth"])

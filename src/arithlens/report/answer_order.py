@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import product
 
 import pandas as pd
@@ -23,9 +24,10 @@ def reversed_rows(run: Run) -> pd.Series:
         return is_reversed
     for own in _grouped(rows, ["run", "model"]):
         read = own.dropna(subset="parsed").tail(_ENOUGH_ROWS)
-        lead = _reversed_lead(zip(read["output"], read.parsed, strict=True))
+        answers = zip(read["output"], read.parsed, strict=True)
+        seen = _reads_backwards([(output, [parsed]) for output, parsed in answers])
         name = own.model.iloc[0] if "model" in own else None
-        is_reversed[own.index] = lead > 0 if lead else _was_trained_reversed(run, name)
+        is_reversed[own.index] = _was_trained_reversed(run, name) if seen is None else seen
     return is_reversed
 
 
@@ -36,7 +38,9 @@ def reversed_models(run: Run) -> list[str]:
         if column in rows:
             return list(rows[column].dropna().unique())
     names = [model["name"] for model in run.models]
-    return [name for name in names if len(rows) or _was_trained_reversed(run, name)]
+    if "parsed" in rows:
+        return names if len(rows) else []
+    return [name for name in names if _was_trained_reversed(run, name)]
 
 
 def expected_as_written(run: Run) -> pd.Series:
@@ -56,26 +60,29 @@ def are_reversed(prompts: Iterable[str], answers: Iterable[str], rule: str) -> b
     """For a study that stores the right answers as the model would write them."""
     parsed = Rule.parse(rule)
     forms = [DigitFormat(name, 0, spacing) for name, spacing in product(FORMATS, SPACINGS)]
-    pairs = []
+    with_values = []
     for prompt, answer in zip(prompts, answers, strict=True):
-        readings = (form.operands_in(prompt, parsed.operator) for form in forms)
-        for a, b in set(filter(None, readings)):
-            try:
-                pairs.append((answer, parsed(a, b)))
-            except ArithlensError:
-                # Another format's reading of the prompt may divide by zero.
-                continue
-    return _reversed_lead(pairs) > 0
+        values = []
+        readings = {form.operands_in(prompt, parsed.operator) for form in forms}
+        for a, b in filter(None, readings):
+            # Another format's reading of the prompt may divide by zero.
+            with suppress(ArithlensError):
+                values.append(parsed(a, b))
+        with_values.append((answer, values))
+    return bool(_reads_backwards(with_values))
 
 
-def _reversed_lead(answers: Iterable[tuple[str, object]]) -> int:
-    """How many more of these texts give their value when read backwards than forwards."""
-    lead = 0
-    for text, value in answers:
+def _reads_backwards(answers: list[tuple[str, list[object]]]) -> bool | None:
+    """Whether most texts start with one of their values reversed. None if both orders do alike."""
+    backwards = forwards = 0
+    for text, values in answers:
         if digits := _digits_in(text):
-            size = str(value).lstrip("-")
-            lead += (str(int(digits[::-1])) == size) - (str(int(digits)) == size)
-    return lead
+            sizes = {str(value).lstrip("-") for value in values}
+            backwards += str(int(digits[::-1])) in sizes
+            forwards += str(int(digits)) in sizes
+    if backwards == forwards:
+        return None
+    return backwards > max(forwards, len(answers) / 2)
 
 
 def _digits_in(text: str) -> str:

@@ -42,20 +42,20 @@ class LocalPaths:
         for path in paths:
             # A stored comparison holds titles in which a long path has lost its start.
             self._short[shorten(path)] = self._short[path]
-            self._short |= dict.fromkeys(_in_folder_names(path), "-")
         for home in filter(None, [_own_home(), *map(_home_of, paths)]):
             self._short.setdefault(home, "~")
-        longest_first = sorted(self._short, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(self._as_pattern, longest_first)) or "(?!)")
+        self._paths = _longest_of({text: self._as_pattern(text) for text in self._short})
+        spelt = [text for path in paths for text in _in_folder_names(path)]
+        self._folder_names = _longest_of({text: re.escape(text) for text in spelt})
 
-    def _as_pattern(self, text: str) -> str:
-        if self._short[text] == "-":
-            return re.escape(text)
-        end = r"(?![\w-])" if self._short[text] == "~" else ""
-        return rf"(?<!\w){re.escape(text)}{end}"
+    def _as_pattern(self, path: str) -> str:
+        # /home/ann is no part of /home/anna.
+        end = r"(?![\w-])" if self._short[path] == "~" else ""
+        return rf"(?<!\w){re.escape(path)}{end}"
 
     def from_text(self, text: str) -> str:
-        return self._pattern.sub(lambda path: self._short[path[0]], text)
+        text = self._paths.sub(lambda path: self._short[path[0]], text)
+        return self._folder_names.sub("-", text)
 
     def from_run(self, run: Run) -> Run:
         shown = copy.copy(run)
@@ -94,7 +94,7 @@ class LocalPaths:
         for name in table.select_dtypes(exclude=["number", "bool"]):
             cells = table[name].tolist()
             texts = {cell for cell in cells if isinstance(cell, str)}
-            if any(map(self._pattern.search, texts)):
+            if any(self.from_text(text) != text for text in texts):
                 shown = [self.from_text(c) if isinstance(c, str) else c for c in cells]
                 changed[name] = pd.Series(shown, table.index, table[name].dtype)
         return table.assign(**changed)
@@ -102,6 +102,12 @@ class LocalPaths:
 
 def without_local_paths(run: Run) -> Run:
     return LocalPaths(run).from_run(run)
+
+
+def _longest_of(patterns: dict[str, str]) -> re.Pattern[str]:
+    """Matches the longest text that it can, given each text's pattern."""
+    longest_first = sorted(patterns, key=len, reverse=True)
+    return re.compile("|".join(patterns[text] for text in longest_first) or "(?!)")
 
 
 def _is_absolute(text: str) -> bool:
@@ -163,16 +169,20 @@ def _short_names(paths: list[str], taken: set[str]) -> dict[str, str]:
 
 def _endings(path: str) -> list[str]:
     """Its last part, its last two and so on, with ~ for a home folder."""
+    separator = "/" if path.startswith("/") else r"[/\\]"
     if home := _home_of(path):
         path = "~" + path.removeprefix(home)
-    parts = [part for part in re.split(r"[/\\]", path) if part]
+    parts = [part for part in re.split(separator, path) if part]
     return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]
 
 
 def _in_folder_names(path: str) -> Iterator[str]:
-    """How its folders stand in a run's default name, such as sign-home-ann-models-gemma."""
-    folders = re.split(r"[/\\]", path)[1:-1]
-    for count in range(2, len(folders) + 1):
-        words = re.findall(r"[a-z0-9.]+", "/".join(folders[:count]).lower())
-        if words:
-            yield f"-{'-'.join(words)}-"
+    """How its folders stand in a run's default name, such as sign-home-ann-models-gemma.
+
+    Such a name may be cut off anywhere.
+    """
+    folders = re.split(r"[/\\]", path)[:-1]
+    words = re.findall(r"[a-z0-9.]+", "/".join(folders).lower())
+    spelt = "-".join(words)
+    for end in range(len(words[0]) + 2, len(spelt) + 1) if words else ():
+        yield f"-{spelt[:end]}-"

@@ -113,7 +113,7 @@ def position_axis(axes: Axes, positions: list[str]) -> None:
     shown = range(0, len(positions), -(-len(positions) // 6))
     axes.set_xticks(shown, [positions[index] for index in shown])
     note_names(axes, "x", positions)
-    axes.set_xlabel("Answer digit, from the left")
+    axes.set_xlabel("Answer digit, highest first")
 
 
 def shorten(name: str, most: int = 48) -> str:
