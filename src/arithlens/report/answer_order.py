@@ -46,7 +46,7 @@ def reversed_models(run: Run) -> list[str]:
 def expected_as_written(run: Run) -> pd.Series:
     """For each of the `reversed_rows`, the output that would be right."""
     rows = run.predictions[reversed_rows(run)]
-    written = {}
+    written: dict[object, str] = {}
     for own in _grouped(rows, ["run", "model", "rule", "digits"]) if len(rows) else ():
         # Answers are padded with zeros to one width, which a right one shows.
         right = own["output"][own.outcome == "correct"]

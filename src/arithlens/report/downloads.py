@@ -30,7 +30,7 @@ def data_uri(content: bytes | str, kind: str) -> str:
 
 def as_csv(table: Table) -> str:
     """Numbers are plain, and shares run from 0 to 1. No text starts like a formula."""
-    columns = []
+    columns: list[list[str]] = []
     for name, *cells in zip(table.header, *table.rows, strict=True):
         if _holds_numbers(cells, is_first=not columns):
             columns += _number_columns(name, cells)
