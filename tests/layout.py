@@ -71,7 +71,10 @@ def untabled(figure, tables):
         ]
         points = [point for line in lines for point in line.get_xydata()]
         points += [[cell] for image in axes.images for cell in image.get_array().compressed()]
+        # A table gives 0 for what is within rounding of it, beside the largest value.
+        rounding = 1e-6 * np.abs(numbers).max(initial=0)
         for point in (np.array(point, float) for point in points):
             either = np.concatenate([point, 100 * point])[:, None]
-            if np.isfinite(point).all() and not np.isclose(either, numbers, rtol=6e-3).any():
+            is_tabled = np.isclose(either, numbers, rtol=6e-3, atol=rounding).any()
+            if np.isfinite(point).all() and not is_tabled:
                 yield axes.get_title("left"), point
