@@ -18,7 +18,7 @@ PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
 YELLOW = "#F0E442"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
 MARKERS = "os^Dv<>P"
-PERCENT = "{x:.0%}"
+PERCENT = "{x:z.0%}"
 _KEY_INCHES, _CHARACTER_INCHES = 0.55, 0.07
 
 STYLE: dict[Any, Any] = {
@@ -113,7 +113,7 @@ def position_axis(axes: Axes, positions: list[str]) -> None:
     shown = range(0, len(positions), -(-len(positions) // 6))
     axes.set_xticks(shown, [positions[index] for index in shown])
     note_names(axes, "x", positions)
-    axes.set_xlabel("Answer digit, from the left")
+    axes.set_xlabel("Answer digit, highest first")
 
 
 def shorten(name: str, most: int = 48) -> str:
