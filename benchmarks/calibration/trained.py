@@ -79,10 +79,8 @@ def reads_a_units_digit(subjects, model):
 
 
 def controls_the_sign(subjects, model):
-    settings = {"model": getattr(subjects, model), "pairs": 100}
-    if model == "copier":
-        settings |= {"subset": "0-9", "templates": ["plain"]}
-    return subjects.headline("steer", **settings).startswith("The sign direction controls")
+    headline = subjects.headline("steer", model=getattr(subjects, model), pairs=100)
+    return headline.startswith("The sign direction controls")
 
 
 def diverged(subjects, learning_rate):
@@ -101,7 +99,7 @@ _STEPS = (
 )
 VERDICTS = [
     Verdict("`algorithm`: the step is held", passes("held"), *_STEPS),
-    Verdict("`algorithm`: it is needed", passes("needed"), *_STEPS),
+    Verdict("`algorithm`: it is needed", passes("needed"), ("`A1*B1`", "A1*B1"), *_STEPS[1:]),
     Verdict("`algorithm`: it is used", passes("used"), *_STEPS),
     Verdict(
         "`algorithm`: this one fits best",
@@ -149,7 +147,7 @@ VERDICTS = [
         "`steer`: the direction controls the sign",
         controls_the_sign,
         ("A subtractor", "subtractor"),
-        ("A model that only copies digits", "copier"),
+        ("An untrained model", "untrained"),
         ("The multiplier, which never writes a minus", "multiplier"),
     ),
     Verdict(

@@ -124,6 +124,12 @@ class ModelSource:
         }
         if self.in_memory:
             identity["in_memory"] = True
+        if task := self.trained_on:
+            identity["trained_on"] = {
+                "rule": task.rule.text,
+                "digits": task.digits,
+                "reversed": task.format.reversed,
+            }
         if self.supervised:
             identity["supervised"] = self.supervised
         return identity
