@@ -90,3 +90,8 @@ def test_peaks_beat_their_control_and_the_largest_comes_first():
         for period, power in powers[series].items()
     ]
     assert peaks_in(pd.DataFrame(rows), "model") == [10, 5]
+
+
+def test_an_untrained_model_has_no_peak_beyond_those_that_its_tokens_make():
+    run = arithlens.numbers(model="tiny-1x16", range="10-29", periods=[2, 5], folds=2)
+    assert "no peak that beats random weights; random weights peak" in summary_of(run).findings[0]

@@ -49,8 +49,9 @@ class History:
 
     @property
     def blew_up(self) -> bool:
-        """The loss ended above where it began, and above that of guessing digits."""
-        return self.epochs[-1]["loss"] > max(self.epochs[0]["first_loss"], math.log(10))
+        """The loss ended well above where it began, and above that of guessing digits."""
+        # A loss that stays put differs by a few percent from one batch to another.
+        return self.epochs[-1]["loss"] > max(1.25 * self.epochs[0]["first_loss"], math.log(10))
 
     def steps_to(self, accuracy: float) -> float:
         """NaN if validation never reached it."""

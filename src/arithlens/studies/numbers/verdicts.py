@@ -7,7 +7,7 @@ import pandas as pd
 from arithlens.report.summary import select
 
 # Where random weights peak too, the tokens make the peak, and only far more of it was learnt.
-_OVER_A_SHARED_PEAK = 2
+_OVER_A_SHARED_PEAK = 3
 _LEAST_LEAD_IN_R2 = 0.1
 
 
