@@ -10,6 +10,7 @@ from families import PROMPTS, SIX, relative_error
 import arithlens
 from arithlens import ArithlensError, Patch, Steer, capture, generate, unembed
 from arithlens.hooks.sites import Site
+from arithlens.models.tiny import tiny_tokenizer
 
 POINTS = {
     "attn": "hook_attn_out",
@@ -111,8 +112,7 @@ def test_a_bad_site_is_explained(llama, change, message):
     [
         ("mamba", "mlp", "not every block has one MLP"),
         ("lfm2", "head", "not every block has one attention"),
-        ("bloom", "attn", "do not add attention and an MLP"),
-        ("granite", "head", "do not add attention and an MLP"),
+        ("rwkv", "head", "not divided into heads"),
         ("qwen3_moe", "neuron", "does not always end in one"),
     ],
 )
@@ -122,6 +122,27 @@ def test_a_component_that_a_model_lacks_is_refused_by_name(folder_of, family, co
         capture(model, PROMPTS, component=component)
     assert f"blocks.0.{POINTS[component]}" not in model.hook_dict
     assert capture(model, PROMPTS).shape == (8, 4, 32)
+
+
+def test_a_scaled_output_is_read_and_steered_as_it_joins_the_stream(folder_of):
+    model = arithlens.load_model(folder_of("granite"))
+    stream, attn, mlp = (
+        capture(model, PROMPTS, component=c).values for c in ("resid", "attn", "mlp")
+    )
+    assert relative_error(stream[:, :-1] + attn + mlp, stream[:, 1:]) < 1e-4
+    push = np.linspace(-1, 1, 32)
+    steered = capture(model, PROMPTS, interventions=[Steer(1, push, component="mlp")])
+    assert relative_error(steered.layer(2), stream[:, 2] + push) < 1e-4
+
+
+def test_hook_points_do_not_round_a_scaled_output():
+    module = families.build("granite", residual_multiplier=0.22).bfloat16()
+    tokens = torch.arange(3, 30)[None]
+    expected = module(tokens, output_hidden_states=True).hidden_states[2]
+    model = arithlens.load_model(module, tokenizer=tiny_tokenizer())
+    _, cache = model.run_with_cache(tokens)
+    assert "blocks.1.hook_mlp_out" in cache
+    assert torch.equal(cache["blocks.1.hook_out"], expected)
 
 
 def test_a_mixture_of_experts_has_heads_and_an_mlp(folder_of):

@@ -11,26 +11,25 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from arithlens.engine.tree import Indices, Packs, Tree
-from arithlens.models.structure import input_device
+from arithlens.models.structure import input_device, rope_switch
 
 
-def accepts_tree_mask(module: PreTrainedModel, longest_row: int) -> bool:
-    """Whether tokens meet only in attention that obeys a given mask and given positions."""
+def why_no_tree_mask(module: PreTrainedModel, longest_row: int) -> str | None:
+    """None if tokens meet only in attention that obeys a given mask and given positions."""
     config = module.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or ())
-    rope = getattr(config, "rope_parameters", None) or {}
-    # LongRoPE rescales a whole batch once any row in it is long.
-    rescales = rope.get("rope_type") == "longrope" and longest_row > rope.get(
-        "original_max_position_embeddings", 0
-    )
-    return (
-        module.is_backend_compatible()
-        and not module._is_stateful
-        and not rescales
-        and config._attn_implementation in ("eager", "sdpa")
-        and layer_types <= {"full_attention", "sliding_attention"}
-        and "position_ids" in inspect.signature(module.forward).parameters
-    )
+    if module._is_stateful or not layer_types <= {"full_attention", "sliding_attention"}:
+        return "not all of the model's layers are full or sliding attention"
+    if "position_ids" not in inspect.signature(module.forward).parameters:
+        return "the model takes no positions"
+    if not module.is_backend_compatible():
+        return "transformers does not mark the model's attention as replaceable"
+    if config._attn_implementation not in ("eager", "sdpa"):
+        return f"the model's attention is {config._attn_implementation}, and not eager or sdpa"
+    switch = rope_switch(config)
+    if switch is not None and longest_row > switch:
+        return f"the model rescales its positions past {switch:,} tokens"
+    return None
 
 
 def tree_inputs(module: PreTrainedModel, tree: Tree, packs: Packs) -> dict[str, Any]:

@@ -7,7 +7,7 @@ run. Branches share a forward pass in order of that layer, so the batch grows fr
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -19,7 +19,7 @@ from transformers import PreTrainedModel
 
 from arithlens.engine.attention import tree_inputs
 from arithlens.engine.forward import forward, skipped, wrapped
-from arithlens.engine.limits import Limits
+from arithlens.engine.limits import Limits, bytes_per_node
 from arithlens.engine.readouts import read_with_few_logits
 from arithlens.engine.rows import Edit, Result, Row, last_positions
 from arithlens.engine.shared_prefixes import SharedPrefixes, Wave
@@ -29,6 +29,9 @@ from arithlens.models.structure import input_device
 from arithlens.models.sublayers import projections_after_attention
 from arithlens.models.tokens import Tokens
 from arithlens.settings.models import RESID
+
+# A capture is copied as it is stacked and put in order, while the last wave's may still be held.
+_COPIES = 5
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,29 @@ class _Branch:
         return cls(row, min([last_layer, *(e.layer for e in row.edits)]), range(first, length))
 
 
-def waves(prompts: Sequence[Tokens], firsts: Sequence[int], limits: Limits) -> Iterator[range]:
-    """Runs of `prompts` whose activations from the positions in `firsts` on may be held at once."""
-    start, held = 0, 0
+def waves(
+    prompts: Sequence[Tokens], firsts: Sequence[int], limits: Limits, token_bytes: int
+) -> Iterator[range]:
+    """Runs of `prompts` whose activations from the positions in `firsts` on may be held at once.
+
+    One token's activations, at all layers, take `token_bytes`.
+    """
+    most_captured = limits.held_bytes // (_COPIES * max(1, token_bytes))
+    start = 0
+    nodes = 0
+    window = 0
     for index, (tokens, first) in enumerate(zip(prompts, firsts, strict=True)):
         cost = len(tokens) - min(first, shared_length(prompts[start], tokens))
-        if index > start and held + cost > limits.tokens_per_pass // 4:
+        # Every prompt of a wave is captured over the widest window of any.
+        captured = (index + 1 - start) * max(window, len(tokens) - first)
+        is_full = nodes + cost > limits.tokens_per_pass // 4 or captured > most_captured
+        if index > start and is_full:
             yield range(start, index)
-            start, held = index, 0
-        held += cost
+            start = index
+            nodes = 0
+            window = 0
+        nodes += cost
+        window = max(window, len(tokens) - first)
     yield range(start, len(prompts))
 
 
@@ -65,13 +82,18 @@ def run_branches(
     limits: Limits,
 ) -> Iterator[Result]:
     """Yield the readouts of consecutive `rows`, which are sorted by their tokens."""
+    # Each token of a pass keeps its keys and values at every layer.
+    most_nodes = max(1, limits.held_bytes // 2 // bytes_per_node(module))
+    limits = replace(limits, tokens_per_pass=min(limits.tokens_per_pass, most_nodes))
     by_prompt = {
         tokens: [_Branch.of(row, len(blocks)) for row in own]
         for tokens, own in groupby(rows, key=lambda row: row.tokens)
     }
     prompts = list(by_prompt)
     firsts = [min(branch.positions.start for branch in own) for own in by_prompt.values()]
-    for some in waves(prompts, firsts, limits):
+    d_model = module.config.get_text_config().hidden_size
+    stream_bytes = (len(blocks) + 1) * d_model * module.dtype.itemsize
+    for some in waves(prompts, firsts, limits, stream_bytes):
         window = max(len(prompts[index]) - firsts[index] for index in some)
         trunks = [Row(prompts[i], last_positions(len(prompts[i]), window)) for i in some]
         wave = shared.prefill(trunks, spare=max(limits.tokens_per_pass, window))

@@ -1,27 +1,33 @@
 """The entry point: rows in, activations and continuations out, by the best path available."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from arithlens.engine.branches import run_branches
-from arithlens.engine.forward import skipped, unembed
+from arithlens.engine.fallbacks import record_fallback
 from arithlens.engine.kernels import fast_inference
 from arithlens.engine.limits import Limits, default_limits
 from arithlens.engine.plain import run_plain
 from arithlens.engine.readouts import Readout, read_with_few_logits
 from arithlens.engine.rows import Decoding, Result, Row
 from arithlens.engine.shared_prefixes import SharedPrefixes, steps
-from arithlens.engine.trials import runs_branches, shares_prefixes
+from arithlens.engine.tree import Indices
+from arithlens.engine.trials import runs_branches, why_plain
+from arithlens.engine.unembedding import Unembedding
 from arithlens.models.loading import LanguageModel
 from arithlens.models.structure import find_blocks, input_device
+from arithlens.models.sublayers import traced_sublayers
 from arithlens.progress import Advance, ignore_progress, note
 
 _Path = Callable[[list[Row]], Iterator[Result]]
 """Yields the results of consecutive rows."""
+Found = TypeVar("Found")
 
 
 class Engine:
@@ -50,7 +56,7 @@ class Engine:
     ) -> Result:
         """Capture each row's positions and, given `decoding`, continue each row."""
         new_tokens = decoding.max_new_tokens if decoding else 0
-        if not self._plain and shares_prefixes(self.module, _longest(rows) + new_tokens):
+        if self.shares_prefixes(_longest(rows) + new_tokens):
             first_edit = _first_edit(rows)
             if first_edit and not self.runs_branches(_longest(rows) + new_tokens):
                 first_edit = 0
@@ -77,9 +83,28 @@ class Engine:
             lambda some: run_branches(self.module, self.blocks, self._shared, some, self.limits),
         ).readouts
 
+    def shares_prefixes(self, longest_row: int) -> bool:
+        """Whether rows take the fast path. If not, the reason is recorded."""
+        if self._plain:
+            reason: str | None = "hooks or code of your own are in the model"
+        elif reason := why_plain(self.module, longest_row):
+            # A model that fails the trial may have no stream to read at all, and this says why.
+            traced_sublayers(self.module)
+        if reason:
+            record_fallback(f"Prompts ran in plain batches, with no shared prefixes: {reason}.")
+        return reason is None
+
     def runs_branches(self, longest_row: int) -> bool:
         """Whether a run may start at a later block and token, on stored keys and values."""
-        return not self._plain and runs_branches(self.module, longest_row)
+        if not self.shares_prefixes(longest_row):
+            return False
+        if not runs_branches(self.module, longest_row):
+            record_fallback(
+                "Edited prompts ran from the first block: a trial of starting at the edit did not "
+                "give the model's own values."
+            )
+            return False
+        return True
 
     def _by_path(
         self, rows: Sequence[Row], in_order: Callable[[list[Row]], list[Row]], path: _Path
@@ -125,20 +150,60 @@ class Engine:
             note(f"Out of GPU memory: going on with {smaller.tokens_per_pass} tokens a pass.")
         return bool(smaller)
 
-    def unembed(self, residuals: Tensor) -> Tensor:
-        """[row, d_model] to logits, by the model's own final norm, head and soft cap."""
+    def in_batches(
+        self, count: int, size: Callable[[Limits], int], work: Callable[[Indices], Found]
+    ) -> Iterator[Found]:
+        """`work` on the numbers below `count`, as many at a time as `size` allows.
+
+        A batch that runs out of memory is tried again under halved limits, so `work` must leave
+        nothing behind when it fails.
+        """
+        start = 0
+        while start < count:
+            stop = min(count, start + max(1, size(self.limits)))
+            try:
+                found = work(np.arange(start, stop))
+            except torch.OutOfMemoryError:
+                if not self.hold_less():
+                    raise
+            else:
+                yield found
+                start = stop
+
+    def through_head(
+        self, residuals: Tensor, read: Callable[[Indices, Callable[[], Tensor]], Found]
+    ) -> list[Found]:
+        """`read` on each batch of [row, d_model] `residuals`, as the stream after the last block.
+
+        It takes the batch's rows, and a function that gives their logits.
+        """
+
+        def work(rows: Indices) -> Found:
+            return read(rows, partial(self._unembedding, residuals[rows]))
+
         with fast_inference(self.module):
-            return unembed(self.module, self.blocks, residuals)
+            return list(self.in_batches(len(residuals), lambda limits: 2 * limits.rows, work))
+
+    def unembed(self, residuals: Tensor) -> Tensor:
+        """[row, d_model] to logits on the CPU, by the model's own final norm, head and soft cap."""
+        if not len(residuals):
+            return torch.empty(0, self.module.config.get_text_config().vocab_size)
+        return torch.cat(self.through_head(residuals, lambda _, logits: logits().cpu()))
 
     def read_residuals(self, residuals: Tensor, readouts: Sequence[Readout | None]) -> list[float]:
         """Each row's readout, were `residuals` [row, d_model] the stream after the last block."""
-        can_skip = self.runs_branches(1)
-        size, values = 2 * self.limits.rows, []
-        with fast_inference(self.module), skipped(self.blocks if can_skip else ()):
-            for start in range(0, len(residuals), size):
-                logits = partial(unembed, self.module, self.blocks, residuals[start : start + size])
-                values += read_with_few_logits(self.module, readouts[start : start + size], logits)
-        return values
+
+        def read(rows: Indices, logits: Callable[[], Tensor]) -> list[float]:
+            return read_with_few_logits(self.module, [readouts[row] for row in rows], logits)
+
+        return [value for values in self.through_head(residuals, read) for value in values]
+
+    @cached_property
+    def _unembedding(self) -> Unembedding:
+        if not self._plain:
+            # Raises for a model that has no stream to read.
+            traced_sublayers(self.module)
+        return Unembedding(self.module, self.blocks)
 
 
 def _longest(rows: Sequence[Row]) -> int:

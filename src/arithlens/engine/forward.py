@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from arithlens.engine.rows import Edit
-from arithlens.errors import ArithlensError, NonFiniteError
+from arithlens.errors import NonFiniteError
 from arithlens.models.components import watch
-from arithlens.models.structure import input_device, residual_of, with_residual
+from arithlens.models.structure import NOT_ONCE_EACH, NOT_ONE_VECTOR, input_device, unreadable
 from arithlens.settings.models import RESID
 
 Edits = Mapping[Edit, Sequence[tuple[int, int]]]
@@ -67,10 +67,7 @@ def forward(
 
     def visit(component: str, layer: int, activations: Tensor) -> Tensor:
         if activations.shape[1:-1] != inputs["input_ids"].shape[1:]:
-            raise ArithlensError(
-                f"{type(module).__name__} does not keep one residual vector per token, so it "
-                "cannot be probed. Use a standard decoder-only language model."
-            )
+            raise unreadable(module, NOT_ONE_VECTOR)
         flat = rearrange(activations, "batch token width -> (batch token) width")
         if here := by_site.get((component, layer), ()):
             flat = flat.clone()
@@ -87,6 +84,8 @@ def forward(
                 hooks.enter_context(handle)
         hooks.enter_context(logits_only_at(module, index(predict)))
         output = module(**inputs)
+    if RESID in found and len(found[RESID]) != len(blocks) + 1:
+        raise unreadable(module, NOT_ONCE_EACH)
     stacked = _side_by_side(list(found.values()), device).cpu() if read else torch.empty(0)
     if read and not all(finite := stacked.isfinite().flatten(1).all(dim=1).tolist()):
         raise NonFiniteError(f"layer {finite.index(False)}")
@@ -118,19 +117,3 @@ def wrapped(parts: Iterable[nn.Module], wrapper: Callable[..., Any]) -> Iterator
 def skipped(blocks: Iterable[nn.Module]) -> AbstractContextManager[None]:
     """Make these blocks hand on their input. Offloaded ones then read no weights either."""
     return wrapped(blocks, lambda _, residual, *args, **kwargs: residual)
-
-
-def unembed(module: PreTrainedModel, blocks: nn.ModuleList, residuals: Tensor) -> Tensor:
-    """One token runs, and `residuals` take its place after the last block.
-
-    That leaves the model to apply whatever follows its blocks, so none of it is named here.
-    """
-
-    def substitute(block: nn.Module, args: Any, output: Any) -> Any:
-        rows = rearrange(residuals, "row d_model -> row 1 d_model")
-        return with_residual(output, rows.to(residual_of(output)))
-
-    token = torch.zeros((1, 1), dtype=torch.long, device=input_device(module))
-    with blocks[-1].register_forward_hook(substitute):
-        logits = module(input_ids=token, use_cache=False).logits
-    return rearrange(logits, "row token vocabulary -> (row token) vocabulary")

@@ -2,10 +2,10 @@
 
 from dataclasses import astuple, dataclass, replace
 
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from arithlens.models.memory_budget import free_memory
-from arithlens.models.structure import input_device
+from arithlens.models.structure import input_device, layer_configs
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Limits:
     rows: int = 256
     """Rows decoded together."""
     key_value_bytes: int = 2**30
+    held_bytes: int = 2**62
+    """For activations that are kept at every layer, to be patched in or for a backward pass."""
 
     def halved(self) -> "Limits | None":
         """None if there is nothing left to give up."""
@@ -34,24 +36,41 @@ def default_limits(module: PreTrainedModel, work_bytes: int | None = None) -> Li
         gpus = {weight.device.index for weight in module.parameters() if weight.is_cuda}
         free = min(map(free_memory, gpus), default=None)
         return replace(limits, key_value_bytes=free // 3) if free else limits
-    config = module.config.get_text_config()
-    inner = getattr(config, "intermediate_size", None)
-    inner = inner if isinstance(inner, int) else 4 * config.hidden_size
-    # A block's temporaries for one token, and a row's logits with their float32 copies.
-    token_bytes = (4 * inner + 16 * config.hidden_size) * module.dtype.itemsize
-    row_bytes = config.vocab_size * 12
+    token_bytes = max(map(_temporaries, layer_configs(module.config))) * module.dtype.itemsize
+    # A row's logits, with their float32 copies.
+    row_bytes = module.config.get_text_config().vocab_size * 12
     # Reading offloaded weights costs the same for few tokens as for many, so all that fit go.
     return replace(
         limits,
         tokens_per_pass=max(1, min(2**15, work_bytes // 4 // token_bytes)),
         rows=max(1, min(2**12, work_bytes // 4 // row_bytes)),
         key_value_bytes=work_bytes // 2,
+        held_bytes=work_bytes // 2,
     )
 
 
+def _temporaries(config: PreTrainedConfig) -> int:
+    """How many values a block makes for one token."""
+    inner = getattr(config, "intermediate_size", None)
+    inner = inner if isinstance(inner, int) else 4 * config.hidden_size
+    return 4 * inner + 16 * config.hidden_size
+
+
+def rows_with_gradients(module: PreTrainedModel, limits: Limits, length: int) -> int:
+    """How many rows of `length` tokens may wait for one backward pass."""
+    token_bytes = 0
+    for config in layer_configs(module.config):
+        # A block's temporaries are kept, and as much again goes to gradients and float32 norms.
+        token_bytes += 2 * _temporaries(config) * module.dtype.itemsize
+        # Attention may keep its scores and its weights, in float32.
+        token_bytes += getattr(config, "num_attention_heads", 0) * length * 8
+    return max(1, limits.held_bytes // (length * token_bytes))
+
+
 def bytes_per_node(module: PreTrainedModel) -> int:
-    config = module.config.get_text_config()
-    heads = config.num_attention_heads
-    d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
-    width = d_head * (getattr(config, "num_key_value_heads", None) or heads)
-    return 2 * config.num_hidden_layers * width * module.dtype.itemsize
+    width = 0
+    for config in layer_configs(module.config):
+        heads = config.num_attention_heads
+        d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
+        width += d_head * (getattr(config, "num_key_value_heads", None) or heads)
+    return 2 * width * module.dtype.itemsize

@@ -1,5 +1,6 @@
 """The path that suits any architecture: unpadded batches of rows of equal length."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -7,13 +8,13 @@ from typing import Any
 
 import torch
 from einops import rearrange
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from arithlens.engine.decoding import Continuations
 from arithlens.engine.forward import Edits, forward
 from arithlens.engine.rows import Decoding, Edit, Result, Row
-from arithlens.models.structure import input_device
+from arithlens.models.structure import input_device, rope_switch
 from arithlens.progress import Advance
 
 # What attention and Mamba models call the state that decoding continues from. Models with neither
@@ -51,6 +52,8 @@ def _run_batch(
     while True:
         fed = range(tokens.shape[1] - 1 if state else 0, tokens.shape[1])
         inputs = {"input_ids": tokens[:, fed.start :], "use_cache": bool(decoding), **state}
+        if state and _takes_rotary_positions(module):
+            inputs["position_ids"] = tokens.new_full((len(rows), 1), fed.start)
         last = [(row + 1) * len(fed) - 1 for row in active]
         done = forward(module, blocks, inputs, read, last, _edits(rows, fed), rows[0].components)
         if read:
@@ -63,6 +66,23 @@ def _run_batch(
         # Finished rows ride along, since not every kind of state can drop a row.
         latest = tokens.new_tensor([row[-1:] for row in continuations.tokens])
         tokens = torch.cat([tokens, latest], dim=1)
+        if _starts_afresh(module, tokens, state):
+            state = {}
+
+
+def _takes_rotary_positions(module: PreTrainedModel) -> bool:
+    """`generate` gives such a model its positions, and not all count them from their state."""
+    is_rotary = bool(getattr(module.config.get_text_config(), "rope_parameters", None))
+    return is_rotary and "position_ids" in inspect.signature(module.forward).parameters
+
+
+def _starts_afresh(module: PreTrainedModel, tokens: Tensor, state: dict[str, Any]) -> bool:
+    """Whether `generate` would drop its keys here, as they were rotated for a shorter text."""
+    if "past_key_values" not in state or rope_switch(module.config) != tokens.shape[1] - 1:
+        return False
+    generator: Any = module
+    prepared = generator.prepare_inputs_for_generation(tokens, **state)
+    return prepared.get("past_key_values") is None
 
 
 def _edits(rows: list[Row], fed: range) -> Edits:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from arithlens.engine.attention import masked_inputs
 from arithlens.engine.engine import Engine
 from arithlens.engine.forward import logits_only_at, skipped
 from arithlens.engine.kernels import fast_inference
+from arithlens.engine.limits import Limits
 from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
 from arithlens.models.components import Visit, watch
@@ -30,6 +31,7 @@ Change = Callable[[Tensor], Tensor]
 """Maps one token's [row, d_model] stream, in float32, to the one that the model goes on with."""
 _KeysAndValues = dict[int, list[Tensor]]
 """By block, two of [row, head, token, d_head]."""
+Found = TypeVar("Found")
 
 
 class Recording:
@@ -57,20 +59,27 @@ class Recording:
         own, tops = defaultdict(list), []
         span = range(self.first * self._resumes, tokens.shape[1])
 
-        def keep(layer: int, stream: Tensor) -> Tensor:
-            if layer in streams:
-                streams[layer].append(stream[:, self.first - span.start :])
-            return stream
+        def record(rows: Indices) -> tuple[NDArray[np.int64], _KeysAndValues, dict[int, Tensor]]:
+            kept = {}
+
+            def keep(layer: int, stream: Tensor) -> Tensor:
+                if layer in streams:
+                    kept[layer] = stream[:, self.first - span.start :]
+                return stream
+
+            logits, new = self._run(rows, span, predicted, keep)
+            return top_tokens(logits), new, kept
 
         with fast_inference(self.module):
             if span.start:
                 _, self._shared = self._run(np.zeros(1, int), range(span.start), range(0))
-            for rows in self.batches(len(tokens), self.first, predicted):
-                logits, new = self._run(rows, span, predicted, keep)
-                tops.append(top_tokens(logits))
+            for top, new, kept in self.in_batches(len(tokens), self.first, predicted, record):
+                tops.append(top)
                 for block, states in new.items():
                     own[block].append(states)
-                advance(len(rows))
+                for layer, stream in kept.items():
+                    streams[layer].append(stream)
+                advance(len(top))
         self._streams = {layer: torch.cat(streams.pop(layer)) for layer in layers}
         self._own = {k: [*map(torch.cat, zip(*own.pop(k), strict=True))] for k in list(own)}
         self.top_tokens = np.concatenate(tops)
@@ -86,18 +95,22 @@ class Recording:
     def streams_if(self, layer: int, rows: Indices, span: range, tokens: Tensor) -> Tensor:
         """What `streams` would be for [row, token] `tokens`, which differ only in `span`."""
         run = range(span.start * self._resumes, span.stop)
-        found = []
 
-        def keep(at: int, stream: Tensor) -> Tensor:
-            if at == layer:
-                found.append(stream[:, span.start - run.start :])
-            return stream
+        def streams_of(batch: Indices) -> Tensor:
+            kept = []
 
+            def keep(at: int, stream: Tensor) -> Tensor:
+                if at == layer:
+                    kept.append(stream[:, span.start - run.start :])
+                return stream
+
+            self._run(rows[batch], run, range(0), keep, tokens[batch])
+            return kept[0]
+
+        last = range(span.stop - 1, span.stop)
         later_blocks = list(self.engine.blocks)[layer:] if self._resumes else []
         with fast_inference(self.module), skipped(later_blocks):
-            for batch in self.batches(len(rows), span.start, range(span.stop - 1, span.stop)):
-                self._run(rows[batch], run, range(0), keep, tokens[batch])
-        return torch.cat(found)
+            return torch.cat(list(self.in_batches(len(rows), span.start, last, streams_of)))
 
     def logits_from(self, rows: Indices, layer: int, streams: Tensor, predicted: range) -> Tensor:
         """[row, predicted, vocabulary], with `streams` in place of the stream at `layer`.
@@ -133,19 +146,28 @@ class Recording:
         change_for: Callable[[Indices], Change],
     ) -> NDArray[np.int64]:
         """[row, predicted] over the whole vocabulary. `change_for` takes places in `rows`."""
-        found = []
-        with fast_inference(self.module):
-            for batch in self.batches(len(rows), position, predicted):
-                logits = self.logits(rows[batch], layer, position, predicted, change_for(batch))
-                found.append(top_tokens(logits))
-        return np.concatenate(found)
 
-    def batches(self, count: int, first: int, predicted: range) -> list[Indices]:
-        """The numbers below `count`, in batches that fit a pass from the position `first` on."""
-        limits = self.engine.limits
-        length = predicted.stop - first * self._resumes
-        size = max(1, min(limits.tokens_per_pass // length, 2 * limits.rows // len(predicted)))
-        return np.split(np.arange(count), range(size, count, size))
+        def choose(batch: Indices) -> NDArray[np.int64]:
+            change = change_for(batch)
+            return top_tokens(self.logits(rows[batch], layer, position, predicted, change))
+
+        with fast_inference(self.module):
+            return np.concatenate(list(self.in_batches(len(rows), position, predicted, choose)))
+
+    def in_batches(
+        self, count: int, first: int, predicted: range, work: Callable[[Indices], Found]
+    ) -> Iterator[Found]:
+        """`work` on the numbers below `count`, in batches that fit a pass from `first` on."""
+        length = self.tokens_run(first, predicted.stop)
+
+        def size(limits: Limits) -> int:
+            return min(limits.tokens_per_pass // length, 2 * limits.rows // len(predicted))
+
+        return self.engine.in_batches(count, size, work)
+
+    def tokens_run(self, first: int, stop: int) -> int:
+        """How many of a row's tokens run again for a change to those from `first` to `stop`."""
+        return stop - first if self._resumes else stop
 
     def _run(
         self,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from arithlens.engine.attention import accepts_tree_mask
+from arithlens.engine.attention import why_no_tree_mask
 from arithlens.engine.branches import run_branches
 from arithlens.engine.kernels import fast_inference
 from arithlens.engine.limits import Limits
@@ -23,8 +23,20 @@ _Trial = Callable[[PreTrainedModel], tuple[Tensor, Tensor]]
 _passed: WeakKeyDictionary[PreTrainedModel, dict[_Trial, bool]] = WeakKeyDictionary()
 
 
+def why_plain(module: PreTrainedModel, longest_row: int) -> str | None:
+    """Why the model cannot share prefixes, or None if it can."""
+    if reason := why_no_tree_mask(module, longest_row):
+        return reason
+    if not _passes(module, _tree_and_plain):
+        return "a trial of shared prefixes did not give the model's own values"
+    window = getattr(module.config.get_text_config(), "sliding_window", None)
+    if window and longest_row > window and not _passes(module, _past_the_window):
+        return "the model does not apply its sliding window as its config describes it"
+    return None
+
+
 def shares_prefixes(module: PreTrainedModel, longest_row: int) -> bool:
-    return accepts_tree_mask(module, longest_row) and _passes(module, _tree_and_plain)
+    return why_plain(module, longest_row) is None
 
 
 def runs_branches(module: PreTrainedModel, longest_row: int) -> bool:
@@ -55,12 +67,25 @@ def _tree_and_plain(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
     return tree.activations, plain.activations
 
 
+def _past_the_window(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
+    """The window is narrowed for the trial, as rows longer than the real one would be costly."""
+    config = module.config.get_text_config()
+    window = config.sliding_window
+    config.sliding_window = 2
+    try:
+        return _tree_and_plain(module)
+    finally:
+        config.sliding_window = window
+
+
 def _branches_and_plain(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
-    blocks, limits = find_blocks(module), Limits(pack=3)
-    edits = tuple(Edit(k, range(1, 3), lambda x, _: x / 2) for k in (1, len(blocks) // 2 + 1))
+    blocks, limits = find_blocks(module), Limits(tokens_per_pass=64, pack=3)
+    # The last block too, since late blocks may read the keys of earlier ones.
+    layers = sorted({1, len(blocks) // 2 + 1, len(blocks) - 1})
+    edits = [(Edit(layer, range(1, 3), lambda x, _: x / 2),) for layer in layers]
     rows = [
         Row((3, 4, 5), edits=own, readout=LogitDifference(frozenset({3}), frozenset({token})))
-        for own in ((), edits[:1], edits[1:])
+        for own in ((), *edits)
         for token in (4, 5, 6)
     ]
     (plain,) = run_plain(module, blocks, rows, Decoding(1), 64, ignore_progress)

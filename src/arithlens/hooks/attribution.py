@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -13,13 +12,16 @@ from torch import Tensor
 from arithlens.engine.engine import Engine
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.kernels import fast_inference
+from arithlens.engine.limits import Limits, rows_with_gradients
 from arithlens.engine.readouts import read
 from arithlens.engine.rows import Row
+from arithlens.engine.tree import Indices
 from arithlens.errors import ArithlensError, NonFiniteError
 from arithlens.hooks.replacements import ByComponent, Pairs, Patched, replacements
 from arithlens.hooks.sites import Site, SiteGrid
-from arithlens.models.components import watch
+from arithlens.models.components import require_direct_path, watch
 from arithlens.models.loading import LanguageModel
+from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.sample import frozen
 from arithlens.progress import stage
 from arithlens.settings.models import HEAD, NEURON, RESID
@@ -44,26 +46,31 @@ def attribute(
     require_gradients(model)
     engine, found = Engine.of(model), Patched.empty(len(pairs), sum(map(len, grids)))
     reach = [Site(0, positions, grid.component) for grid in grids for positions in grid.positions]
+    if direct:
+        require_direct_path(engine.module, HEAD)
+
+    def estimate(wave: list[int], given: ByComponent, places: Indices, rows: Indices) -> list[int]:
+        batch = [wave[place] for place in places[rows]]
+        new = {name: values[:, places[rows]] for name, values in given.items()}
+        estimates = _estimate(engine, pairs.take(batch).bases, new, grids, direct)
+        found.base[batch], found.effects[batch] = estimates
+        return batch
+
+    def size(length: int, limits: Limits) -> int:
+        most = min(limits.tokens_per_pass // 4 // length, 2 * limits.rows)
+        return min(most, rows_with_gradients(engine.module, limits, length))
+
     with stage(what, len(pairs)) as advance, frozen(engine.module):
-        for some, given, of_sources in replacements(model, engine, pairs, reach):
-            found.source[some] = of_sources
-            lengths = [len(pairs.bases[pair].tokens) for pair in some]
-            for length, alike in groupby(np.argsort(lengths), lengths.__getitem__):
-                waiting = list(alike)
-                while waiting:
-                    # A token keeps every layer's activations until the backward pass.
-                    places = waiting[: max(1, engine.limits.tokens_per_pass // 4 // length)]
-                    batch = [some[place] for place in places]
-                    new = {name: values[:, places] for name, values in given.items()}
-                    try:
-                        done = _estimate(engine, pairs.take(batch).bases, new, grids, direct)
-                    except torch.OutOfMemoryError:
-                        if not engine.hold_less():
-                            raise
-                    else:
-                        found.base[batch], found.effects[batch] = done
-                        waiting = waiting[len(batch) :]
-            advance(len(some))
+        for wave, given, of_sources in replacements(model, engine, pairs, reach):
+            found.source[wave] = of_sources
+            lengths = np.array([len(pairs.bases[pair].tokens) for pair in wave])
+            for length in np.unique(lengths).tolist():
+                places = np.flatnonzero(lengths == length)
+                work = partial(estimate, wave, given, places)
+                for batch in engine.in_batches(len(places), partial(size, length), work):
+                    advance(len(batch))
+            if model.is_limited:
+                release_freed_memory()
     if not np.isfinite(found.effects).all():
         raise NonFiniteError("the gradients")
     return found

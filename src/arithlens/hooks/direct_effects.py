@@ -12,7 +12,7 @@ from arithlens.engine.engine import Engine
 from arithlens.engine.kernels import fast_inference
 from arithlens.hooks.replacements import Pairs, Patched, read_last, replacements
 from arithlens.hooks.sites import Site
-from arithlens.models.components import sublayers_of, written
+from arithlens.models.components import require_direct_path, sublayers_of, written
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
 from arithlens.settings.models import HEAD, NEURON, RESID
@@ -23,8 +23,10 @@ def direct_effects(
 ) -> Patched:
     """For `sites` at the last token. The blocks run once on each base and each source."""
     engine, found = Engine.of(model), Patched.empty(len(pairs), len(sites))
+    for component in dict.fromkeys(site.component for site in sites):
+        require_direct_path(engine.module, component)
     with stage(what, len(pairs)) as advance:
-        for some, given, of_sources in replacements(model, engine, pairs, sites):
+        for some, given, of_sources in replacements(model, engine, pairs, sites, with_bases=True):
             found.source[some] = of_sources
             bases = [pairs.bases[pair] for pair in some]
             own, _ = read_last(model, engine, bases, tuple(dict.fromkeys([RESID, *given])), 1)

@@ -77,17 +77,18 @@ class Interchange:
     def top_tokens(self, bases: Bases) -> NDArray[np.int64]:
         """[pair, token + 1]: the model's choice before each token of the target, and after it."""
         predicted = range(self.start - 1, self.end)
-        found = []
+
+        def choose(pairs: Indices) -> NDArray[np.int64]:
+            streams, change = self.streams(pairs)
+            for position, basis in bases.items():
+                index = position - self.first
+                streams[:, index] += _within(change[:, index], basis)
+            rows = self.swaps.base[pairs]
+            return top_tokens(self.recording.logits_from(rows, self.layer, streams, predicted))
+
         with fast_inference(self.recording.module):
-            for pairs in self.recording.batches(len(self.swaps), self.first, predicted):
-                streams, change = self.streams(pairs)
-                for position, basis in bases.items():
-                    index = position - self.first
-                    streams[:, index] += _within(change[:, index], basis)
-                rows = self.swaps.base[pairs]
-                logits = self.recording.logits_from(rows, self.layer, streams, predicted)
-                found.append(top_tokens(logits))
-        return np.concatenate(found)
+            batches = self.recording.in_batches(len(self.swaps), self.first, predicted, choose)
+            return np.concatenate(list(batches))
 
     def written(self, bases: Bases) -> NDArray[np.int64]:
         """[pair, token + 1]: what greedy decoding writes, with no regard to any stop."""

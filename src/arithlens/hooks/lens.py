@@ -1,18 +1,18 @@
 """The logit lens: each layer's activations, read through the model's own final norm and head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from arithlens.engine.engine import Engine
-from arithlens.engine.readouts import Readout
+from arithlens.engine.readouts import Readout, read
+from arithlens.engine.tree import Indices
 from arithlens.hooks.activations import Activations
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import tracked
-
-_MOST_LOGITS = 2**27
 
 
 def logit_lens(
@@ -20,16 +20,15 @@ def logit_lens(
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """[layer, row] values of each row's readout, and top tokens."""
     engine = Engine.of(model)
-    values, top = (np.zeros((model.layers, len(readouts)), kind) for kind in (float, int))
-    size = max(1, _MOST_LOGITS // model.source.config.get_text_config().vocab_size)
-    alike: dict[Readout, list[int]] = {}
-    for row, readout in enumerate(readouts):
-        alike.setdefault(readout, []).append(row)
+    values = np.zeros((model.layers, len(readouts)))
+    top = np.zeros((model.layers, len(readouts)), np.int64)
+
+    def read_batch(rows: Indices, logits_of: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+        logits = logits_of()
+        return read([readouts[row] for row in rows], logits).cpu(), logits.argmax(-1).cpu()
+
     for layer in tracked(range(model.layers), "Reading the lens"):
-        residuals = torch.from_numpy(activations.layer(layer))
-        for readout, rows in alike.items():
-            for some in (rows[start : start + size] for start in range(0, len(rows), size)):
-                logits = engine.unembed(residuals[some])
-                values[layer, some] = readout(logits).cpu().numpy()
-                top[layer, some] = logits.argmax(-1).cpu().numpy()
+        batches = engine.through_head(torch.from_numpy(activations.layer(layer)), read_batch)
+        values[layer] = torch.cat([batch_values for batch_values, _ in batches]).numpy()
+        top[layer] = torch.cat([batch_top for _, batch_top in batches]).numpy()
     return values, top

@@ -14,6 +14,7 @@ from arithlens.hooks.replacements import ByComponent, Pairs, Patched, replacemen
 from arithlens.hooks.sites import Columns, Site
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
+from arithlens.settings.models import RESID
 
 _ROWS_AT_ONCE = 2048
 Sites = Sequence[Site | Sequence[Site]]
@@ -52,10 +53,11 @@ def _patch(
     count = len(by_pair[0])
     patched = Patched.empty(len(pairs), count)
     every = [site for together in of_any_pair for site, _ in together]
+    ends_by_token = engine.shares_prefixes(1)
     with stage(what, len(pairs) * (1 + count)) as advance:
         for some, given, of_sources in replacements(model, engine, pairs, every):
             patched.source[some] = of_sources
-            rows = _rows(model, pairs, some, given, by_pair)
+            rows = _rows(model, pairs, some, given, by_pair, ends_by_token)
             readouts: list[float] = []
             while together := list(islice(rows, _ROWS_AT_ONCE)):
                 readouts += engine.read_out(together)
@@ -64,13 +66,16 @@ def _patch(
     return patched
 
 
-def positions_that_matter(site: Site, length: int, first_change: int, layers: int) -> range:
+def positions_that_matter(
+    site: Site, length: int, first_change: int, layers: int, ends_by_token: bool = True
+) -> range:
     """Those of `site` at which a patch can change the readout. Its component has `layers`.
 
     Before the prompts differ, the source has nothing new. No block follows a component's last
-    layer, so only the last token counts there.
+    layer, so only the last token counts there. That holds within a block only if it
+    `ends_by_token`, with no convolution or recurrence after its attention.
     """
-    if site.layer_among(layers) == layers - 1:
+    if site.layer_among(layers) == layers - 1 and (ends_by_token or site.component == RESID):
         first_change = max(first_change, length - 1)
     span = site.span(length)
     return span[bisect_left(span, first_change) : bisect_left(span, length)]
@@ -82,6 +87,7 @@ def _rows(
     some: list[int],
     given: ByComponent,
     by_pair: Sequence[list[_Placed]],
+    ends_by_token: bool,
 ) -> Iterator[Row]:
     """A site that cannot matter leaves the base as it is, and equal rows are run only once."""
     layers = {component: model.layers_of(component) for component in given}
@@ -92,7 +98,7 @@ def _rows(
             edits = []
             for site, columns in together:
                 count = layers[site.component]
-                if positions := positions_that_matter(site, length, first, count):
+                if positions := positions_that_matter(site, length, first, count, ends_by_token):
                     layer = site.layer_among(count)
                     put = partial(_put, given[site.component][layer, place], length, columns)
                     edits.append(Edit(layer, positions, put, site.component))

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from arithlens.engine.engine import Engine
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.kernels import fast_inference
+from arithlens.engine.limits import Limits
+from arithlens.engine.tree import Indices
 from arithlens.models.components import sublayers_of
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
@@ -27,12 +29,23 @@ def mean_patterns(
     `heads` are blocks and indices. None if the model's attention does not return its weights.
     """
     engine = Engine.of(model)
-    module, sublayers = engine.module, sublayers_of(engine.module, HEAD)
-    sums: dict[int, Any] = {}
+    module = engine.module
+    sublayers = sublayers_of(module, HEAD)
+    tokens = torch.tensor(prompts, device=engine.device)
+    sums: dict[int, Tensor] = {}
 
-    def add(place: int, index: int, attention: nn.Module, args: Any, output: Any) -> None:
-        if getattr(weights := output[-1], "ndim", 0) == 4:
-            sums[place] = sums.get(place, 0) + weights[:, index, -queries:].float().sum(0).cpu()
+    def keep(place: int, index: int, attention: nn.Module, args: Any, output: Any) -> None:
+        weights = output[-1]
+        if getattr(weights, "ndim", 0) == 4 and weights.shape[-1] == tokens.shape[1]:
+            sums[place] = weights[:, index, -queries:].float().sum(0).cpu()
+
+    def summed(rows: Indices) -> list[Tensor]:
+        sums.clear()
+        module(input_ids=tokens[rows], use_cache=False)
+        return [sums[place] for place in sorted(sums)]
+
+    def size(limits: Limits) -> int:
+        return limits.tokens_per_pass // 4 // tokens.shape[1]
 
     with ExitStack() as changes, fast_inference(module):
         # Only the eager kind computes the weights.
@@ -40,11 +53,9 @@ def mean_patterns(
         module.set_attn_implementation("eager")
         for place, (block, index) in enumerate(heads):
             attention = engine.blocks[block].get_submodule(sublayers[block].name)
-            changes.enter_context(attention.register_forward_hook(partial(add, place, index)))
+            changes.enter_context(attention.register_forward_hook(partial(keep, place, index)))
         changes.enter_context(logits_only_at(module, torch.zeros(0, dtype=torch.long)))
-        size = max(1, engine.limits.tokens_per_pass // 4 // len(prompts[0]))
-        for batch in torch.tensor(prompts, device=engine.device).split(size):
-            module(input_ids=batch, use_cache=False)
-    if len(sums) < len(heads):
+        batches = list(engine.in_batches(len(prompts), size, summed))
+    if len(batches[0]) < len(heads):
         return None
-    return np.stack([sums[place].numpy() / len(prompts) for place in range(len(heads))])
+    return (torch.stack(list(map(torch.stack, batches))).sum(0) / len(prompts)).numpy()

@@ -19,6 +19,7 @@ from arithlens.errors import ArithlensError
 from arithlens.hooks.sites import Site
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
+from arithlens.settings.models import RESID
 
 ByComponent = dict[str, Tensor]
 """[layer, pair, position, width] at the last few positions, on the model's first device."""
@@ -68,9 +69,16 @@ class Patched:
 
 
 def replacements(
-    model: LanguageModel, engine: Engine, pairs: Pairs, sites: Sequence[Site]
+    model: LanguageModel,
+    engine: Engine,
+    pairs: Pairs,
+    sites: Sequence[Site],
+    with_bases: bool = False,
 ) -> Iterator[tuple[list[int], ByComponent, list[float]]]:
-    """Some pairs at a time: which, what their `sites` take, and their sources' readouts."""
+    """For each wave of pairs: their indices, what their `sites` take, and the sources' readouts.
+
+    `with_bases` leaves room for the caller to hold the same of the bases, with their stream.
+    """
     earliest = cache(
         lambda length: min((site.span(length).start for site in sites), default=length)
     )
@@ -86,10 +94,11 @@ def replacements(
     order = sorted(range(len(pairs)), key=lambda pair: pairs.bases[pair].tokens)
     windows = [len(base.tokens) - first for base, first in zip(pairs.bases, firsts, strict=True)]
     prompts = [pairs.bases[pair].tokens for pair in order]
-    parts = [
-        order[r.start : r.stop] for r in waves(prompts, [firsts[p] for p in order], engine.limits)
-    ]
     components = tuple(dict.fromkeys(site.component for site in sites))
+    held = [*components, *components, RESID] if with_bases else components
+    token_bytes = model.layers * sum(_width(model, name) for name in held) * model.dtype.itemsize
+    spans = waves(prompts, [firsts[pair] for pair in order], engine.limits, token_bytes)
+    parts = [order[span.start : span.stop] for span in spans]
 
     def sources_of(some: list[int]) -> list[Row]:
         return [replace(pairs.bases[pair], tokens=pairs.sources[pair]) for pair in some]

@@ -7,6 +7,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from arithlens.engine.kernels import fast_inference
+from arithlens.engine.limits import Limits, rows_with_gradients
 from arithlens.engine.readouts import narrowed_head
 from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
@@ -49,8 +51,29 @@ def learn_subspaces(
     # On the CPU, since not every device can differentiate a QR decomposition.
     spans = torch.tensor(rng.normal(size=(len(positions), d_model, rank)), dtype=torch.float32)
     log_odds = torch.full((len(positions), rank), _FIRST_LOG_ODDS)
-    groups = [{"params": [spans.requires_grad_()]}, {"params": [log_odds.requires_grad_()]}]
-    optimizer = torch.optim.Adam(groups, _RATE)
+    learnt = [spans.requires_grad_(), log_odds.requires_grad_()]
+    optimizer = torch.optim.Adam([{"params": [values]} for values in learnt], _RATE)
+    length = recording.tokens_run(interchange.first, interchange.end)
+
+    def size(limits: Limits) -> int:
+        return min(
+            limits.tokens_per_pass // length, rows_with_gradients(recording.module, limits, length)
+        )
+
+    def gradients(pairs: Indices, is_soft: bool, part: Indices) -> Sequence[Tensor]:
+        """Those of the share of the loss of `pairs` that falls to a part of them."""
+        gates = log_odds.sigmoid() if is_soft else _is_open(log_odds).float()
+        logits = _logits(interchange, pairs[part], positions, torch.linalg.qr(spans).Q, gates)
+        if logits.shape[-1] != len(choices):
+            logits = logits[..., choices]
+        loss = torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1).float(),
+            torch.from_numpy(labels[pairs[part]].ravel()).to(logits.device),
+            ignore_index=ABSENT,
+            reduction="sum",
+        )
+        share = loss.cpu() / len(pairs) + _cost(gates) * (len(part) / len(pairs))
+        return torch.autograd.grad(share, learnt if is_soft else learnt[:1])
 
     with (
         fast_inference(recording.module),
@@ -61,19 +84,11 @@ def learn_subspaces(
         for update, pairs in enumerate(batches):
             progress = update / schedule.updates
             optimizer.param_groups[0]["lr"] = _RATE * (1 - progress)
-            is_soft = progress < _SHARE_WITH_SOFT_GATES
-            gates = log_odds.sigmoid() if is_soft else _is_open(log_odds).float()
-            logits = _logits(interchange, pairs, positions, torch.linalg.qr(spans).Q, gates)
-            if logits.shape[-1] != len(choices):
-                logits = logits[..., choices]
-            loss = torch.nn.functional.cross_entropy(
-                logits.flatten(0, 1).float(),
-                torch.from_numpy(labels[pairs].ravel()).to(logits.device),
-                ignore_index=ABSENT,
-                reduction="sum",
-            )
+            work = partial(gradients, pairs, progress < _SHARE_WITH_SOFT_GATES)
+            by_part = list(recording.engine.in_batches(len(pairs), size, work))
             optimizer.zero_grad()
-            (loss.cpu() / len(pairs) + _cost(gates)).backward()
+            for values, parts in zip(learnt, zip(*by_part, strict=True), strict=False):
+                values.grad = torch.stack(parts).sum(0)
             optimizer.step()
 
     directions = torch.linalg.qr(spans.detach()).Q.numpy()

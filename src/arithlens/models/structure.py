@@ -8,18 +8,39 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from arithlens.errors import ArithlensError
 
+NOT_ONCE_EACH = "its blocks do not each run once on a text"
+NOT_ONE_VECTOR = "its blocks do not hand on one vector for each token"
+
 
 def find_blocks(module: PreTrainedModel) -> nn.ModuleList:
     """The transformer blocks: the decoder's heaviest list with one entry per layer."""
-    depth = getattr(module.config.get_text_config(), "num_hidden_layers", None)
+    config = module.config.get_text_config()
+    depth = getattr(config, "num_hidden_layers", None)
     for scope in (module.get_decoder(), module):
-        lists = [m for m in scope.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
+        # A tower for images or sound may be as deep, and has a config of another kind.
+        owners = [
+            m for m in scope.modules() if isinstance(getattr(m, "config", config), type(config))
+        ]
+        children = [child for owner in owners for child in owner.children()]
+        lists = [m for m in children if isinstance(m, nn.ModuleList) and len(m) == depth]
         if lists:
             return max(lists, key=lambda blocks: sum(p.numel() for p in blocks.parameters()))
-    raise ArithlensError(
-        f"{type(module).__name__} has no single stack of blocks, so its residual stream cannot "
-        "be read. Use a decoder-only language model."
+    raise unreadable(module, "it has no single stack of blocks, one for each layer in its config")
+
+
+def unreadable(module: PreTrainedModel, reason: str) -> ArithlensError:
+    return ArithlensError(
+        f"The residual stream of {type(module).__name__} cannot be read: {reason}. Use a standard "
+        "decoder-only language model."
     )
+
+
+def layer_configs(config: PreTrainedConfig) -> list[Any]:
+    """One for each block. A config whose blocks differ refuses to give one value for them all."""
+    text: Any = config.get_text_config()
+    if getattr(text, "is_heterogeneous", False):
+        return list(text.per_layer_config)
+    return [text] * text.num_hidden_layers
 
 
 def residual_of(block_output: Any) -> Tensor:
@@ -28,11 +49,25 @@ def residual_of(block_output: Any) -> Tensor:
 
 
 def with_residual(block_output: Any, residual: Tensor) -> Any:
-    return residual if isinstance(block_output, Tensor) else (residual, *block_output[1:])
+    if isinstance(block_output, Tensor):
+        return residual
+    return type(block_output)([residual, *block_output[1:]])
 
 
 def context_length(config: PreTrainedConfig) -> int | None:
-    return getattr(config.get_text_config(), "max_position_embeddings", None)
+    """None if there is no limit, which some configs write as -1."""
+    length = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return length if length and length > 0 else None
+
+
+def rope_switch(config: PreTrainedConfig) -> int | None:
+    """The length past which LongRoPE turns to other frequencies, for all of a batch's tokens."""
+    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
+    by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
+    for parameters in (rope, *by_layer_type):
+        if parameters.get("rope_type") == "longrope":
+            return parameters.get("original_max_position_embeddings", 0)
+    return None
 
 
 def input_device(module: PreTrainedModel) -> torch.device:

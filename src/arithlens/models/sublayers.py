@@ -1,22 +1,27 @@
-"""A block's attention and MLP, found by structure and checked on one forward pass."""
+"""A block's attention and MLP, found by structure and checked on one forward pass.
+
+1. The modules alone tell which is the attention, which the MLP, and how wide their ends are.
+2. A pass over a sample tells which module's output joins the stream, and by what factor. It is
+   the one that makes the sum come out: a module may add the stream itself, or a norm may follow it.
+"""
 
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from itertools import pairwise, product
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from arithlens.models.sample import inference
-from arithlens.models.structure import find_blocks, input_device
+from arithlens.models.sample import BLOCK, Calls, is_by_token, last_tokens, sample_calls
+from arithlens.models.structure import find_blocks
 from arithlens.settings.models import ATTN, MLP
 
 _NAMES = {ATTN: "attn|attention", MLP: "mlp|feed_forward|ffn|moe"}
+_READS_AN_ENCODER = "cross|encoder"
+_STANDS_BESIDE = "(norm|conv|input)$"
 
 
 @dataclass(frozen=True)
@@ -28,34 +33,89 @@ class Sublayer:
     """The linear layer that ends it. A mixture of experts has none."""
     width: int
     """How many inputs that layer has."""
-    norms: tuple[str, ...] = ()
-    """What its output passes through before it joins the residual stream."""
+    route: tuple[str, ...] = ()
+    """The module that gives its output, then any that this passes through on its way to the stream.
+
+    Empty if the output was not seen to join the stream.
+    """
+    scale: float = 1.0
+    """What the block multiplies that output by."""
+    is_direct: bool = False
+    """Whether the block's output is just its input, plus what attention and the MLP add."""
+    is_flat: bool = False
+    """Whether its activations have one axis for rows and tokens together."""
+
+
+@dataclass(frozen=True)
+class _Linear:
+    path: str
+    inputs: int
+    outputs: int
 
 
 Sublayers = dict[str, Sublayer]
-_Calls = dict[str, tuple[Any, Any]]
-"""Each module's first input and output, in the order in which the modules finished."""
-_traced: WeakKeyDictionary[PreTrainedModel, list[Sublayers] | None] = WeakKeyDictionary()
+_traced: WeakKeyDictionary[PreTrainedModel, list[Sublayers]] = WeakKeyDictionary()
 
 
 def find_sublayers(block: nn.Module, d_model: int) -> Sublayers:
-    """Those of `attn` and `mlp` that the block has. This needs no weights, and finds no norms."""
+    """Those of `attn` and `mlp` that the block has. This needs no weights, and finds no routes."""
     found = {}
-    for kind, pattern in _NAMES.items():
-        named = [
-            (name, child)
-            for name, child in block.named_children()
-            if re.search(pattern, name) and any(weight.ndim > 1 for weight in child.parameters())
-        ]
-        if len(named) == 1:
-            name, child = named[0]
-            writers = [
-                (path, inputs)
-                for path, inputs, outputs in _linear_layers(child, name)
-                if outputs == d_model and (kind == ATTN or path.count(".") == 1)
-            ]
-            found[kind] = Sublayer(name, *(writers[-1] if writers else (None, 0)))
+    for kind in _NAMES:
+        names = _named_as(kind, block)
+        if len(names) == 1:
+            writers = _writers(block, names[0], kind, d_model)
+            if writers:
+                found[kind] = Sublayer(names[0], writers[-1].path, writers[-1].inputs)
+            else:
+                found[kind] = Sublayer(names[0], None, 0)
+        elif kind == MLP and not names and (loose := _loose_mlp(block, d_model)):
+            found[kind] = loose
     return found
+
+
+def _named_as(kind: str, block: nn.Module) -> list[str]:
+    names = [
+        name
+        for name, child in block.named_children()
+        if re.search(_NAMES[kind], name)
+        and not re.search(_READS_AN_ENCODER, name)
+        and has_matrices(child)
+    ]
+    if len(names) > 1:
+        return [name for name in names if not re.search(_STANDS_BESIDE, name)]
+    return names
+
+
+def has_matrices(part: nn.Module) -> bool:
+    return any(weight.ndim > 1 for weight in part.parameters())
+
+
+def _writers(block: nn.Module, name: str, kind: str, d_model: int) -> list[_Linear]:
+    """The linear layers that could end a sublayer. Deeper ones belong to experts or indexers."""
+    layers = _linear_layers(block.get_submodule(name), name)
+    writers = [layer for layer in layers if layer.outputs == d_model]
+    depth = 1 if kind == MLP else min((layer.path.count(".") for layer in writers), default=0)
+    return [layer for layer in writers if layer.path.count(".") <= depth]
+
+
+def _loose_mlp(block: nn.Module, d_model: int) -> Sublayer | None:
+    """An MLP with no module of its own: one child widens the stream, and the next narrows it."""
+    by_child = [list(_linear_layers(child, name)) for name, child in block.named_children()]
+    alone = [layers[0] for layers in by_child if len(layers) == 1]
+    for up, down in pairwise(alone):
+        if up.inputs == down.outputs == d_model and up.outputs == down.inputs:
+            return Sublayer(down.path.partition(".")[0], down.path, down.inputs)
+    return None
+
+
+def _linear_layers(part: nn.Module, path: str) -> Iterator[_Linear]:
+    """GPT-2's Conv1D calls its sizes nx and nf."""
+    for inputs, outputs in (("in_features", "out_features"), ("nx", "nf")):
+        if hasattr(part, inputs) and hasattr(part, outputs):
+            yield _Linear(path, getattr(part, inputs), getattr(part, outputs))
+            return
+    for name, child in part.named_children():
+        yield from _linear_layers(child, f"{path}.{name}")
 
 
 def projections_after_attention(block: nn.Module, d_model: int) -> list[nn.Module]:
@@ -64,75 +124,133 @@ def projections_after_attention(block: nn.Module, d_model: int) -> list[nn.Modul
     if len(found) < len(_NAMES) or not all(each.projection for each in found.values()):
         return []
     inner = _linear_layers(block.get_submodule(found[MLP].name), found[MLP].name)
-    paths = filter(None, [found[ATTN].projection, *(path for path, *_ in inner)])
+    paths = filter(None, [found[ATTN].projection, *(layer.path for layer in inner)])
     return list(map(block.get_submodule, paths))
 
 
-def _linear_layers(part: nn.Module, path: str) -> Iterator[tuple[str, int, int]]:
-    """Each one's path, inputs and outputs. GPT-2's Conv1D calls those nx and nf."""
-    for sizes in (("in_features", "out_features"), ("nx", "nf")):
-        if all(hasattr(part, size) for size in sizes):
-            yield path, getattr(part, sizes[0]), getattr(part, sizes[1])
-            return
-    for name, child in part.named_children():
-        yield from _linear_layers(child, f"{path}.{name}")
-
-
-def traced_sublayers(module: PreTrainedModel) -> list[Sublayers] | None:
-    """Each block's, with their norms. None unless stream in + attn + mlp = stream out in all."""
+def traced_sublayers(module: PreTrainedModel) -> list[Sublayers]:
+    """Each block's, as a forward pass uses them. Raises if the stream itself cannot be read."""
     if module not in _traced:
-        _traced[module] = _trace(module)
+        d_model = module.config.get_text_config().hidden_size
+        precision = max(1e-5, torch.finfo(module.dtype).eps)
+        _traced[module] = [
+            _trace(block, calls, d_model, precision)
+            for block, calls in zip(find_blocks(module), sample_calls(module), strict=True)
+        ]
     return _traced[module]
 
 
-def _trace(module: PreTrainedModel) -> list[Sublayers] | None:
-    blocks, d_model = find_blocks(module), module.config.get_text_config().hidden_size
-    found = [find_sublayers(block, d_model) for block in blocks]
-    if any(len(sublayers) < len(_NAMES) for sublayers in found):
+def _trace(block: nn.Module, calls: Calls, d_model: int, precision: float) -> Sublayers:
+    called = {
+        kind: replace(sublayer, projection=_last_writer(block, sublayer, kind, calls, d_model))
+        for kind, sublayer in find_sublayers(block, d_model).items()
+        if sublayer.name in calls
+    }
+    ways = {kind: _ways(block, sublayer, calls, d_model) for kind, sublayer in called.items()}
+    routed = _adding_up(ways, calls, precision)
+    if routed is None:
+        routed = {kind: _joining(ways[kind], calls, precision) or called[kind] for kind in called}
+    traced = {kind: _with_checked_projection(sublayer, calls) for kind, sublayer in routed.items()}
+    if len(traced) == len(_NAMES):
+        ends = [calls[name].output for name in (traced[MLP].name, *traced[MLP].route)]
+        is_flat = any(end is not None and end.ndim == 2 for end in ends)
+        traced[MLP] = replace(traced[MLP], is_flat=is_flat)
+    return traced
+
+
+def _last_writer(
+    block: nn.Module, sublayer: Sublayer, kind: str, calls: Calls, d_model: int
+) -> str | None:
+    """The linear layer that ran last, if its inputs are the sublayer's heads or neurons."""
+    widths = {layer.path: layer.inputs for layer in _writers(block, sublayer.name, kind, d_model)}
+    ran = [path for path in calls if path in widths]
+    if not ran or widths[ran[-1]] != sublayer.width:
         return None
-    calls: list[_Calls] = [{} for _ in blocks]
-
-    def record(own: _Calls, name: str, part: nn.Module, args: Any, output: Any) -> None:
-        own[name] = args[0] if args else None, output[0] if isinstance(output, tuple) else output
-
-    with ExitStack() as hooks, inference(module):
-        for block, sublayers, own in zip(blocks, found, calls, strict=True):
-            names = [n for n, child in block.named_children() if not isinstance(child, nn.Dropout)]
-            for name in ("", *names, *filter(None, (s.projection for s in sublayers.values()))):
-                hook = partial(record, own, name)
-                hooks.enter_context(block.get_submodule(name).register_forward_hook(hook))
-        module(input_ids=torch.tensor([[3, 4, 5]], device=input_device(module)), use_cache=False)
-    if any(s.name not in own for f, own in zip(found, calls, strict=True) for s in f.values()):
+    inputs = calls[ran[-1]].input
+    if inputs is None or not is_by_token(inputs, sublayer.width):
         return None
-    found = [
-        {kind: _as_called(each, sublayers, own) for kind, each in sublayers.items()}
-        for sublayers, own in zip(found, calls, strict=True)
-    ]
-    return found if all(map(_adds_up, found, calls)) else None
+    # The second half of a projection of low rank reads a mixture of heads.
+    for layer in _linear_layers(block.get_submodule(sublayer.name), sublayer.name):
+        is_earlier = layer.path in calls and layer.path != ran[-1]
+        if is_earlier and inputs.any() and _is_same(calls[layer.path].output, inputs):
+            return None
+    return ran[-1]
 
 
-def _as_called(sublayer: Sublayer, both: Sublayers, calls: _Calls) -> Sublayer:
-    """Names mislead: `post_attention_layernorm` follows attention in Gemma-2, and not in Llama."""
-    output, order = calls[sublayer.name][1], [name for name in calls if name and "." not in name]
-    if not _is_same(calls.get(sublayer.projection or "?", (None, None))[1], output):
-        sublayer = replace(sublayer, projection=None)
-    for name in order[order.index(sublayer.name) + 1 :]:
-        if name == both[MLP].name or not _is_same(calls[name][0], output):
+def _ways(block: nn.Module, sublayer: Sublayer, calls: Calls, d_model: int) -> list[Sublayer]:
+    """The sublayer with each route and scale that it might have, the likeliest first.
+
+    Names mislead: `post_attention_layernorm` follows attention in Gemma-2, and not in Llama.
+    """
+    children = [name for name in calls if name != BLOCK and "." not in name]
+    chain = [sublayer.name]
+    for name in children[children.index(sublayer.name) + 1 :]:
+        if name in _named_as(MLP, block) or not _is_same(
+            calls[name].input, calls[chain[-1]].output
+        ):
             break
-        sublayer, output = replace(sublayer, norms=(*sublayer.norms, name)), calls[name][1]
-    return sublayer
+        chain.append(name)
+    routes = [tuple(chain[:length]) for length in range(len(chain), 0, -1)]
+    if sublayer.projection:
+        routes.append((sublayer.projection,))
+    constants = [value for value in vars(block).values() if isinstance(value, float) and value]
+    return [
+        replace(sublayer, route=route, scale=scale)
+        for scale, route in product(dict.fromkeys([1.0, *constants]), routes)
+        if is_by_token(calls[route[-1]].output, d_model)
+    ]
 
 
-def _is_same(found: Any, expected: Any) -> bool:
-    are_tensors = isinstance(found, Tensor) and isinstance(expected, Tensor)
-    return are_tensors and torch.equal(found.to(expected), expected)
+def _added(sublayer: Sublayer, calls: Calls) -> Tensor:
+    return sublayer.scale * last_tokens(calls[sublayer.route[-1]].output)
 
 
-def _adds_up(sublayers: Sublayers, calls: _Calls) -> bool:
-    before, after = calls[""]
-    parts = [before, *(calls[(s.name, *s.norms)[-1]][1] for s in sublayers.values())]
-    if not all(isinstance(part, Tensor) and part.shape[:-1] == (1, 3) for part in (*parts, after)):
+def _adding_up(ways: dict[str, list[Sublayer]], calls: Calls, precision: float) -> Sublayers | None:
+    """The ways in which stream in + attention + MLP comes closest to stream out, if any does."""
+    before = last_tokens(calls[BLOCK].input)
+    after = last_tokens(calls[BLOCK].output)
+    best = None
+    least_error = torch.inf
+    for attention, mlp in product(ways.get(ATTN, ()), ways.get(MLP, ())):
+        terms = torch.stack([before, _added(attention, calls), _added(mlp, calls), -after])
+        error = float(terms.sum(0).norm())
+        if error < least_error and error <= precision * terms.abs().sum(0).norm():
+            best = {ATTN: replace(attention, is_direct=True), MLP: replace(mlp, is_direct=True)}
+            least_error = error
+    return best
+
+
+def _joining(ways: list[Sublayer], calls: Calls, precision: float) -> Sublayer | None:
+    """The way in which one tensor within the block, plus the sublayer's output, gives another."""
+    d_model = last_tokens(calls[BLOCK].input).shape[-1]
+    seen = [calls[BLOCK].output, *(call.input for call in calls.values())]
+    streams = torch.stack([last_tokens(x).flatten() for x in seen if is_by_token(x, d_model)])
+    sizes = streams.norm(dim=1)
+    best = None
+    least_error = torch.inf
+    for way in ways:
+        added = _added(way, calls).flatten()
+        errors = torch.stack([(stream + added - streams).norm(dim=1) for stream in streams])
+        # An output that is lost in the rounding would turn any tensor into itself.
+        allowed = (precision * (sizes[:, None] + added.norm() + sizes)).clamp(max=added.norm() / 4)
+        error = float(errors.where(errors <= allowed, torch.inf).min())
+        if error < least_error:
+            best = way
+            least_error = error
+    return best
+
+
+def _with_checked_projection(sublayer: Sublayer, calls: Calls) -> Sublayer:
+    """A projection ends its sublayer only if nothing else there adds to its output or gates it."""
+    projection = sublayer.projection
+    if projection is None or projection in sublayer.route:
+        return sublayer
+    if _is_same(calls[projection].output, calls[sublayer.name].output):
+        return sublayer
+    return replace(sublayer, projection=None)
+
+
+def _is_same(found: Tensor | None, expected: Tensor | None) -> bool:
+    if found is None or expected is None:
         return False
-    terms = torch.stack([part.to(after.device).float() for part in (*parts, -after)])
-    tolerance = max(1e-5, torch.finfo(after.dtype).eps)
-    return bool(terms.sum(0).norm() <= tolerance * terms.abs().sum(0).norm())
+    return torch.equal(found.flatten(), expected.flatten())
