@@ -38,7 +38,6 @@ _ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
 # What the patterns cannot guess.
 _CHANGES = {
     "bamba": _MAMBA_2 | {"attn_layer_indices": [1]},
-    "blt": {"encoder_hash_byte_group_vocab": 64},
     "cohere_compass_text": {"rope_parameters": {"full_attention": _ROPE}},
     "dbrx": {"attn_config": {"kv_n_heads": 4, "rope_theta": 1e4, "clip_qkv": 8}},
     "dots1": {"n_routed_experts": 4, "n_shared_experts": 1},

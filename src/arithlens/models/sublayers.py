@@ -21,7 +21,7 @@ from arithlens.settings.models import ATTN, MLP
 
 _NAMES = {ATTN: "attn|attention", MLP: "mlp|feed_forward|ffn|moe"}
 _READS_AN_ENCODER = "cross|encoder"
-_STANDS_BESIDE = "(norm|conv|input)$"
+_STANDS_BESIDE = "(norm|conv|convolution|input)$"
 
 
 @dataclass(frozen=True)
