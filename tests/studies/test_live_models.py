@@ -144,3 +144,9 @@ def test_a_control_that_does_not_fit_beside_the_model_is_offloaded_or_refused_fi
     with pytest.raises(ArithlensError, match="It would fit with"):
         arithlens.algorithm("addition", model=model, pairs=40)
     assert not passes
+
+
+def test_a_run_records_why_it_took_the_slow_path(model):
+    assert "slow_path" not in circuit(model).info
+    with model.hooks([("blocks.0.hook_out", lambda stream, hook: stream)]):
+        assert "hooks or code of your own" in str(circuit(model).info["slow_path"])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from arithlens.engine.fallbacks import collected_fallbacks
 from arithlens.evaluation.metrics import Metrics
 from arithlens.files import Record
 from arithlens.progress import note, warn
@@ -59,7 +60,10 @@ class Study(ABC):
                 note(f"{writer.path} is already complete.")
                 return Run.open(writer.path)
             writer.record(warnings=warn(self.warnings))
-            results = self.measure(writer)
+            with collected_fallbacks() as fallbacks:
+                results = self.measure(writer)
+            if fallbacks:
+                writer.record(slow_path=fallbacks)
             writer.record(**results.details)
             if results.metrics is not None:
                 if numbers := write_metrics(writer.path / "metrics.csv", results.metrics):

@@ -20,7 +20,7 @@ from arithlens.hooks.patterns import mean_patterns
 from arithlens.hooks.replacements import Pairs
 from arithlens.hooks.rounding import rounding_noise
 from arithlens.hooks.sites import SiteGrid
-from arithlens.models.components import sublayers_of
+from arithlens.models.components import require_direct_path, sublayers_of
 from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
@@ -35,7 +35,13 @@ from arithlens.studies.circuit.faithfulness import (
     units_among,
 )
 from arithlens.studies.circuit.places import Place
-from arithlens.studies.circuit.settings import COLUMN_OPTIONS, GREATER_THAN, RULE, CircuitSettings
+from arithlens.studies.circuit.settings import (
+    COLUMN_OPTIONS,
+    DIRECT,
+    GREATER_THAN,
+    RULE,
+    CircuitSettings,
+)
 from arithlens.studies.circuit.site_effects import Effects, SiteEffects, largest_first
 from arithlens.studies.circuit.tasks import ask, commonest_length
 from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, NO, by_answers, is_firm
@@ -119,6 +125,8 @@ class CircuitStudy(ModelStudy):
         settings, model = self.settings, self.model
         for component in set(settings.components) - {RESID}:
             sublayers_of(model.module, component)
+            if settings.effect == DIRECT:
+                require_direct_path(model.module, component)
         groups, names = pd.factorize(np.array([c.text.group for c in self.contrasts], object))
         seen = Behaviour.observe(model, self.contrasts, self.pairs, groups, bool(settings.readout))
         verdict, accuracy = self._judged(seen)

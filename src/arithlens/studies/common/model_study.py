@@ -8,7 +8,7 @@ from arithlens.engine.rows import Row
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
-from arithlens.probes.each_site import Layers
+from arithlens.probes.each_site import Layers, workers_within
 from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
 from arithlens.runs.run import Run
 from arithlens.settings.models import ReadingSettings
@@ -21,8 +21,9 @@ class ModelStudy(Study):
         super().__init__(settings, self.model)
 
     def run(self) -> Run:
+        room = self.model.placement.work_bytes if self.model.is_limited else None
         # Tensors that are made in the caller's inference mode could pass no gradient.
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), workers_within(room):
             return super().run()
 
     def require_room(self, series: Collection[str]) -> None:

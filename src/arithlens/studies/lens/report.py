@@ -45,14 +45,20 @@ _SERIES = {
 _NEARLY = 0.9
 _CASES = {A_SMALLER: Look("a < b", style.BLUE, "o"), A_LARGER: Look("a > b", style.SKY, "v")}
 
+# An output that is only noise can be this far from an AUROC of a half.
+_SLIGHT = 0.1
+
 
 def summarise(run: Run) -> Summary:
     last = last_layer(run.metrics)
     ranking = one(last, "lens_auroc", series="model")
-    if ranking.low > 0.5:
+    if ranking.low > 0.5 + _SLIGHT:
         verdict = "favours the minus more when a < b"
-    elif ranking.high < 0.5:
+    elif ranking.high < 0.5 - _SLIGHT:
         verdict = "favours the minus less when a < b, which is the wrong way round"
+    elif ranking.low > 0.5 or ranking.high < 0.5:
+        way = "right" if ranking.low > 0.5 else "wrong"
+        verdict = f"leans the {way} way on the sign, but perhaps no more than an accident would"
     else:
         verdict = "does not clearly tell a < b from a > b"
     wins, spurious = (one(last, "minus_wins", series="model", case=c) for c in CASES)
@@ -96,7 +102,7 @@ def summarise(run: Run) -> Summary:
 def _doubt(last: pd.DataFrame) -> str:
     """Why a lead might not be about the sign, if a control gives a reason."""
     own, other, untrained = (one(last, "lens_auroc", series=series) for series in _SERIES)
-    if not own.low > 0.5:
+    if not own.low > 0.5 + _SLIGHT:
         return ""
     if other is not None and not other.low > 0.5:
         return f", but not clearly so for the same problems as −b + a ({other.value:.2f})"
