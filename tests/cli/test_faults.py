@@ -18,6 +18,7 @@ import pytest
 import torch
 
 import arithlens
+from arithlens.hooks.capture import observe
 
 SIGN = (
     "sign --model tiny --subset 0-39 --template 1 --template 2 --probe mass-mean --max-new-tokens 3"
@@ -146,7 +147,7 @@ def test_a_full_or_read_only_disk_leaves_earlier_results_whole(cli, monkeypatch)
 
 def test_probe_cache_shows_and_clears_only_its_own_files(cli, llama, cache_folder):
     assert "holds 0 bytes" in cli("cache").stdout
-    acts = arithlens.capture(llama, ["3 - 8 ="]).values
+    acts = observe(llama._model, [(3, 4, 5)]).activations.values
     (cache_folder / "activations/mine.safetensors").write_text("keep")
     (stored,) = cache_folder.glob("activations/" + "[0-9a-f]" * 32 + ".safetensors")
     assert json.loads(cli("cache --clear --dry-run --json").stdout)[0] == {
@@ -155,7 +156,7 @@ def test_probe_cache_shows_and_clears_only_its_own_files(cli, llama, cache_folde
     }
     assert "Cleared" in cli("cache --clear").stdout
     assert [path.name for path in contents(cache_folder)] == ["mine.safetensors"]
-    assert (arithlens.capture(llama, ["3 - 8 ="]).values == acts).all()
+    assert (observe(llama._model, [(3, 4, 5)]).activations.values == acts).all()
 
 
 @pytest.mark.parametrize(

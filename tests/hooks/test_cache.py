@@ -117,6 +117,7 @@ def test_whatever_changes_the_result_misses(tmp_path, passes):
 
 def test_concurrent_requests_compute_a_shard_once(folder_of, monkeypatch):
     models = [by_name(folder_of("llama")) for _ in range(2)]
+    assert models[0].module is not models[1].module
     run, calls, start = Engine.run, [], threading.Barrier(2)
     monkeypatch.setattr(Engine, "run", lambda *args: calls.append(1) or run(*args))
 

@@ -9,7 +9,11 @@ from families import PROMPTS, SIX, relative_error
 
 import arithlens
 from arithlens import ArithlensError, Patch, Steer, capture, generate, unembed
+from arithlens.engine.rows import Row
+from arithlens.hooks.capture import observe
 from arithlens.hooks.sites import Site
+from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model
 from arithlens.models.tiny import tiny_tokenizer
 
 POINTS = {
@@ -43,10 +47,12 @@ def test_heads_need_not_divide_the_stream(tmp_path):
     assert capture(model, PROMPTS, component="head", positions=[0, -1]).shape == (8, 3, 2, 4, 6)
 
 
-def test_each_component_has_its_own_place_in_the_cache(llama, passes):
-    first = [capture(llama, PROMPTS, component=name).values for name in ("attn", "mlp")]
+def test_each_component_has_its_own_place_in_the_cache(folder_of, passes):
+    model = LanguageModel(find_model(folder_of("llama")), "cpu")
+    rows = [[Row((3, 4, 5), components=(name,))] for name in ("attn", "mlp")]
+    first = [observe(model, row).activations.values for row in rows]
     passes.clear()
-    again = [capture(llama, PROMPTS, component=name).values for name in ("attn", "mlp")]
+    again = [observe(model, row).activations.values for row in rows]
     assert not passes
     np.testing.assert_array_equal(first, again)
     assert relative_error(*first) > 0.1

@@ -56,7 +56,6 @@ EDITS = {
     "one embedding": edit_one_embedding,
     "a buffer": lambda m, _: m.model.rotary_emb.inv_freq.mul_(2),
     "an attribute": lambda m, _: setattr(m.model.layers[0].self_attn, "scaling", 2.0),
-    "the config": lambda m, _: setattr(m.config, "is_causal", False),
     "a module": lambda m, _: setattr(m.model.layers[0].mlp, "act_fn", torch.nn.Tanh()),
     "a forward": lambda m, _: setattr(m.model.layers[0].mlp, "forward", lambda x: x),
     "a hook": add_a_hook,
@@ -119,6 +118,13 @@ def test_a_compiled_model_is_refused_with_a_cure_that_works(llama):
     for wrapped, cure in ((torch.nn.DataParallel, "module"), (torch.compile, "_orig_mod")):
         with pytest.raises(ArithlensError, match=f"model = model.{cure}"):
             arithlens.load_model(wrapped(model), tokenizer=llama.tokenizer)
+
+
+def test_a_model_that_is_no_longer_causal_is_refused(llama):
+    arithlens.capture(llama, PROMPTS)
+    llama.hf_model.config.is_causal = False
+    with pytest.raises(ArithlensError, match="its tokens see those that come after them"):
+        arithlens.capture(llama, PROMPTS)
 
 
 def test_what_a_model_lacks_is_named(llama):

@@ -168,7 +168,7 @@ def test_too_little_disk_is_refused_before_any_weight_is_read(gemma_9b, monkeypa
     assert "--skip-control random_weights" in refusal
     monkeypatch.setattr("arithlens.hooks.cache.free_disk", lambda path: 100)
     with pytest.raises(ArithlensError, match="probe cache --clear"):
-        arithlens.capture(llama, PROMPTS)
+        observe(llama._model, TOKENS)
 
 
 def test_a_model_is_spread_over_gpus_only_when_one_is_too_small(gemma_9b, monkeypatch):

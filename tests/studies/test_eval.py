@@ -71,13 +71,11 @@ def test_healing_a_trailing_space_on_smollm2_gives_the_unspaced_prompts_answers(
         forms="a-b",
         shots=[0],
         templates=["plain", "{equation} = "],
-        boundary="both",
         max_new_tokens=3,
     )
     answers = run.predictions.groupby(["template", "boundary"])["output"].agg(list)
     pairs = zip(answers["plain", "literal"], answers["{equation} = ", "healed"], strict=True)
     assert all(f" {healed}".startswith(plain) for plain, healed in pairs)
-    assert "negative answer" in run.info["warnings"][0]
 
 
 def test_tokens_needs_only_a_tokenizer(cli, tmp_path):

@@ -24,7 +24,7 @@ from arithlens.models.linear import float32_head
 from arithlens.models.loading import LanguageModel
 from arithlens.models.sample import without_dropout
 from arithlens.models.structure import find_blocks, input_device
-from arithlens.models.sublayers import forget_sublayers
+from arithlens.models.sublayers import trace_again
 from arithlens.models.tokens import encode
 from arithlens.models.weights_hash import fingerprint_of, weights_of
 from arithlens.settings.models import ATTN, HEAD, MLP, NEURON
@@ -107,9 +107,6 @@ class HookedModel(HookedRootModule):
         return attach
 
     def _attached(self) -> list[RemovableHandle]:
-        # Finding the sublayers runs the model, which the user's hooks must not see.
-        with suppress(ArithlensError):
-            sublayers_of(self.hf_model, MLP)
         made = [attach() for attach in self._attach]
         return [handle for each in made for handle in (each if isinstance(each, list) else [each])]
 
@@ -175,7 +172,7 @@ class HookedModel(HookedRootModule):
         model.is_rewired = self._is_rewired()
         if not model.is_rewired:
             forget_trials(self.hf_model)
-            forget_sublayers(self.hf_model)
+            trace_again(self.hf_model)
         if identified:
             # Hashing runs the model, which would set off the user's hooks.
             fingerprint = uuid4().hex if model.is_rewired else self._fingerprint()

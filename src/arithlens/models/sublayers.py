@@ -256,6 +256,7 @@ def _is_same(found: Tensor | None, expected: Tensor | None) -> bool:
     return torch.equal(found.flatten(), expected.flatten())
 
 
-def forget_sublayers(module: PreTrainedModel) -> None:
+def trace_again(module: PreTrainedModel) -> None:
     """For a model that may have been changed since."""
     _traced.pop(module, None)
+    traced_sublayers(module)

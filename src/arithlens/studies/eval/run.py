@@ -69,7 +69,7 @@ class _Candidate:
         chosen_boundaries = boundaries(
             settings.boundary,
             (
-                subtractions.sample(FORMS[form], prefill=False)
+                subtractions.glimpse(FORMS[form])
                 for subtractions, form in product(by_subset, settings.forms)
             ),
         )

@@ -123,6 +123,10 @@ class Subtractions:
         pairs = self.pairs if step == 1 else [*self.pairs[step // 2 :: step], longest]
         return self._write(form, pairs, shots, prefill)
 
+    def glimpse(self, form: Form) -> Task:
+        """A few pairs from all over the range, to see how their answers are tokenised."""
+        return self._write(form, self.pairs[:: max(1, len(self.pairs) // 20)], None, prefill=False)
+
     def _write(self, form: Form, pairs: Sequence[Pair], shots: Shots | None, prefill: bool) -> Task:
         def examples(query: Problem) -> list[Problem]:
             return list(starmap(form, shots.before(query.a, query.b) if shots else self.examples))
