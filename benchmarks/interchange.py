@@ -131,9 +131,9 @@ def main() -> None:
     print("| Model | Layer | Tokens run | `fit_das` | arithlens | Ratio | Accuracy |")
     print("|---|---|---|---|---|---|---|")
     tiny = AlgorithmStudy(AlgorithmSettings(steps="lattice", model=options.run))
-    Contest(tiny, "A1*B2", 1, 6400, 128).report("Multiplier", [(2, 1), (1, 3)], options.rounds)
+    Contest(tiny, "A1*B2", 1, 6400, 128).report("Multiplier", [(1, 1)], options.rounds)
     released = AlgorithmStudy(AlgorithmSettings(steps="addition", pairs=160))
-    Contest(released, "carry0", 2, 512, 32).report("SmolLM2-135M", [(20, 1)], options.rounds)
+    Contest(released, "carry0", 1, 512, 32).report("SmolLM2-135M", [(20, 1)], options.rounds)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from arithlens import Run
 from arithlens.datasets.problems import both_orders
 from arithlens.datasets.subtraction import difference
 from arithlens.evaluation.intervals import paired_difference, proportion
-from arithlens.evaluation.metrics import Estimate, as_table
+from arithlens.evaluation.metrics import as_table
 from arithlens.evaluation.seeds import across_seeds
 from arithlens.probes.folds import assign_folds
 from arithlens.probes.helix import on_circle
@@ -136,14 +136,21 @@ def cell_does_better(subjects, case):
     return bool(across_seeds(as_table(rows)).low.item() > 0)
 
 
-def a_job_learnt(subjects, shares):
-    """The commonest answers of these two rules score 27% and 1%."""
+def a_job_learnt(subjects, answering):
+    """The commonest answers of these two rules are right for about 27% and 1% of problems."""
     rng, groups = subjects.rng(), groups_of(400)
     rows = []
-    for rule, share, commonest in zip(("(a*b)%10", "a*b"), shares, (0.27, 0.01), strict=True):
-        accuracy = proportion(hits_of(rng, groups, share), groups)
+    for rule, share in (("(a*b)%10", 0.27), ("a*b", 0.01)):
+        is_commonest = hits_of(rng, groups, share)
+        hits = {
+            "well": hits_of(rng, groups, 0.9),
+            "badly": hits_of(rng, groups, 0.002),
+            "alike": is_commonest,
+        }[answering]
+        accuracy = proportion(hits, groups)
         rows.append(accuracy.named("accuracy", rule=rule, subset="test", stage="after"))
-        rows.append(Estimate(commonest).named("majority_accuracy", rule=rule))
+        # As in a run, this is scored on the same test problems.
+        rows.append(proportion(is_commonest, groups).named("majority_accuracy", rule=rule))
     run = Run(Path(), {})
     vars(run)["metrics"] = as_table(rows).assign(seed=None)
     return not unlearnt(run)
@@ -222,9 +229,9 @@ VERDICTS = [
     Verdict(
         "`perturb`, `diagnostics`: some job learnt its rule",
         a_job_learnt,
-        ("90% right", (0.9, 0.9)),
-        ("Next to none right", (0.002, 0.002)),
-        ("Always the commonest answer", (0.27, 0.01)),
+        ("90% right", "well"),
+        ("Next to none right", "badly"),
+        ("Always the commonest answer", "alike"),
     ),
     Verdict(
         "`report`: the runs differ",
