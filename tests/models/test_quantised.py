@@ -17,6 +17,11 @@ SUBTRACTION = {"subset": "0-4", "templates": "plain"}
 FEW = {"folds": 2, "probe": "mass-mean"}
 CALLS = {
     "sign": SUBTRACTION | FEW | {"max_new_tokens": 2},
+    "lens": SUBTRACTION | FEW,
+    "steer": SUBTRACTION | {"doses": [2], "random_directions": 2},
+    "evaluate": {"subsets": "0-2", "templates": "plain", "shots": 0, "max_new_tokens": 2},
+    "numbers": {"range": "10-39", "periods": [5], "folds": 2},
+    "products": {"targets": "A2*B2", "pairs": 160, "folds": 2},
     "patch": SUBTRACTION | {"pairs": 2},
     "circuit": {"task": "a+b", "subset": "0-3", "pairs": 4, "components": ["head", "neuron"]},
     "algorithm": {"steps": "addition", "pairs": 40, "layers": [1]},
@@ -48,7 +53,7 @@ def test_a_study_in_4_bits_equals_that_of_the_same_weights_in_float32(study):
         getattr(arithlens, study)(model=model, **CALLS[study])
         for model in ("quantised", load_model(plain, tokenizer=tiny_tokenizer()))
     ]
-    values = [run.metrics.value[run.metrics.series != "random_weights"] for run in runs]
+    values = [run.metrics.value for run in runs]
     assert np.isclose(*values, atol=2e-2, equal_nan=True).mean() > 0.9
 
 

@@ -57,6 +57,13 @@ def test_a_change_that_no_hash_sees_gives_a_new_run_and_replaces_none(model):
     assert named.metrics.equals(first.metrics)
 
 
+def test_an_edited_models_run_is_not_taken_for_that_of_its_files(llama, folder_of):
+    llama.hf_model.model.layers[0].mlp.act_fn = torch.nn.ReLU()
+    circuit(llama, out="run")
+    with pytest.raises(ArithlensError, match="holds a different run"):
+        circuit(folder_of("llama"), out="run")
+
+
 def test_an_interrupted_repeat_never_replaces_its_run(model, monkeypatch):
     first = circuit(model, out="run")
     model.tokenizer.add_bos_token = True

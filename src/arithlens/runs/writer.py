@@ -93,7 +93,9 @@ def claim(settings: Settings, models: Identities, is_live: bool = False) -> Iter
         is_repeat = False
         if path == folder and is_complete(folder) and not settings.overwrite:
             earlier = Run.open(folder)
-            if is_live or is_outdated(earlier.info):
+            # A named model is not the one that a user held, even with the same weights.
+            was_live = _in_memory(earlier.models) and not _in_memory(models)
+            if is_live or was_live or is_outdated(earlier.info):
                 refuse_changes(earlier, settings, models)
                 is_repeat = not is_outdated(earlier.info)
                 path = _new_successor(earlier, is_repeat)
@@ -120,6 +122,10 @@ def claim(settings: Settings, models: Identities, is_live: bool = False) -> Iter
         elif writer.info["status"] == "complete":
             promote_successor(folder)
             writer.path = folder
+
+
+def _in_memory(models: Identities) -> bool:
+    return any(model.get("in_memory") for model in models)
 
 
 def _new_successor(earlier: Run, is_repeat: bool) -> Path:
