@@ -21,14 +21,14 @@ from torch import Tensor
 from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 
 import arithlens
+from arithlens.causal.attribution import attribute
+from arithlens.causal.patching import patch
+from arithlens.causal.replacements import Pairs
 from arithlens.engine.kernels import fast_linear_layers
 from arithlens.engine.rows import Row
-from arithlens.hooks.attribution import attribute
-from arithlens.hooks.patching import patch
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import SiteGrid
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
+from arithlens.sites import SiteGrid
 from arithlens.studies.circuit.greater_than import greater_than
 
 BLOCKS = HEADS = 12

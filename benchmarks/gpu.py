@@ -24,19 +24,19 @@ from torch import Tensor
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformers import AutoModelForCausalLM, Gemma2Config
 
+from arithlens.causal.patching import patch
+from arithlens.causal.replacements import Pairs
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Row
 from arithlens.engine.trials import shares_prefixes
-from arithlens.hooks.patching import patch
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site
 from arithlens.models.devices import place_of
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import free_memory
 from arithlens.models.placement import Placement
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import Tokens
+from arithlens.sites import Site
 
 BATCH, NEW_TOKENS = 128, 8
 NEEDED_BYTES = 23 * 10**9

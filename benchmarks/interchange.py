@@ -15,10 +15,10 @@ from timing import describe_machine, race
 from transformer_lens.tools.analysis.interchange import fit_das
 
 import arithlens
+from arithlens.causal.interchange import Basis, Interchange, Swaps
+from arithlens.causal.subspace_learning import Schedule, learn_subspaces
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
-from arithlens.hooks.interchange import Basis, Interchange, Swaps
-from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.studies.algorithm.counterfactuals import Counterfactuals
 from arithlens.studies.algorithm.run import AlgorithmStudy
 from arithlens.studies.algorithm.settings import AlgorithmSettings

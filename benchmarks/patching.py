@@ -12,18 +12,18 @@ import torch
 from timing import describe_machine, race
 from torch import Tensor
 
+from arithlens.causal.patching import patch, positions_that_matter
+from arithlens.causal.replacements import Pairs
 from arithlens.datasets.formats import find_templates
 from arithlens.datasets.problems import both_orders
 from arithlens.datasets.subtraction import difference
 from arithlens.engine.rows import Row
 from arithlens.engine.tree import shared_length
-from arithlens.hooks.patching import patch, positions_that_matter
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.structure import find_blocks
 from arithlens.models.tokens import Tokens
+from arithlens.sites import Site
 from arithlens.studies.common.subtraction.tasks import at_the_sign
 from arithlens.tasks.task import Task
 

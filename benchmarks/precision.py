@@ -4,9 +4,9 @@ import argparse
 
 import numpy as np
 
+from arithlens.causal.rounding import rounding_noise
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Decoding
-from arithlens.hooks.rounding import rounding_noise
 from arithlens.studies.lens.run import LensStudy
 from arithlens.studies.lens.settings import LensSettings
 

@@ -10,18 +10,18 @@ from families import relative_error
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.causal.attribution import attribute
+from arithlens.causal.direct_effects import direct_effects
+from arithlens.causal.patching import patch
+from arithlens.causal.patterns import mean_patterns
+from arithlens.causal.replacements import Pairs
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Decoding, Row
-from arithlens.hooks.attribution import attribute
-from arithlens.hooks.direct_effects import direct_effects
-from arithlens.hooks.patching import patch
-from arithlens.hooks.patterns import mean_patterns
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site, SiteGrid
 from arithlens.models.structure import find_blocks
 from arithlens.models.tiny import tiny_tokenizer
+from arithlens.sites import Site, SiteGrid
 
 ALL = slice(None)
 BASE = (11, 12, 13, 14, 15, 16, 17, 18, 19)

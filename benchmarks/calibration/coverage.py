@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from arithlens.evaluation import intervals
-from arithlens.evaluation.metrics import Estimate
-from arithlens.evaluation.seeds import across_seeds
+from arithlens.stats import intervals
+from arithlens.stats.metrics import Estimate
+from arithlens.stats.seeds import across_seeds
 
 Sampler = Callable[[np.random.Generator, int], tuple[Estimate, float]]
 GROUP_COUNTS = (10, 20, 45, 200)

@@ -10,13 +10,13 @@ import pandas as pd
 from arithlens import Run
 from arithlens.datasets.problems import both_orders
 from arithlens.datasets.subtraction import difference
-from arithlens.evaluation.intervals import paired_difference, proportion
-from arithlens.evaluation.metrics import as_table
-from arithlens.evaluation.seeds import across_seeds
 from arithlens.probes.folds import assign_folds
 from arithlens.probes.helix import on_circle
 from arithlens.probes.spectrum import spectrum
 from arithlens.report.summary import one, select, verdict
+from arithlens.stats.intervals import paired_difference, proportion
+from arithlens.stats.metrics import as_table
+from arithlens.stats.seeds import across_seeds
 from arithlens.studies.common.grids.report import unlearnt
 from arithlens.studies.common.subtraction.probes import SignProbes
 from arithlens.studies.common.subtraction.report import decodable

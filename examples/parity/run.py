@@ -5,18 +5,18 @@ from itertools import product
 import numpy as np
 from arithlens.studies.parity.settings import ParitySettings
 
+from arithlens.causal.steering import steer
 from arithlens.datasets.formats import find_templates
 from arithlens.datasets.subtraction import total
 from arithlens.datasets.variables import Variable
-from arithlens.evaluation.intervals import proportion
 from arithlens.files import Record
 from arithlens.hooks.interventions import add
-from arithlens.hooks.sites import Site
-from arithlens.hooks.steering import steer
 from arithlens.probes.directions import mean_difference, random_like
 from arithlens.probes.folds import Folds
 from arithlens.probes.sweep import sweep
 from arithlens.runs.writer import RunWriter
+from arithlens.sites import Site
+from arithlens.stats.intervals import proportion
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.study import Results
 from arithlens.tasks.task import Task

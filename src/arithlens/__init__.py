@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from arithlens.studies import registry
+from arithlens.studies import calls, registry
 from arithlens.version import VERSION
 
 if TYPE_CHECKING:
+    from arithlens.answers.parsing import parse_answer as parse_answer
     from arithlens.errors import ArithlensError as ArithlensError
-    from arithlens.evaluation.parsing import parse_answer as parse_answer
     from arithlens.hooks.activations import Activations as Activations
     from arithlens.hooks.api import capture as capture
     from arithlens.hooks.api import generate as generate
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from arithlens.hooks.interventions import Steer as Steer
     from arithlens.hooks.model import HookedModel as HookedModel
     from arithlens.probes.arrays import probe_layers as probe_layers
-    from arithlens.runs.run import Run as Run
     from arithlens.studies.addition.ask import Reply as Reply
     from arithlens.studies.addition.ask import ask as ask
     from arithlens.studies.algorithm.run import algorithm as algorithm
@@ -27,19 +26,20 @@ if TYPE_CHECKING:
     from arithlens.studies.common.saved_probes import apply_probe as apply_probe
     from arithlens.studies.custom.run import custom as custom
     from arithlens.studies.report.run import make_report as make_report
+    from arithlens.studies.run import Run as Run
 
 __version__ = VERSION
 
 # Imported on first use, so that `probe --help` and reading a run need no torch.
 _HOMES = {
     "errors": ["ArithlensError"],
-    "evaluation.parsing": ["parse_answer"],
+    "answers.parsing": ["parse_answer"],
     "hooks.activations": ["Activations"],
     "hooks.api": ["capture", "generate", "load_model", "unembed"],
     "hooks.interventions": ["Patch", "Steer"],
     "hooks.model": ["HookedModel"],
     "probes.arrays": ["probe_layers"],
-    "runs.run": ["Run"],
+    "studies.run": ["Run"],
     "studies.addition.ask": ["Reply", "ask"],
     "studies.algorithm.saved": ["load_subspace"],
     "studies.common.saved_probes": ["apply_probe"],
@@ -58,7 +58,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOME_OF:
         return getattr(import_module(f"arithlens.{_HOME_OF[name]}"), name)
     if name in _STUDIES:
-        return globals().setdefault(name, registry.as_call(_STUDIES[name]))
+        return globals().setdefault(name, calls.as_call(_STUDIES[name]))
     raise AttributeError(f"module 'arithlens' has no attribute {name!r}")
 
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from arithlens.answers.calculator import add, parse_call
+from arithlens.answers.traces import Trace
 from arithlens.datasets.styles import Style
 from arithlens.datasets.sums import VARIED, Sum, Sums, group_of
-from arithlens.evaluation.calculator import add, parse_call
-from arithlens.evaluation.traces import Trace
 
 OPERANDS = st.integers(1, 40).flatmap(lambda digits: st.integers(0, 10**digits))
 STYLES = [Style("direct"), Style("cot"), Style("cot", verbose=True), Style("tool")]

@@ -17,18 +17,18 @@ from peft import LoraConfig, get_peft_model
 
 import arithlens
 from arithlens import Patch, Steer, capture, generate, unembed
+from arithlens.causal.interchange import Interchange, Swaps
+from arithlens.causal.patching import patch
+from arithlens.causal.replacements import Pairs
+from arithlens.causal.subspace_learning import Schedule, learn_subspaces
 from arithlens.engine.answer_loss import Example, answer_loss
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.engine.trials import shares_prefixes
-from arithlens.hooks.interchange import Interchange, Swaps
-from arithlens.hooks.patching import patch
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site
-from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.models import loading, placement
+from arithlens.sites import Site
 
 DEVICE = os.environ["ARITHLENS_TEST_DEVICE"]
 if DEVICE == "strict":

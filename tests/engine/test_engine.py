@@ -18,13 +18,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arithlens import ArithlensError
+from arithlens.answers.stopping import StopRule
 from arithlens.engine import kernels
 from arithlens.engine.engine import Engine
 from arithlens.engine.limits import Limits
 from arithlens.engine.rows import Decoding, Edit, Row, Sampling
 from arithlens.engine.tree import Tree
 from arithlens.engine.trials import shares_prefixes
-from arithlens.evaluation.stopping import StopRule
 from arithlens.models.tiny import tiny_tokenizer
 from arithlens.models.tokens import encode
 

@@ -8,9 +8,9 @@ from joblib import Parallel, delayed
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.answers.stopping import StopRule
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Row
-from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks import capture
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel

@@ -11,10 +11,10 @@ import arithlens
 from arithlens import ArithlensError, Patch, Steer, capture, generate, unembed
 from arithlens.engine.rows import Row
 from arithlens.hooks.capture import observe
-from arithlens.hooks.sites import Site
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.tiny import tiny_tokenizer
+from arithlens.sites import Site
 
 POINTS = {
     "attn": "hook_attn_out",

@@ -6,14 +6,14 @@ from transformer_lens.tools.analysis import logit_readout
 
 import arithlens
 from arithlens import ArithlensError, Patch, Steer, capture, generate, unembed
+from arithlens.causal.patching import patch
+from arithlens.causal.replacements import Pairs
+from arithlens.causal.steering import steer
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.hooks.interventions import add, unchanged
-from arithlens.hooks.patching import patch
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site
-from arithlens.hooks.steering import steer
+from arithlens.sites import Site
 
 PUSH = np.random.default_rng(0).normal(size=32) * 5
 READOUT = LogitDifference(frozenset({20, 21}), frozenset(range(2, 12)))

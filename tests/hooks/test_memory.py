@@ -12,23 +12,23 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from arithlens.causal.attribution import attribute
+from arithlens.causal.direct_effects import direct_effects
+from arithlens.causal.interchange import Interchange, Swaps, random_basis
+from arithlens.causal.patching import patch
+from arithlens.causal.patterns import mean_patterns
+from arithlens.causal.replacements import Pairs
+from arithlens.causal.subspace_learning import Schedule, learn_subspaces
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Row
-from arithlens.hooks.attribution import attribute
 from arithlens.hooks.capture import observe
-from arithlens.hooks.direct_effects import direct_effects
-from arithlens.hooks.interchange import Interchange, Swaps, random_basis
 from arithlens.hooks.lens import logit_lens
-from arithlens.hooks.patching import patch
-from arithlens.hooks.patterns import mean_patterns
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site, SiteGrid
-from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.probes import each_site as workers
+from arithlens.sites import Site, SiteGrid
 
 TOKENS = np.random.default_rng(0).integers(2, 100, (48, 9))
 PROMPTS = list(map(tuple, TOKENS.tolist()))

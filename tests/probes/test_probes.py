@@ -11,12 +11,12 @@ from arithlens import probe_layers
 from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.subtraction import difference
 from arithlens.datasets.variables import Variable
-from arithlens.evaluation.metrics import as_table
 from arithlens.probes import linear
 from arithlens.probes.baselines import one_hot_digits, token_features
 from arithlens.probes.folds import Folds
 from arithlens.probes.linear import predicted_classes
 from arithlens.probes.sweep import sweep
+from arithlens.stats.metrics import as_table
 from arithlens.studies.common.subtraction.probes import SignProbes
 
 PAIRS = list(permutations(range(14), 2))

@@ -1,7 +1,7 @@
 from matplotlib.figure import Figure
 
-from arithlens.evaluation.metrics import Estimate, as_table
 from arithlens.report.layers import plot_series
+from arithlens.stats.metrics import Estimate, as_table
 
 
 def test_a_series_with_no_look_is_drawn_under_its_own_name():

@@ -1,7 +1,7 @@
 import pytest
 
-from arithlens.evaluation.metrics import Estimate
 from arithlens.report.summary import plain_number, points, share, significant, verdict
+from arithlens.stats.metrics import Estimate
 
 
 @pytest.mark.parametrize(

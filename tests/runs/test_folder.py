@@ -8,9 +8,9 @@ import pytest
 
 import arithlens
 from arithlens import ArithlensError, Run
-from arithlens.evaluation.metrics import Estimate
 from arithlens.runs import tables
 from arithlens.runs.writer import claim
+from arithlens.stats.metrics import Estimate
 from arithlens.studies.entropy.settings import EntropySettings
 from arithlens.studies.sign.settings import SignSettings
 

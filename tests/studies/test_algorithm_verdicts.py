@@ -4,7 +4,7 @@ import pytest
 
 from arithlens.datasets.algorithms import Algorithm
 from arithlens.datasets.built_in_algorithms import built_in_text
-from arithlens.evaluation.metrics import Estimate
+from arithlens.stats.metrics import Estimate
 from arithlens.studies.algorithm.ranking import Fit, rank, ranking_findings
 from arithlens.studies.algorithm.verdicts import CONTROLS, Verdict, judge_use
 

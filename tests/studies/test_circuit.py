@@ -13,10 +13,10 @@ import torch
 
 import arithlens
 from arithlens import ArithlensError
-from arithlens.hooks.sites import Site
 from arithlens.report.style import STYLE
 from arithlens.report.summary import one, select
-from arithlens.runs.run import saved_arrays
+from arithlens.runs.stored import saved_arrays
+from arithlens.sites import Site
 from arithlens.studies.circuit.shown import circuits_of, pooled
 from arithlens.studies.registry import report_of, summary_of
 

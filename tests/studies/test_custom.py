@@ -10,8 +10,9 @@ from families import save, tokenizer_with
 import arithlens
 from arithlens import ArithlensError
 from arithlens.report.summary import one, select
+from arithlens.studies.calls import run_study
 from arithlens.studies.custom.settings import CustomSettings
-from arithlens.studies.registry import run_study, summary_of
+from arithlens.studies.registry import summary_of
 
 ROWS = pd.DataFrame(
     [(f"{a} then {b}", a, b) for a in range(40) for b in range(4)] * 2, columns=["prompt", "a", "b"]

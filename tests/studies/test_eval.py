@@ -8,8 +8,8 @@ from transformers import GenerationConfig
 
 import arithlens
 from arithlens import ArithlensError
+from arithlens.answers.stopping import StopRule
 from arithlens.engine.text import decoding_for, is_cut_off
-from arithlens.evaluation.stopping import StopRule
 from arithlens.glossary import FirstUses
 from arithlens.models.source import find_model
 from arithlens.report.summary import one

@@ -15,8 +15,8 @@ from transformers.integrations import integration_utils
 
 import arithlens
 from arithlens import ArithlensError, Run
-from arithlens.evaluation.metrics import Estimate
 from arithlens.report.summary import one, select
+from arithlens.stats.metrics import Estimate
 from arithlens.studies.registry import summary_of
 from arithlens.training import setup, train
 from arithlens.training.history import History

@@ -8,8 +8,9 @@ from arithlens import ArithlensError, Run
 from arithlens.report.page import write_report
 from arithlens.report.summary import one, select
 from arithlens.runs.writer import outlook
+from arithlens.studies.calls import run_study
 from arithlens.studies.diagnostics.settings import DiagnosticsSettings
-from arithlens.studies.registry import report_of, run_study, summary_of
+from arithlens.studies.registry import report_of, summary_of
 
 SMALL = {"model": "tiny-1x32", "test_size": 20, "epochs": 2, "jobs": 1, "device": "cpu"}
 

@@ -13,8 +13,8 @@ from safetensors.numpy import load_file
 
 import arithlens
 from arithlens.runs.slurm import Queue
+from arithlens.studies.calls import run_study
 from arithlens.studies.finetune.settings import FinetuneSettings
-from arithlens.studies.registry import run_study
 from arithlens.training.processes import launch
 
 # Batches of 16, 16 and 1, with answers of two lengths: halves differ in tokens, and one is empty.

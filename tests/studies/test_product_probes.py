@@ -10,11 +10,11 @@ from sklearn.preprocessing import StandardScaler
 
 from arithlens import ArithlensError
 from arithlens.datasets.product_steps import formula
-from arithlens.evaluation.metrics import as_table
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.residual_ridge import Fold, Regression
 from arithlens.probes.ridge import ALPHAS, ridge
 from arithlens.report.summary import one, select
+from arithlens.stats.metrics import as_table
 from arithlens.studies.products.output_link import link_to_output
 from arithlens.studies.products.probes import ProductProbes
 from arithlens.studies.products.sample import Sample

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file
 
 import arithlens
 from arithlens import ArithlensError
-from arithlens.evaluation.outcomes import SIGN_RIGHT
+from arithlens.answers.outcomes import SIGN_RIGHT
 from arithlens.report.summary import one, select
 from arithlens.studies.registry import summary_of
 from arithlens.studies.steer.run import SteerStudy

@@ -18,7 +18,7 @@ from arithlens.report.latex import as_latex
 from arithlens.report.local_paths import without_local_paths
 from arithlens.report.summary import Table
 from arithlens.report.wide_tables import column_groups, least_widths, with_columns
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import records
 from arithlens.runs.writer import outlook
 from arithlens.settings.base import Settings
@@ -30,7 +30,7 @@ from arithlens.studies.study import Study
 _GAP = 2
 
 
-def print_run(run: Run, as_json: bool, latex: bool, settings: Settings) -> None:
+def print_run(run: StoredRun, as_json: bool, latex: bool, settings: Settings) -> None:
     has_results = (run.path / "metrics.csv").exists()
     if queued := run.info.get("queued"):
         arrays = ", ".join(dict.fromkeys(id_.partition("_")[0] for id_ in queued.values()))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from arithlens.answers.parsing import parse_continuation
+from arithlens.answers.stopping import StopRule
 from arithlens.datasets.problems import Problem
-from arithlens.evaluation.parsing import parse_continuation
-from arithlens.evaluation.stopping import StopRule
 
 _WORDS = {"+": "add", "-": "subtract", "×": "multiply", "//": "divide", "%": "modulo"}
 # Deng et al., Table 5: (what comes first, what joins the operands, what comes last).

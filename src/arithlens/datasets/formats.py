@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from arithlens.answers.outcomes import classify
+from arithlens.answers.parsing import BOX, parse_continuation, parse_open_box, parse_reply
+from arithlens.answers.stopping import StopRule
 from arithlens.datasets.problems import Problem
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.outcomes import classify
-from arithlens.evaluation.parsing import BOX, parse_continuation, parse_open_box, parse_reply
-from arithlens.evaluation.stopping import StopRule
 from arithlens.files import Record
 
 

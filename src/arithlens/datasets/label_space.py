@@ -6,7 +6,7 @@ from scipy.stats import entropy
 
 from arithlens.datasets.populations import answer_digit, every_pair, sampled_pairs
 from arithlens.datasets.rules import Rule
-from arithlens.evaluation.metrics import Estimate, Metric, Metrics
+from arithlens.stats.metrics import Estimate, Metric, Metrics
 
 # Four-digit operands make 81 million pairs, which take seconds if answers fit in 64 bits.
 _MOST_ENUMERATED_DIGITS = 4

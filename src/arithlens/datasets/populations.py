@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.answers.positions import Layout
 from arithlens.datasets.problems import operand_range
-from arithlens.evaluation.positions import Layout
 
 SAMPLE = 1_000_000
 Operands = tuple[NDArray, NDArray]

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.answers.positions import Layout
 from arithlens.datasets.expressions import OPERATORS, ExpressionError, read_expression
 from arithlens.datasets.populations import every_pair
 from arithlens.datasets.problems import Problem, operand_range
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.positions import Layout
 
 MOST_CHARACTERS = 200
 MOST_RESULT_DIGITS = 100

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from string import digits
 
+from arithlens.answers import calculator, traces
+from arithlens.answers.parsing import parse_continuation
+from arithlens.answers.stopping import StopRule
 from arithlens.datasets.sums import Number, Sum
-from arithlens.evaluation import calculator, traces
-from arithlens.evaluation.parsing import parse_continuation
-from arithlens.evaluation.stopping import StopRule
 from arithlens.files import Record
 
 FAILURES = {

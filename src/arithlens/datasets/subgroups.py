@@ -21,7 +21,7 @@ from arithlens.datasets.populations import (
 )
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import Estimate, Metric, Metrics, under
+from arithlens.stats.metrics import Estimate, Metric, Metrics, under
 
 MOST_ENUMERATED_DIGITS = 3
 MOST_SEARCHED_DIGITS = 6

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from arithlens.answers.positions import Layout
 from arithlens.datasets.digit_format import DigitFormat
 from arithlens.datasets.problems import Pair, Problem
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.splits import HeldOut
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.positions import Layout
 from arithlens.files import Record, write_text
 
 SPLIT_FILE = "split.json"

@@ -18,7 +18,7 @@ from arithlens.models.components import watch
 from arithlens.models.linear import float32_head
 from arithlens.models.structure import find_blocks, input_device
 from arithlens.models.tokens import Tokens
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 _PACK = 32
 

@@ -28,7 +28,7 @@ from arithlens.models.components import watch
 from arithlens.models.structure import input_device
 from arithlens.models.sublayers import projections_after_attention
 from arithlens.models.tokens import Tokens
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 # A capture is copied as it is stacked and put in order, while the last wave's may still be held.
 _COPIES = 5

@@ -19,7 +19,7 @@ from arithlens.engine.rows import Edit
 from arithlens.errors import NonFiniteError
 from arithlens.models.components import watch
 from arithlens.models.structure import NOT_ONCE_EACH, NOT_ONE_VECTOR, input_device, unreadable
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 Edits = Mapping[Edit, Sequence[tuple[int, int]]]
 """For each edit, its tokens: their index in the input, and their position in their row."""

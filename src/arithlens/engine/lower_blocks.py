@@ -19,7 +19,7 @@ from arithlens.engine.tree import Indices, Tree, along_paths
 from arithlens.models.components import watch
 from arithlens.models.structure import input_device
 from arithlens.models.tokens import Tokens
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 
 class LowerBlocks:

@@ -25,7 +25,7 @@ from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
 from arithlens.models.components import Visit, watch
 from arithlens.progress import Advance, ignore_progress
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 Change = Callable[[Tensor], Tensor]
 """Maps one token's [row, d_model] stream, in float32, to the one that the model goes on with."""

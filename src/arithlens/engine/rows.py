@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from arithlens.answers.stopping import StopRule
 from arithlens.engine.readouts import Readout
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.stopping import StopRule
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 
 @dataclass(frozen=True)

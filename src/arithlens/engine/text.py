@@ -6,9 +6,9 @@ from functools import partial
 
 from transformers import GenerationConfig, PreTrainedConfig, PreTrainedTokenizerBase
 
+from arithlens.answers.stopping import StopRule
 from arithlens.engine.rows import Decoding, Sampling
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.stopping import StopRule
 from arithlens.models.structure import context_length
 from arithlens.models.tokens import Tokens, end_of_turn, spell
 

@@ -1,1 +1,1 @@
-"""Hook points, capture and the cache."""
+"""Hook points, capture and its cache, and interventions."""

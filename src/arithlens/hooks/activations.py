@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from arithlens.errors import ArithlensError
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from einops import pack, unpack
 from numpy.typing import ArrayLike, NDArray
 from torch import nn
 
+from arithlens.answers.stopping import StopRule
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Row, counted_from_start
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.stopping import StopRule
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import Observation, observe
 from arithlens.hooks.interventions import Patch, Steer, as_intervention, as_tensor
@@ -22,7 +22,7 @@ from arithlens.models.adopted import adopt
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.tokens import Tokens, encode
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 Prompts = Iterable[str] | Iterable[Sequence[int]]
 

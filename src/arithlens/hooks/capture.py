@@ -23,7 +23,7 @@ from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.tokens import Tokens, decode
 from arithlens.progress import Advance, stage
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 SHARD_ROWS = 512
 SHARD_BYTES = 2**28

@@ -13,10 +13,8 @@ from torch import Tensor
 
 from arithlens.engine.rows import Edit, Row
 from arithlens.errors import ArithlensError
-from arithlens.hooks.interchange import interchanged
-from arithlens.hooks.sites import Site
 from arithlens.models.loading import LanguageModel
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID, Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +52,8 @@ class Patch:
     subspace: ArrayLike | Tensor | None = None
 
 
+Columns = slice | Tensor
+
 Intervention = Callable[[LanguageModel, Sequence[Row]], list[Row]]
 """Gives rows the changes under which a model is to run them."""
 
@@ -80,6 +80,17 @@ def put(
         return interchanged(old.float(), new, basis.to(old.device))
 
     return partial(_edited, site, within, vector)
+
+
+def interchanged(base: Tensor, source: Tensor, basis: Tensor) -> Tensor:
+    """h + R Rᵀ (h_source − h), for [..., d_model] streams and a [d_model, rank] basis R."""
+    return base + (source - base) @ basis @ basis.mT
+
+
+def columns_of(model: LanguageModel, site: Site) -> Columns:
+    """The site's place in its component's flattened activations."""
+    columns = site.columns(model.shape_of(site.component))
+    return columns if isinstance(columns, slice) else torch.tensor(columns, dtype=torch.long)
 
 
 def scale(site: Site, factors: ArrayLike | Tensor) -> Intervention:
@@ -111,7 +122,7 @@ def _edited(
         return old
 
     shape = model.shape_of(site.component)
-    layer, columns = site.layer_among(model.layers_of(site.component)), site.columns(shape)
+    layer, columns = site.layer_among(model.layers_of(site.component)), columns_of(model, site)
     if site.index is not None:
         shape = (*np.shape(site.index), *shape[1:])
     vectors = _vectors(given, len(rows), shape).to(model.placement.device)

@@ -27,7 +27,7 @@ from arithlens.models.structure import find_blocks, input_device
 from arithlens.models.sublayers import trace_again
 from arithlens.models.tokens import encode
 from arithlens.models.weights_hash import fingerprint_of, weights_of
-from arithlens.settings.models import ATTN, HEAD, MLP, NEURON
+from arithlens.sites import ATTN, HEAD, MLP, NEURON
 
 if TYPE_CHECKING:
     from transformer_lens.model_bridge import TransformerBridge

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from arithlens.errors import ArithlensError
 from arithlens.models.structure import find_blocks, layer_configs, residual_of, with_residual
 from arithlens.models.sublayers import Sublayer, find_sublayers, has_matrices, traced_sublayers
-from arithlens.settings.models import ATTN, COMPONENTS, HEAD, MLP, NEURON, RESID
+from arithlens.sites import ATTN, COMPONENTS, HEAD, MLP, NEURON, RESID
 
 SUBLAYER_OF = {ATTN: ATTN, HEAD: ATTN, MLP: MLP, NEURON: MLP}
 _CALLED = {ATTN: "attention", MLP: "MLP"}

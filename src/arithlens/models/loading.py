@@ -21,7 +21,8 @@ from arithlens.models.weights import load_weights, make_then_spread
 from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.settings.amounts import parse_bytes
 from arithlens.settings.in_memory import InMemory
-from arithlens.settings.models import RESID, OffloadSettings
+from arithlens.settings.models import OffloadSettings
+from arithlens.sites import RESID
 
 
 class LanguageModel:

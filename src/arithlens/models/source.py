@@ -32,7 +32,7 @@ from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.progress import note
 from arithlens.runs.integrity import require_whole_model
 from arithlens.runs.parts import MANIFEST
-from arithlens.runs.run import Run, require_whole
+from arithlens.runs.stored import StoredRun, require_whole
 from arithlens.runs.writer import is_complete
 from arithlens.settings.in_memory import InMemory
 
@@ -53,7 +53,7 @@ class ModelSource:
     """If set, the weights are drawn afresh and not read."""
     base_fingerprint: str | None = None
     """That of the weights under the adapter."""
-    run: Run | None = None
+    run: StoredRun | None = None
     """The fine-tuning run that it came from, and that run's task."""
     trained_on: TrainingTask | None = None
     style: Style | None = None
@@ -169,12 +169,12 @@ def find_model(
     if revision:
         raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")
     if (folder / MANIFEST).exists() and not (folder / "config.json").exists():
-        return _find_in_run(name, Run.open(folder), folder / "model", trust_remote_code)
+        return _find_in_run(name, StoredRun.open(folder), folder / "model", trust_remote_code)
     weights = folder.resolve()
     owner = weights.parents[1] if weights.parent.name == "epochs" else weights.parent
     if (weights.name == "model" or owner != weights.parent) and is_complete(owner):
         # Taken alone, a run's weights would be tested on pairs that they trained on.
-        return _find_in_run(name, Run.open(owner), weights, trust_remote_code)
+        return _find_in_run(name, StoredRun.open(owner), weights, trust_remote_code)
     return _find_in_folder(name, folder, trust_remote_code)
 
 
@@ -191,7 +191,7 @@ def _find_in_folder(name: str, folder: Path, trust_remote_code: bool) -> ModelSo
     )
 
 
-def find_starting_model(run: Run, trust_remote_code: bool) -> ModelSource:
+def find_starting_model(run: StoredRun, trust_remote_code: bool) -> ModelSource:
     """The weights that a fine-tuning run began with."""
     began = run.info["model"]
     if run.info["from_scratch"]:
@@ -204,9 +204,9 @@ def find_starting_model(run: Run, trust_remote_code: bool) -> ModelSource:
     return source
 
 
-def _find_in_run(name: str, run: Run, weights: Path, trust_remote_code: bool) -> ModelSource:
+def _find_in_run(name: str, run: StoredRun, weights: Path, trust_remote_code: bool) -> ModelSource:
     if run.info["command"] == "addition" and len(arms := list(run.path.glob("jobs/*/"))) == 1:
-        return _find_in_run(name, Run.open(arms[0]), arms[0] / "model", trust_remote_code)
+        return _find_in_run(name, StoredRun.open(arms[0]), arms[0] / "model", trust_remote_code)
     if run.info["command"] not in ("finetune", "addition arm"):
         jobs = f" Give one of those in {run.path / 'jobs'}." if (run.path / "jobs").exists() else ""
         raise ArithlensError(f"{name} is a run of probe {run.info['command']}, not a model.{jobs}")

@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 
 from arithlens.models.sample import BLOCK, Calls, is_by_token, last_tokens, sample_calls
 from arithlens.models.structure import find_blocks
-from arithlens.settings.models import ATTN, MLP
+from arithlens.sites import ATTN, MLP
 
 _NAMES = {ATTN: "attn|attention", MLP: "mlp|feed_forward|ffn|moe"}
 _READS_AN_ENCODER = "cross|encoder"

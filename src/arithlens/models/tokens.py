@@ -8,9 +8,9 @@ from functools import cache, lru_cache
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
+from arithlens.answers.parsing import BOX
+from arithlens.answers.tags import REASONING_TAGS, open_reasoning
 from arithlens.errors import ArithlensError, require_unicode
-from arithlens.evaluation.parsing import BOX
-from arithlens.evaluation.tags import REASONING_TAGS, open_reasoning
 
 Tokens = tuple[int, ...]
 # Past any context length in use, and checked first because tokenising far more takes minutes.

@@ -12,14 +12,14 @@ from sklearn.base import is_regressor
 
 from arithlens.datasets.labels import interpret
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import as_table
 from arithlens.probes.estimators import seeded
 from arithlens.probes.folds import Folds
 from arithlens.probes.site_axes import SiteAxes
 from arithlens.probes.sweep import sweep
 from arithlens.progress import silenced
-from arithlens.settings.models import HEAD, RESID
 from arithlens.settings.probes import SweepSettings
+from arithlens.sites import HEAD, RESID
+from arithlens.stats.metrics import as_table
 
 
 def probe_layers(

@@ -8,9 +8,9 @@ from operator import length_hint
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.metrics import Metric, Metrics
 from arithlens.probes.each_site import Layers
-from arithlens.settings.models import HEAD, RESID
+from arithlens.sites import HEAD, RESID
+from arithlens.stats.metrics import Metric, Metrics
 
 
 @dataclass(frozen=True)

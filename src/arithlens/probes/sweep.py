@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_regressor
 
 from arithlens.datasets.variables import Variable
-from arithlens.evaluation.intervals import (
+from arithlens.probes.each_site import Features, Layers, each_site
+from arithlens.probes.estimators import held_out_scores
+from arithlens.probes.folds import Folds
+from arithlens.probes.linear import fit_probe, predicted_classes, settled
+from arithlens.stats.intervals import (
     auroc,
     gain,
     mean,
@@ -18,11 +22,7 @@ from arithlens.evaluation.intervals import (
     proportion,
     r_squared,
 )
-from arithlens.evaluation.metrics import Metrics, under
-from arithlens.probes.each_site import Features, Layers, each_site
-from arithlens.probes.estimators import held_out_scores
-from arithlens.probes.folds import Folds
-from arithlens.probes.linear import fit_probe, predicted_classes, settled
+from arithlens.stats.metrics import Metrics, under
 
 # The names of series in metrics.csv.
 PROBE, SHUFFLED, MAJORITY, RANDOM_WEIGHTS = "probe", "shuffled", "majority", "random_weights"

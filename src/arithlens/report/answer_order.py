@@ -10,13 +10,13 @@ import pandas as pd
 from arithlens.datasets.digit_format import FORMATS, SPACINGS, DigitFormat
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 _DIGITS = re.compile(r"\d(?: ?\d){0,99}", re.ASCII)
 _ENOUGH_ROWS = 500
 
 
-def reversed_rows(run: Run) -> pd.Series:
+def reversed_rows(run: StoredRun) -> pd.Series:
     """By row of predictions, whether its output is read units first and `expected` is not."""
     rows = run.predictions
     is_reversed = pd.Series(False, rows.index)
@@ -31,7 +31,7 @@ def reversed_rows(run: Run) -> pd.Series:
     return is_reversed
 
 
-def reversed_models(run: Run) -> list[str]:
+def reversed_models(run: StoredRun) -> list[str]:
     """The names of those that write units first. In a comparison, the names of their runs."""
     rows = run.predictions[reversed_rows(run)]
     for column in ("run", "model"):
@@ -43,7 +43,7 @@ def reversed_models(run: Run) -> list[str]:
     return [name for name in names if _was_trained_reversed(run, name)]
 
 
-def expected_as_written(run: Run) -> pd.Series:
+def expected_as_written(run: StoredRun) -> pd.Series:
     """For each of the `reversed_rows`, the output that would be right."""
     rows = run.predictions[reversed_rows(run)]
     written: dict[object, str] = {}
@@ -90,7 +90,7 @@ def _digits_in(text: str) -> str:
     return number[0].replace(" ", "") if number else ""
 
 
-def _was_trained_reversed(run: Run, name: str | None) -> bool:
+def _was_trained_reversed(run: StoredRun, name: str | None) -> bool:
     if "task" in run.info:
         return run.info["task"]["format"].get("reversed", False)
     if order := run.info["settings"].get("answer_order"):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from arithlens.files import Record
 from arithlens.report.introduction import about_models, example_prompt
 from arithlens.report.summary import Report, Summary, listed, one, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 _LAST_UNCORRECTED = (0, 3)
 FROM_SCRATCH = (
@@ -16,7 +16,7 @@ FROM_SCRATCH = (
 ROW_SPLIT = "The split is by row, so most test pairs (a, b) had their swap (b, a) in training."
 
 
-def with_shared_caveats(run: Run, report: Report) -> Summary:
+def with_shared_caveats(run: StoredRun, report: Report) -> Summary:
     """The study's own summary, with the opening and the caveats that any study has."""
     own = report.summarise(run)
     headline = own.headline or own.findings[0]
@@ -41,14 +41,14 @@ def trained_to(supervised: Record) -> str:
     return text
 
 
-def _supervision(run: Run) -> Iterator[str]:
+def _supervision(run: StoredRun) -> Iterator[str]:
     for model in run.models:
         if "supervised" in model:
             who = model["name"] if len(run.models) > 1 else "This model"
             yield f"{who} was {trained_to(model['supervised'])}."
 
 
-def _shared_caveats(run: Run) -> Iterator[str]:
+def _shared_caveats(run: StoredRun) -> Iterator[str]:
     # A comparison repeats the caveats of its runs, and the rest run no model.
     if not any("dtype" in model for model in run.models):
         return
@@ -61,7 +61,7 @@ def _shared_caveats(run: Run) -> Iterator[str]:
         )
 
 
-def _unparsed(run: Run) -> Iterator[str]:
+def _unparsed(run: StoredRun) -> Iterator[str]:
     rows = run.predictions
     if "outcome" not in rows:
         return
@@ -77,7 +77,7 @@ def _unparsed(run: Run) -> Iterator[str]:
             )
 
 
-def rounding_caveat(run: Run, effects: Mapping[str, float]) -> list[str]:
+def rounding_caveat(run: StoredRun, effects: Mapping[str, float]) -> list[str]:
     """For a half-precision run. `effects` are logit differences in nats, by description."""
     if (noise := one(run.metrics, "rounding_noise")) is None:
         return []

@@ -7,7 +7,7 @@ import pandas as pd
 from arithlens.files import Record
 from arithlens.report.answer_order import expected_as_written
 from arithlens.report.summary import plain_number
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import records
 
 MOST_ROWS = 20_000
@@ -30,7 +30,7 @@ _BASE_AND_SOURCE = ("values", "answers")
 _BY_LAYER = {"_scores": " score", "_margins": " margin", "_labels": ""}
 
 
-def explorer_data(run: Run) -> Record | None:
+def explorer_data(run: StoredRun) -> Record | None:
     """Every column is a filter, a field of each row, a constant or a curve.
 
     Numbers go as text, since JavaScript would round long ones.
@@ -83,7 +83,7 @@ def explorer_data(run: Run) -> Record | None:
     }
 
 
-def _shown(run: Run) -> pd.DataFrame:
+def _shown(run: StoredRun) -> pd.DataFrame:
     table = run.predictions
     if "scored" in table:
         table = table.assign(scored=table.scored.map({True: "yes", False: "no"}))

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from arithlens.files import Record
 from arithlens.report.answer_order import reversed_models
 from arithlens.report.style import shorten
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 _LONGEST_PROMPT = 90
 
 
-def about_models(run: Run, writes_reversed: bool) -> Iterator[str]:
+def about_models(run: StoredRun, writes_reversed: bool) -> Iterator[str]:
     """`writes_reversed` is the study's own finding, where the run's outputs cannot show it."""
     yield from map(_origin, run.models)
     names = [model["name"] for model in run.models] if writes_reversed else reversed_models(run)
@@ -45,7 +45,7 @@ def _origin(model: Record) -> str:
     return f"{name} is {kind}, from a local folder."
 
 
-def example_prompt(run: Run) -> str:
+def example_prompt(run: StoredRun) -> str:
     rows = run.predictions
     if not run.models or "output" not in rows or rows.empty:
         return ""

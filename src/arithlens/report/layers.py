@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from arithlens.report import plots, style
 from arithlens.report.style import Look
 from arithlens.report.summary import Named, Picture, Table, decimal, one, percent, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 LOOKS = {
     "probe": Look("Probe", style.BLUE, "o", linewidth=2.2, zorder=4),
@@ -44,7 +44,7 @@ def plot_series(axes: Axes, rows: pd.DataFrame, looks: Mapping[str, Look] = LOOK
 
 
 def sweep_picture(
-    run: Run,
+    run: StoredRun,
     subject: str,
     rows: pd.DataFrame | None = None,
     where: str = "at the last prompt token",
@@ -86,7 +86,7 @@ def series_table(
     return Table(title, ["Series", *(name for name, _ in columns.values())], rows)
 
 
-def skipped_controls(run: Run) -> list[str]:
+def skipped_controls(run: StoredRun) -> list[str]:
     skipped = ", ".join(run.info["settings"]["skip_controls"])
     return [f"Controls not run: {skipped}. The score may mislead without them."] * bool(skipped)
 

@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 
 from arithlens.report.style import shorten
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import as_text_cell
 
 _ROOT = r"(?:/|[A-Za-z]:[\\/]|\\\\)"
@@ -35,7 +35,7 @@ _WORDING_FLAGS = {"--template", "--prompt"}
 class LocalPaths:
     """The absolute paths that a run records and any `others`, with a short name for each."""
 
-    def __init__(self, run: Run, others: Iterable[str] = ()):
+    def __init__(self, run: StoredRun, others: Iterable[str] = ()):
         found = [*_paths_in(run.info), *filter(_is_absolute, others)]
         paths = sorted({path.rstrip("/\\") for path in found} - {""})
         self._short = _short_names(paths, {model["name"] for model in run.models})
@@ -57,7 +57,7 @@ class LocalPaths:
         text = self._paths.sub(lambda path: self._short[path[0]], text)
         return self._folder_names.sub("-", text)
 
-    def from_run(self, run: Run) -> Run:
+    def from_run(self, run: StoredRun) -> StoredRun:
         shown = copy.copy(run)
         vars(shown).update(
             info=self._from_json(run.info),
@@ -100,7 +100,7 @@ class LocalPaths:
         return table.assign(**changed)
 
 
-def without_local_paths(run: Run) -> Run:
+def without_local_paths(run: StoredRun) -> StoredRun:
     return LocalPaths(run).from_run(run)
 
 

@@ -22,7 +22,7 @@ from arithlens.report.plotted import values_in
 from arithlens.report.style import our_style
 from arithlens.report.summary import Picture, Report, Table
 from arithlens.report.wide_tables import LONGEST_WORD, column_groups, least_widths, with_columns
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 _MOST_EMBEDDED_BYTES = 2_000_000
 # In characters, for the page's column on a desktop and the space between two cells.
@@ -47,7 +47,7 @@ class _Drawn:
     """That at which its smallest text can still be read. A narrower screen scrolls."""
 
 
-def write_report(run: Run, report: Report, folder: Path | None = None) -> None:
+def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> None:
     """Draw the figures, tables and page from the run's files alone, by default beside them."""
     folder = folder or run.path
     paths = LocalPaths(run)
@@ -77,7 +77,7 @@ def write_report(run: Run, report: Report, folder: Path | None = None) -> None:
     write_text(folder / "report.html", page)
 
 
-def as_notebook_html(run: Run, report: Report) -> str:
+def as_notebook_html(run: StoredRun, report: Report) -> str:
     """The top of the page: the question, the finding, its doubts and the main figure."""
     page = str(run.path / "report.html")
     paths = LocalPaths(run, [page])

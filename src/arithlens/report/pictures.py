@@ -11,10 +11,10 @@ from arithlens.report.local_paths import without_local_paths
 from arithlens.report.plotted import has_intervals
 from arithlens.report.style import our_style
 from arithlens.report.summary import Picture, Report
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 
-def pictures_of(run: Run, report: Report) -> Iterator[Picture]:
+def pictures_of(run: StoredRun, report: Report) -> Iterator[Picture]:
     """Call it under `our_style`."""
     for picture in report.draw(run):
         _name_every_x_axis(picture.figure)
@@ -24,7 +24,7 @@ def pictures_of(run: Run, report: Report) -> Iterator[Picture]:
         yield picture
 
 
-def figures_of(run: Run, report: Report) -> dict[str, Figure]:
+def figures_of(run: StoredRun, report: Report) -> dict[str, Figure]:
     run = without_local_paths(run)
     with our_style():
         figures = {picture.name: picture.figure for picture in pictures_of(run, report)}

@@ -11,7 +11,7 @@ from matplotlib.style import context
 from matplotlib.ticker import MaxNLocator
 
 from arithlens.report.plotted import note_names
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 PURPLE, SKY, GREY, BLACK = "#CC79A7", "#56B4E9", "#8A8A8A", "#000000"
@@ -120,6 +120,6 @@ def shorten(name: str, most: int = 48) -> str:
     return name if len(name) <= most else "…" + name[1 - most :]
 
 
-def model_name(run: Run) -> str:
+def model_name(run: StoredRun) -> str:
     """Short enough to share a title with other words."""
     return shorten(run.info["settings"]["model"], 32)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.evaluation.intervals import least_if_best_of
-from arithlens.evaluation.metrics import Conditions
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.intervals import least_if_best_of
+from arithlens.stats.metrics import Conditions
 
 GAP = "–"
 # A mean of float32 values can miss 0 or 1 by this much.
@@ -73,7 +73,7 @@ class Comparison:
     tables: list[Table] = field(default_factory=list)
 
 
-def _nothing(run: Run) -> Any:
+def _nothing(run: StoredRun) -> Any:
     return ()
 
 
@@ -81,17 +81,17 @@ def _nothing(run: Run) -> Any:
 class Report:
     """How one study's runs are shown, alone and in comparisons."""
 
-    summarise: Callable[[Run], Summary]
-    draw: Callable[[Run], Iterable[Picture]] = _nothing
-    scores: Callable[[Run], Named] = _nothing
+    summarise: Callable[[StoredRun], Summary]
+    draw: Callable[[StoredRun], Iterable[Picture]] = _nothing
+    scores: Callable[[StoredRun], Named] = _nothing
     """For comparisons: single scores from 0 to 1, one row each."""
-    curves: Callable[[Run], Named] = _nothing
+    curves: Callable[[StoredRun], Named] = _nothing
     """For comparisons: rows by layer, each named as `title: unit`."""
     controls: tuple[str, ...] = ()
     """How the names of those that are controls begin. No comparison opens with a control."""
-    tested_with: Callable[[Run], Conditions] = lambda run: {}
+    tested_with: Callable[[StoredRun], Conditions] = lambda run: {}
     """Settings as the run resolved them, under the names that other studies use."""
-    compare: Callable[[Mapping[str, Run]], Comparison] = lambda runs: Comparison()
+    compare: Callable[[Mapping[str, StoredRun]], Comparison] = lambda runs: Comparison()
     """For runs, by name, that are all of this study."""
     question: str = ""
     """What the study asks, and of which problems, in plain words."""

@@ -10,14 +10,14 @@ import pandas as pd
 
 from arithlens.errors import ArithlensError
 from arithlens.runs.parts import SUCCESSOR
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.successor import discard_successor
 
 
 def settle_repeat(folder: Path, is_default_folder: bool) -> Path:
     """Where the results of the finished successor now are. The earlier run always stays."""
     successor = folder / SUCCESSOR
-    if _agree(Run.open(folder), Run.open(successor)):
+    if _agree(StoredRun.open(folder), StoredRun.open(successor)):
         discard_successor(folder)
         return folder
     if not is_default_folder:
@@ -30,7 +30,7 @@ def settle_repeat(folder: Path, is_default_folder: bool) -> Path:
     return successor.rename(next(path for path in beside if not path.exists()))
 
 
-def _agree(earlier: Run, later: Run) -> bool:
+def _agree(earlier: StoredRun, later: StoredRun) -> bool:
     """Up to rounding, which differs between two passes on a GPU."""
     try:
         for table in ("metrics", "predictions"):

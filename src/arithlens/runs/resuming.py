@@ -6,7 +6,7 @@ from arithlens.errors import ArithlensError
 from arithlens.files import Record
 from arithlens.runs.corrections import FORMER_DEFAULTS, is_outdated
 from arithlens.runs.parts import MANIFEST, SUCCESSOR, parts_in
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.settings.base import Settings
 from arithlens.settings.models import LoadSettings
 
@@ -22,18 +22,20 @@ def working_folder(settings: Settings, models: Identities | None = None) -> Path
     if not (successor / MANIFEST).exists():
         return folder
     # Finishing it replaces the run, so only the very command that began it goes on with it.
-    begun = Run.open(successor)
+    begun = StoredRun.open(successor)
     is_same = has_same_extent(begun, settings) and not changes(begun, settings, models)
     return successor if is_same else folder
 
 
-def has_same_extent(earlier: Run, settings: Settings) -> bool:
+def has_same_extent(earlier: StoredRun, settings: Settings) -> bool:
     """Whether the command neither adds to `earlier`, as more seeds would, nor takes from it."""
     extents = [setting.name for setting in settings.described() if setting.option.extends]
     return all(earlier.info["settings"].get(name) == getattr(settings, name) for name in extents)
 
 
-def refuse_changes(earlier: Run, settings: Settings, models: Identities | None = None) -> None:
+def refuse_changes(
+    earlier: StoredRun, settings: Settings, models: Identities | None = None
+) -> None:
     if found := changes(earlier, settings, models):
         raise ArithlensError(
             f"{earlier.path} holds a different run ({'; '.join(found)}). Give --out another "
@@ -41,7 +43,7 @@ def refuse_changes(earlier: Run, settings: Settings, models: Identities | None =
         )
 
 
-def changes(earlier: Run, settings: Settings, models: Identities | None) -> list[str]:
+def changes(earlier: StoredRun, settings: Settings, models: Identities | None) -> list[str]:
     """How the command differs from the one that made `earlier`. None leaves `models` unchecked."""
     if (found := _changed_settings(earlier.info, settings)) or models is None:
         return found
@@ -64,8 +66,8 @@ def dtype_to_resume_in(settings: LoadSettings, fingerprint: str) -> str:
     return next((model["dtype"] for model in models if "dtype" in model), "auto")
 
 
-def _begun(folders: list[Path], settings: Settings | None = None) -> list[Run]:
-    runs = [Run.open(folder) for folder in folders if (folder / MANIFEST).exists()]
+def _begun(folders: list[Path], settings: Settings | None = None) -> list[StoredRun]:
+    runs = [StoredRun.open(folder) for folder in folders if (folder / MANIFEST).exists()]
     return [run for run in runs if settings is None or not changes(run, settings, None)]
 
 

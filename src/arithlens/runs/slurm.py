@@ -12,7 +12,7 @@ from arithlens.files import write_json
 from arithlens.progress import note
 from arithlens.runs.integrity import cut_short, is_cut_short
 from arithlens.runs.parts import MANIFEST, SUCCESSOR
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.settings.jobs import JobSettings
 
 _CORES_PER_GPU = 4
@@ -90,7 +90,7 @@ def _refuse_submitted(folder: Path, settings: JobSettings) -> None:
             "Slurm jobs would still write to this run. Before --overwrite, cancel them: "
             f"scancel {' '.join(dict.fromkeys(queued.values()))}"
         )
-    info = Run.open(folder).info if (folder / MANIFEST).exists() else {}
+    info = StoredRun.open(folder).info if (folder / MANIFEST).exists() else {}
     if (info.get("status"), info.get("command_line")) == ("submitted", settings.command_line()):
         raise ArithlensError(
             f"The Slurm jobs of {folder} have not been collected. Leave out --overwrite to collect "

@@ -9,7 +9,7 @@ from pathlib import Path
 from arithlens.errors import ArithlensError
 from arithlens.files import user_path, write_bytes, write_json
 from arithlens.runs.parts import MANIFEST, SUCCESSOR, part_names
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 
 def refuse_to_replace_inputs(folder: Path, inputs: Iterable[str], what: str) -> None:
@@ -37,7 +37,7 @@ def promote_successor(folder: Path) -> None:
     if not (successor / MANIFEST).exists():
         return discard_successor(folder)
     try:
-        info = Run.open(successor).info
+        info = StoredRun.open(successor).info
     except ArithlensError:
         return None  # Resuming it names the damage, and --overwrite discards it.
     if info["status"] != "complete":
@@ -62,7 +62,7 @@ def promote_successor(folder: Path) -> None:
 def _rename_parent(job: Path) -> None:
     """A job that went on from another names that one's folder, which is about to move."""
     inside = f"{SUCCESSOR}{os.sep}"
-    written = json.dumps(Run.open(job).info)
+    written = json.dumps(StoredRun.open(job).info)
     info = json.loads(written.replace(json.dumps(inside)[1:-1], ""))
     metrics = (job / "metrics.csv").read_bytes().replace(inside.encode(), b"")
     info["sizes"]["metrics.csv"] = len(metrics)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.evaluation.metrics import Metric, Metrics
 from arithlens.files import Record, write_text
+from arithlens.stats.metrics import Metric, Metrics
 
 _FIGURES = ["value", "low", "high"]
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.

@@ -22,7 +22,7 @@ from arithlens.runs.corrections import is_outdated
 from arithlens.runs.parts import MANIFEST, SUCCESSOR, parts_in, stored_files
 from arithlens.runs.repeats import settle_repeat
 from arithlens.runs.resuming import Identities, has_same_extent, refuse_changes, working_folder
-from arithlens.runs.run import FORMAT, Run, require_whole
+from arithlens.runs.stored import FORMAT, StoredRun, require_whole
 from arithlens.runs.successor import discard_successor, promote_successor, refuse_to_replace_inputs
 from arithlens.settings.base import Settings
 from arithlens.version import VERSION
@@ -69,7 +69,7 @@ def is_complete(path: Path) -> bool:
     if not os.access(path / MANIFEST, os.F_OK):
         return False
     try:
-        info = Run.open(path).info
+        info = StoredRun.open(path).info
     except ArithlensError:
         return False
     return info["status"] == "complete" and all((path / name).exists() for name in info["files"])
@@ -92,7 +92,7 @@ def claim(settings: Settings, models: Identities, is_live: bool = False) -> Iter
         path = working_folder(settings, models)
         is_repeat = False
         if path == folder and is_complete(folder) and not settings.overwrite:
-            earlier = Run.open(folder)
+            earlier = StoredRun.open(folder)
             # A named model is not the one that a user held, even with the same weights.
             was_live = _in_memory(earlier.models) and not _in_memory(models)
             if is_live or was_live or is_outdated(earlier.info):
@@ -102,7 +102,7 @@ def claim(settings: Settings, models: Identities, is_live: bool = False) -> Iter
         elif path != folder and not settings.overwrite:
             note(f"Resuming an earlier --overwrite, which will replace the run in {folder}.")
         if path != folder:
-            Run.open(folder)  # What only looks like a run is not replaced.
+            StoredRun.open(folder)  # What only looks like a run is not replaced.
             used = [model[key] for model in models for key in ("name", "location")]
             refuse_to_replace_inputs(folder, used, "model")
             refuse_to_replace_inputs(folder, settings.input_paths(), "input")
@@ -128,7 +128,7 @@ def _in_memory(models: Identities) -> bool:
     return any(model.get("in_memory") for model in models)
 
 
-def _new_successor(earlier: Run, is_repeat: bool) -> Path:
+def _new_successor(earlier: StoredRun, is_repeat: bool) -> Path:
     discard_successor(earlier.path)
     successor = earlier.path / SUCCESSOR
     if is_repeat:
@@ -167,10 +167,10 @@ def outlook(settings: Settings) -> str:
             refuse_to_replace_inputs(folder, settings.input_paths(), "input")
             return f"It would replace the run in {folder}, once the new one is complete."
         path = working_folder(settings)
-        refuse_changes(Run.open(path), settings)
+        refuse_changes(StoredRun.open(path), settings)
     except ArithlensError as error:
         return f"It would be refused. {error}"
-    if is_complete(path) and is_outdated(Run.open(path).info):
+    if is_complete(path) and is_outdated(StoredRun.open(path).info):
         return f"It would measure the run in {folder} again, as its scores have been corrected."
     done = sum(map(is_complete, path.glob("jobs/*")))
     jobs = f" It holds {done} finished job{'s' * (done > 1)}." * bool(done)
@@ -195,10 +195,10 @@ def _has_foreign_files(path: Path) -> bool:
 
 def _start(path: Path, settings: Settings, models: Identities, is_live: bool) -> RunWriter:
     kept = {}
-    earlier = Run.open(path) if (path / MANIFEST).exists() else None
+    earlier = StoredRun.open(path) if (path / MANIFEST).exists() else None
     if earlier and parts_in(path):
         refuse_changes(earlier, settings, models)
-        for run in (earlier, *map(Run.open, filter(is_complete, path.glob("jobs/*")))):
+        for run in (earlier, *map(StoredRun.open, filter(is_complete, path.glob("jobs/*")))):
             require_whole(run)
         if has_same_extent(earlier, settings) and is_complete(path):
             return RunWriter(path, earlier.info)

@@ -8,8 +8,6 @@ from arithlens.settings.base import Settings
 from arithlens.settings.options import option
 
 DEFAULT_MODEL = "smollm2-135m"
-COMPONENTS = RESID, ATTN, MLP, HEAD, NEURON = "resid", "attn", "mlp", "head", "neuron"
-"""The parts of a model that can be read and changed."""
 _MODEL = "A short name, a hub id, a model or adapter folder, a fine-tuning run, or tiny."
 
 

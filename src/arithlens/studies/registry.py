@@ -6,9 +6,7 @@ A study's parts are imported only when asked for, which keeps --help quick.
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from inspect import signature
 from itertools import product
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +15,7 @@ from arithlens.settings.base import Settings
 
 if TYPE_CHECKING:
     from arithlens.report.summary import Report, Summary
-    from arithlens.runs.run import Run
-    from arithlens.studies.study import Study
+    from arithlens.runs.stored import StoredRun
 
 HOLDS, USES, SAYS = "What a model holds", "What it uses", "What it says"
 LEARNS, TASK, RESULTS = "What training changes", "The task alone", "Results"
@@ -49,7 +46,8 @@ class Entry:
         return self._find("settings", f"{self.command.title().replace(' ', '')}Settings")
 
     @property
-    def study(self) -> "Callable[[Settings], Study]":
+    def study(self) -> Callable[[Settings], Any]:
+        """Its subclass of `Study`."""
         return self._find("run", f"{self.command.title().replace(' ', '')}Study")
 
     @property
@@ -97,43 +95,14 @@ def find(command: str) -> Entry:
     )
 
 
-def report_of(run: "Run") -> "Report":
+def report_of(run: "StoredRun") -> "Report":
     return find(run.info["command"]).report
 
 
-def summary_of(run: "Run") -> "Summary":
+def summary_of(run: "StoredRun") -> "Summary":
     from arithlens.report.caveats import with_shared_caveats
 
     return with_shared_caveats(run, report_of(run))
-
-
-def run_study(settings: Settings) -> "Run":
-    return find(settings.command).study(settings).run()
-
-
-def call_study(kind: type[Settings], options: dict[str, Any]) -> "Run":
-    """From the keyword arguments of a Python call, in which a model may be a loaded one."""
-    given = options.get("model", "")
-    if all(
-        isinstance(m, str | PathLike) for m in (given if type(given) in (list, tuple) else [given])
-    ):
-        return run_study(kind(**options))
-    from arithlens.studies.common.loaded_model import with_loaded_models
-
-    with with_loaded_models(kind, options) as options:
-        return run_study(kind(**options))
-
-
-def as_call(entry: Entry) -> "Callable[..., Run]":
-    """A study as one function, whose keyword arguments are its settings."""
-
-    def call(**options: Any) -> "Run":
-        return call_study(entry.settings, options)
-
-    vars(call)["__signature__"] = signature(entry.settings).replace(return_annotation="Run")
-    call.__doc__, call.__module__ = entry.settings.__doc__, "arithlens"
-    call.__name__ = call.__qualname__ = entry.call or entry.folder
-    return call
 
 
 def _require_every_part(root: Path) -> None:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from arithlens.engine.fallbacks import collected_fallbacks
-from arithlens.evaluation.metrics import Metrics
 from arithlens.files import Record
 from arithlens.progress import note, warn
 from arithlens.report.page import write_report
-from arithlens.runs.run import Run
 from arithlens.runs.tables import write_metrics, write_predictions
 from arithlens.runs.writer import RunWriter, claim, is_complete
 from arithlens.settings.base import Settings
+from arithlens.stats.metrics import Metrics
 from arithlens.studies.registry import find
+from arithlens.studies.run import Run
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from arithlens.answers.parsing import parse_reply
+from arithlens.answers.stopping import StopRule
+from arithlens.answers.tags import open_reasoning
 from arithlens.datasets.formats import Format, graded
 from arithlens.datasets.problems import Problem
 from arithlens.engine.readouts import Readout
 from arithlens.engine.rows import Row
 from arithlens.engine.text import Continuation
-from arithlens.evaluation.parsing import parse_reply
-from arithlens.evaluation.stopping import StopRule
-from arithlens.evaluation.tags import open_reasoning
 from arithlens.files import Record
 from arithlens.models.boundary import Start
 from arithlens.models.tokens import Tokens

@@ -8,13 +8,13 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.answers.parsing import BOX
 from arithlens.datasets.formats import Format
 from arithlens.datasets.problems import Problem, pair_numbers
 from arithlens.datasets.shots import with_examples
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Row
 from arithlens.engine.text import Continuation, require_fit
-from arithlens.evaluation.parsing import BOX
 from arithlens.files import Record
 from arithlens.models.boundary import Answers, Start, boundary_of
 from arithlens.models.source import ModelSource

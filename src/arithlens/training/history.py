@@ -7,8 +7,8 @@ from pathlib import Path
 
 from transformers import TrainerState
 
-from arithlens.evaluation.metrics import Estimate, Metric, Metrics, under
 from arithlens.files import Record, write_json
+from arithlens.stats.metrics import Estimate, Metric, Metrics, under
 
 
 class History:

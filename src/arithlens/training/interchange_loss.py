@@ -21,7 +21,7 @@ from arithlens.models.components import watch
 from arithlens.models.linear import float32_head
 from arithlens.models.structure import find_blocks
 from arithlens.runs import ranks
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 from arithlens.training.step_losses import StepLosses
 
 Counterfactuals = Callable[[str, Indices, Indices], list[Example | None]]

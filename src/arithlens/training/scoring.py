@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from arithlens.answers.stopping import StopRule
 from arithlens.datasets.problems import pair_numbers
 from arithlens.engine.answer_loss import Example
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Row
 from arithlens.engine.text import decoding_for, is_cut_off, require_fit
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metric, Metrics
-from arithlens.evaluation.stopping import StopRule
 from arithlens.files import Record
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import decode
 from arithlens.progress import Advance, ignore_progress
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metric, Metrics
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from arithlens.datasets.styles import FAILURES
 from arithlens.report import plots, style
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.addition.lookup import STYLE_NAMES, SUBSET_NAMES, figures_of, styles_of
 
 # Hollow and of different sizes, since curves often coincide at 0 or 100%.
@@ -23,7 +23,7 @@ _LOOKS = {
 }
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics, styles = figures_of(run), styles_of(run)
     model = style.model_name(run)
     figure = Figure(figsize=(max(5.2, 1 + 3.1 * len(styles)), 4.3 if len(styles) == 1 else 3.4))

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import report as grids
 
 STYLE_NAMES = {"direct": "Direct", "cot": "Chain of thought", "tool": "Tool"}
@@ -18,10 +18,10 @@ SUBSET_NAMES = {
 }
 
 
-def figures_of(run: Run) -> pd.DataFrame:
+def figures_of(run: StoredRun) -> pd.DataFrame:
     """A grid's rows that pool its seeds, or a single arm's."""
     return grids.pooled(run) if "seeds" in run.info else run.metrics
 
 
-def styles_of(run: Run) -> list[str]:
+def styles_of(run: StoredRun) -> list[str]:
     return list(figures_of(run)["style"].unique())

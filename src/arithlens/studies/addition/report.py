@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from arithlens.answers.traces import STEPS
 from arithlens.datasets.styles import FAILURES
 from arithlens.datasets.sums import BEYOND
-from arithlens.evaluation.traces import STEPS
 from arithlens.report.summary import GAP, Named, Report, Summary, Table, one, percent, select, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.addition.figures import draw
 from arithlens.studies.addition.lookup import STYLE_NAMES, SUBSET_NAMES, figures_of, styles_of
 from arithlens.studies.common.grids import report as grids
@@ -16,7 +16,7 @@ _PUBLISHED_TOOL = {"in_range": 100.0, "both_large": 99.3, "small_large": 99.6, "
 _EXAMPLES = 2
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics, arms, styles = figures_of(run), run.info["arms"], styles_of(run)
     tables = [_accuracy(run, metrics, styles), _arms(arms)]
     tables += [_failures(metrics, style) for style in styles]
@@ -60,7 +60,7 @@ def _headline(metrics: pd.DataFrame, styles: list[str]) -> str:
     return ". ".join(sentences) + "."
 
 
-def _is_published(run: Run) -> bool:
+def _is_published(run: StoredRun) -> bool:
     return (
         "tool" in styles_of(run) and run.info["model"]["location"] == "HuggingFaceTB/SmolLM2-135M"
     )
@@ -88,7 +88,7 @@ def _finding(metrics: pd.DataFrame, style: str, arm: dict) -> str:
     return text
 
 
-def _accuracy(run: Run, metrics: pd.DataFrame, styles: list[str]) -> Table:
+def _accuracy(run: StoredRun, metrics: pd.DataFrame, styles: list[str]) -> Table:
     columns = [(STYLE_NAMES[style], "accuracy", style) for style in styles]
     columns += [("Tool, call right", "call_accuracy", "tool")] * ("tool" in styles)
     is_published = _is_published(run)
@@ -180,7 +180,7 @@ def _examples(predictions: pd.DataFrame) -> Table:
     return Table("Examples of each failure", header, rows, brief=False)
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     for style, name in STYLE_NAMES.items():
         for subset, label in SUBSET_NAMES.items():
             rows = select(figures_of(run), "accuracy", style=style, subset=subset)

@@ -7,10 +7,10 @@ import pandas as pd
 from arithlens.datasets.styles import FAILURES
 from arithlens.datasets.sums import BEYOND
 from arithlens.engine.engine import Engine
-from arithlens.evaluation.metrics import under
 from arithlens.files import Record
 from arithlens.progress import stage
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.metrics import under
 from arithlens.studies.addition.job import AdditionJob
 from arithlens.studies.addition.scores import addition_metrics
 from arithlens.studies.addition.settings import AdditionArmSettings, AdditionSettings

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from arithlens.answers.traces import STEPS
 from arithlens.datasets.sums import BEYOND
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metrics, under
-from arithlens.evaluation.traces import STEPS
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metrics, under
 
 
 def addition_metrics(answers: pd.DataFrame, failures: Sequence[str]) -> Metrics:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.causal.interchange import Swaps
 from arithlens.engine.tree import Indices
-from arithlens.hooks.interchange import Swaps
 from arithlens.studies.algorithm.hypotheses import Hypothesis
 from arithlens.studies.algorithm.problems import PARTS, TEST, Problems
 from arithlens.tasks.lined_up import ABSENT

@@ -10,7 +10,7 @@ from arithlens.files import Record
 from arithlens.report import plots, style
 from arithlens.report.graph import Node, graph
 from arithlens.report.summary import Picture, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.algorithm.lookup import (
     SERIES,
     algorithms_of,
@@ -37,7 +37,7 @@ _FIRST_TOKEN_WORDS = _WORDS | {YES: "First token follows", PARTLY: "In part", NO
 _COLUMNS, _MOST_TICKS = 4, 10
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     for index, algorithm in enumerate(algorithms_of(run)):
         yield _graph(run, algorithm, f"steps-{index + 1}" if index else "steps")
     names = [step["name"] for step in distinct(run.info["steps"])]
@@ -58,7 +58,7 @@ def draw(run: Run) -> Iterator[Picture]:
     yield Picture("held", caption, _maps(run, maps, "Probe accuracy"))
 
 
-def _subspaces(run: Run, names: list[str]) -> Picture:
+def _subspaces(run: StoredRun, names: list[str]) -> Picture:
     labels = [style.shorten(name, 24) for name in names]
     scores = select(run.metrics, "interchange_accuracy", series="learned")
     by_layer = scores.pivot_table("value", "variable", "layer").reindex(names).astype(float)
@@ -90,7 +90,7 @@ def _subspaces(run: Run, names: list[str]) -> Picture:
     return Picture("used", caption, figure)
 
 
-def _first_tokens(run: Run, names: list[str]) -> Picture:
+def _first_tokens(run: StoredRun, names: list[str]) -> Picture:
     maps = {}
     for name in names:
         place = interchange(run, name).place
@@ -105,7 +105,7 @@ def _first_tokens(run: Run, names: list[str]) -> Picture:
     return Picture("used", caption, _maps(run, maps, score_name(run)))
 
 
-def _graph(run: Run, algorithm: Record, file_name: str) -> Picture:
+def _graph(run: StoredRun, algorithm: Record, file_name: str) -> Picture:
     steps = {own_name(step): step for step in algorithm["steps"]}
     nodes = {}
     for name, step in steps.items():
@@ -136,7 +136,7 @@ def _title(step: Record) -> str:
     return whole if len(whole) <= 24 and name.isidentifier() else style.shorten(name, 24)
 
 
-def _home(run: Run, step: Record) -> str:
+def _home(run: StoredRun, step: Record) -> str:
     if step["used"]["verdict"] in (YES, PARTLY):
         row = interchange(run, step["name"])
         tokens = len(subspace_ranks(run, step["name"]))
@@ -147,7 +147,7 @@ def _home(run: Run, step: Record) -> str:
     return ""
 
 
-def _maps(run: Run, maps: dict[str, pd.DataFrame], label: str) -> Figure:
+def _maps(run: StoredRun, maps: dict[str, pd.DataFrame], label: str) -> Figure:
     every, columns = pd.concat(maps.values()), min(_COLUMNS, len(maps))
     layers = sorted(every.layer.unique())
     positions = range(every.position.min(), every.position.max() + 1)
@@ -172,7 +172,7 @@ def _maps(run: Run, maps: dict[str, pd.DataFrame], label: str) -> Figure:
     return figure
 
 
-def _controls(run: Run, names: list[str]) -> Picture:
+def _controls(run: StoredRun, names: list[str]) -> Picture:
     figure = Figure(figsize=(7.2, 1.3 + 0.42 * len(names)))
     axes = figure.subplots()
     for index, (series, label) in enumerate(SERIES.items()):

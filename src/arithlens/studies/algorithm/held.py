@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.answers.positions import digit_name
 from arithlens.engine.recording import Recording
-from arithlens.evaluation.intervals import paired_difference, proportion
-from arithlens.evaluation.metrics import Metric
-from arithlens.evaluation.positions import digit_name
 from arithlens.probes.baselines import mixed_digit_sizes, operand_digits
 from arithlens.probes.each_site import each_site
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.sweep import MAJORITY, PROBE, RANDOM_WEIGHTS, SHUFFLED
+from arithlens.stats.intervals import paired_difference, proportion
+from arithlens.stats.metrics import Metric
 from arithlens.studies.algorithm.hypotheses import Hypothesis
 from arithlens.studies.algorithm.problems import TEST, TRAIN, VALIDATION, Problems
 from arithlens.studies.algorithm.search import At

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from arithlens.engine.recording import Change, Recording
 from arithlens.engine.tree import Indices
-from arithlens.evaluation.intervals import paired_difference, proportion
-from arithlens.evaluation.metrics import Metric, under
 from arithlens.probes.erasure import Eraser, Erasers
 from arithlens.progress import tracked
+from arithlens.stats.intervals import paired_difference, proportion
+from arithlens.stats.metrics import Metric, under
 from arithlens.studies.algorithm.held import digits_of
 from arithlens.studies.algorithm.problems import TEST, TRAIN, VALIDATION, Problems
 from arithlens.studies.algorithm.search import At, Grid

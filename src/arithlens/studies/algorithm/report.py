@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from arithlens.evaluation.metrics import Conditions
 from arithlens.files import Record
 from arithlens.report.answer_order import are_reversed
 from arithlens.report.style import shorten
@@ -19,7 +18,8 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.metrics import Conditions
 from arithlens.studies.algorithm.figures import draw
 from arithlens.studies.algorithm.lookup import (
     algorithms_of,
@@ -35,7 +35,7 @@ from arithlens.studies.algorithm.tables import tables_of, tested_steps
 from arithlens.studies.algorithm.verdicts import CONTROLS, NO, NOT_TESTABLE, PARTLY, YES
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     info = run.info
     algorithms = algorithms_of(run)
     tables = tables_of(run)
@@ -70,14 +70,14 @@ def summarise(run: Run) -> Summary:
     )
 
 
-def _writes_reversed(run: Run) -> bool:
+def _writes_reversed(run: StoredRun) -> bool:
     pairs = run.predictions
     if pairs.empty:
         return False
     return are_reversed(pairs.prompt, [base for base, _ in pairs.answers], run.info["rule"])
 
 
-def _use(run: Run) -> Iterator[str]:
+def _use(run: StoredRun) -> Iterator[str]:
     steps = distinct(run.info["steps"])
     used = with_verdict(steps, "used", YES)
     partly = with_verdict(steps, "used", PARTLY)
@@ -113,12 +113,12 @@ def _other_steps(steps: list[Record], are_any_used: bool) -> Iterator[str]:
         yield f"{text[0].upper()}{text[1:]}."
 
 
-def _scored(run: Run, steps: list[Record]) -> str:
+def _scored(run: StoredRun, steps: list[Record]) -> str:
     names = [step["name"] for step in steps]
     return listed([f"{name} ({share(interchange(run, name).value, 0)})" for name in names])
 
 
-def _counts(run: Run) -> str:
+def _counts(run: StoredRun) -> str:
     steps = distinct(run.info["steps"])
     held, needed = (len(with_verdict(steps, test, YES)) for test in ("held", "needed"))
     plural = "" if len(steps) == 1 else "s"
@@ -128,7 +128,7 @@ def _counts(run: Run) -> str:
     return f"{text} and needs {needed}." if run.info["does_task"] else f"{text}."
 
 
-def _caveats(run: Run) -> Iterator[str]:
+def _caveats(run: StoredRun) -> Iterator[str]:
     yield from run.info["warnings"]
     if not run.info["does_task"]:
         yield "A step can be held in a model that does nothing with it. Try --shots or --template."
@@ -148,7 +148,7 @@ def _caveats(run: Run) -> Iterator[str]:
         )
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     yield "Answers correct", select(run.metrics, "answer_accuracy")
     for step, best in tested_steps(run):
         name = step["name"]
@@ -160,11 +160,11 @@ def scores(run: Run) -> Named:
             yield f"Strongest control: {name}", pd.DataFrame([strongest])
 
 
-def tested_with(run: Run) -> Conditions:
+def tested_with(run: StoredRun) -> Conditions:
     return {"rule": run.info["rule"], "digits": run.info["digits"]}
 
 
-def compare(runs: Mapping[str, Run]) -> Comparison:
+def compare(runs: Mapping[str, StoredRun]) -> Comparison:
     """Runs of different algorithms on one model are ranked, as one run of them all would be."""
     subjects = {
         (run.info["model"]["fingerprint"], *tested_with(run).values()) for run in runs.values()

@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from arithlens.causal.subspace_learning import Schedule
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metric, under
 from arithlens.files import Record
-from arithlens.hooks.subspace_learning import Schedule
 from arithlens.models.loading import LanguageModel
 from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
 from arithlens.progress import stage
-from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metric, under
 from arithlens.studies.algorithm.counterfactuals import Counterfactuals
 from arithlens.studies.algorithm.examples import examples_of
 from arithlens.studies.algorithm.held import DigitProbes, Held
@@ -32,8 +31,9 @@ from arithlens.studies.algorithm.search import Grid, Search
 from arithlens.studies.algorithm.settings import USUAL_LAYERS, AlgorithmSettings
 from arithlens.studies.algorithm.used import Interchanges, Tested
 from arithlens.studies.algorithm.verdicts import NOT_TESTABLE, Verdict
+from arithlens.studies.calls import call_study
 from arithlens.studies.common.model_study import ModelStudy
-from arithlens.studies.registry import call_study
+from arithlens.studies.run import Run
 from arithlens.studies.study import Results
 
 _LEAST_ACCURACY = 0.25

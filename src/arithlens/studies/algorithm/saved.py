@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from arithlens.errors import ArithlensError
 from arithlens.report.summary import select
-from arithlens.runs.run import Run, saved_arrays
+from arithlens.runs.stored import StoredRun, saved_arrays
 from arithlens.studies.algorithm.lookup import interchange
 
 if TYPE_CHECKING:
@@ -73,9 +73,9 @@ def subspaces_file(bases: Mapping[str, NDArray]) -> bytes:
     return save({name: np.ascontiguousarray(basis) for name, basis in bases.items()})
 
 
-def load_subspace(run: Run | str | os.PathLike[str], step: str) -> Subspace:
+def load_subspace(run: StoredRun | str | os.PathLike[str], step: str) -> Subspace:
     """The subspace that a run of `probe algorithm` chose for one of its steps."""
-    run = run if isinstance(run, Run) else Run.open(run)
+    run = run if isinstance(run, StoredRun) else StoredRun.open(run)
     if run.info["command"] != "algorithm":
         raise ArithlensError(f"{run.path} is a run of probe {run.info['command']}, not algorithm.")
     verdicts = {each["name"]: each["used"] for each in run.info["steps"]}

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
+from arithlens.causal.interchange import Bases, Basis, Interchange, Swaps
+from arithlens.causal.subspace_learning import Schedule, learn_subspaces
 from arithlens.engine.recording import Recording
 from arithlens.files import content_key, write_bytes
-from arithlens.hooks.interchange import Bases, Basis, Interchange, Swaps
-from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.runs.integrity import is_cut_short
 from arithlens.studies.algorithm.counterfactuals import Trial
 from arithlens.studies.algorithm.problems import TRAIN, VALIDATION

@@ -5,7 +5,7 @@ from typing import Any
 
 from arithlens.report.style import shorten
 from arithlens.report.summary import GAP, Table, one, percent, select, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.algorithm.lookup import (
     SERIES,
     distinct,
@@ -39,12 +39,12 @@ _FATES = {
 }
 
 
-def tables_of(run: Run) -> list[Table]:
+def tables_of(run: StoredRun) -> list[Table]:
     tables = [_verdicts(run), *_interchanges(run), _checks(run), _probes(run), _erasures(run)]
     return [table for table in (*tables, _examples(run), _fates(run)) if table.rows]
 
 
-def _verdicts(run: Run) -> Table:
+def _verdicts(run: StoredRun) -> Table:
     rows = []
     for step in run.info["steps"]:
         reasons: dict[str, list[str]] = {}
@@ -61,12 +61,12 @@ def _verdicts(run: Run) -> Table:
     return Table("Verdicts", ["Step", "Held", "Needed", used, "Why"], rows)
 
 
-def tested_steps(run: Run) -> Iterator[tuple[Any, Any]]:
+def tested_steps(run: StoredRun) -> Iterator[tuple[Any, Any]]:
     found = ((step, interchange(run, step["name"])) for step in distinct(run.info["steps"]))
     return ((step, best) for step, best in found if best is not None)
 
 
-def _interchanges(run: Run) -> Iterator[Table]:
+def _interchanges(run: StoredRun) -> Iterator[Table]:
     names = [step["name"] for step, _ in tested_steps(run)]
     header = ["Step", *SERIES.values()]
     is_whole = judges_whole_answers(run)
@@ -86,7 +86,7 @@ def _interchanges(run: Run) -> Iterator[Table]:
     yield Table(title, header, rows, brief=not is_whole)
 
 
-def _checks(run: Run) -> Table:
+def _checks(run: StoredRun) -> Table:
     rows = []
     for step, best in tested_steps(run):
         own = run.metrics[run.metrics.variable == step["name"]]
@@ -112,7 +112,7 @@ def _checks(run: Run) -> Table:
     return Table("Used: each subspace, and checks on it", header, rows, brief=False)
 
 
-def _probes(run: Run) -> Table:
+def _probes(run: StoredRun) -> Table:
     rows = []
     best = select(run.metrics, "best_probe_accuracy")
     for (name, digit), own in best.groupby(["variable", "digit"], sort=False):
@@ -122,7 +122,7 @@ def _probes(run: Run) -> Table:
     return Table("Held: probe accuracy (95% intervals)", header, rows, brief=False)
 
 
-def _erasures(run: Run) -> Table:
+def _erasures(run: StoredRun) -> Table:
     rows = [
         [
             row.variable,
@@ -136,7 +136,7 @@ def _erasures(run: Run) -> Table:
     return Table("Needed: answers after erasure (95% intervals)", header, rows, brief=False)
 
 
-def _examples(run: Run) -> Table:
+def _examples(run: StoredRun) -> Table:
     shown = run.predictions
     shown = shown.groupby("variable", sort=False).head(_EXAMPLES) if len(shown) else shown
     rows = [
@@ -156,7 +156,7 @@ def _examples(run: Run) -> Table:
     return Table("Random examples, with answers as they are written", header, rows, brief=False)
 
 
-def _fates(run: Run) -> Table:
+def _fates(run: StoredRun) -> Table:
     counts = select(run.metrics, "pairs")
     fates = [fate for fate in _FATES if fate in set(counts.get("fate", ()))]
     rows = [

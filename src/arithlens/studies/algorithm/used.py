@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import proportion_of_pairs
-from arithlens.evaluation.metrics import Estimate, Metric, under
-from arithlens.evaluation.positions import digit_name
-from arithlens.hooks.interchange import Bases, Interchange, Swaps, random_basis
+from arithlens.answers.positions import digit_name
+from arithlens.causal.interchange import Bases, Interchange, Swaps, random_basis
 from arithlens.probes.sweep import RANDOM_WEIGHTS
 from arithlens.progress import tracked
+from arithlens.stats.intervals import proportion_of_pairs
+from arithlens.stats.metrics import Estimate, Metric, under
 from arithlens.studies.algorithm.counterfactuals import FEWEST_PAIRS, KEPT, Counterfactuals, Trial
 from arithlens.studies.algorithm.hypotheses import Hypothesis
 from arithlens.studies.algorithm.problems import TEST, Problems

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from arithlens.evaluation.metrics import Estimate
+from arithlens.stats.metrics import Estimate
 
 YES, PARTLY, NO, NOT_TESTABLE = "yes", "partly", "no", "not testable"
 ENOUGH = 0.7

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.causal.replacements import Pairs
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Row
 from arithlens.engine.text import Continuation
-from arithlens.evaluation.intervals import mean, proportion
-from arithlens.evaluation.metrics import Estimate, Metrics
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
-from arithlens.hooks.replacements import Pairs
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import encode
+from arithlens.stats.intervals import mean, proportion
+from arithlens.stats.metrics import Estimate, Metrics
 from arithlens.studies.circuit.contrasts import Contrast
 from arithlens.studies.circuit.verdicts import DOES, NO, by_preference
 from arithlens.tasks.task import Task

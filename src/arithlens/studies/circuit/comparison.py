@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import pandas as pd
 
 from arithlens.report.summary import GAP, Comparison, Table, listed, percent
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.shown import Circuit, circuits_of
 
 _TOP = 5
 
 
-def compare(runs: Mapping[str, Run]) -> Comparison:
+def compare(runs: Mapping[str, StoredRun]) -> Comparison:
     shapes = {_shape(run) for run in runs.values()}
     if len(shapes) > 1:
         return Comparison(
@@ -49,7 +49,7 @@ def compare(runs: Mapping[str, Run]) -> Comparison:
     return Comparison([" ".join(findings)], tables)
 
 
-def _shape(run: Run) -> tuple[object, ...]:
+def _shape(run: StoredRun) -> tuple[object, ...]:
     """Under --tokens each, the count of sites also depends on the prompts."""
     is_by_token = run.info["settings"]["tokens"] == "each"
     sites = run.info["sites"]

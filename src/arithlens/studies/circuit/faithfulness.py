@@ -7,14 +7,13 @@ import numpy as np
 from einops import rearrange, reduce
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import gain, mean
-from arithlens.evaluation.metrics import Metrics
-from arithlens.hooks.patching import patch, patch_by_pair
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site, SiteGrid
+from arithlens.causal.patching import patch, patch_by_pair
+from arithlens.causal.replacements import Pairs
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import tracked
-from arithlens.settings.models import ATTN, HEAD, MLP, NEURON
+from arithlens.sites import ATTN, HEAD, MLP, NEURON, Site, SiteGrid
+from arithlens.stats.intervals import gain, mean
+from arithlens.stats.metrics import Metrics
 from arithlens.studies.circuit.verdicts import is_firm
 
 LEAST_GROUPS = 4

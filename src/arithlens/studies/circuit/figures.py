@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from arithlens.report import plots, style
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select, visible
-from arithlens.runs.run import Run, saved_arrays
+from arithlens.runs.stored import StoredRun, saved_arrays
 from arithlens.studies.circuit.shown import NAMES, Circuit, circuits_of, site_name
 
 _MOST_NAMED, _MOST_TOKENS = 20, 40
@@ -23,7 +23,7 @@ _SETS = {
 _BRACES = "A token in braces differs from prompt to prompt."
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     for circuit in circuits_of(run):
         for picture in _pictures(circuit):
             if circuit.name:

@@ -4,11 +4,11 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from arithlens.answers.positions import digit_name
 from arithlens.datasets.digit_format import DigitFormat
 from arithlens.datasets.problems import unordered
 from arithlens.datasets.prompt_pairs import ANSWERS, PROMPTS, PromptPair
 from arithlens.engine.tree import shared_length
-from arithlens.evaluation.positions import digit_name
 from arithlens.models.tokens import Tokens, encode, token_texts
 from arithlens.studies.circuit.contrasts import Contrast, at_answers
 from arithlens.tasks.prompt import Prompt

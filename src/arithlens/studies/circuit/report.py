@@ -21,7 +21,7 @@ from arithlens.report.summary import (
     share,
     significant,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.comparison import compare
 from arithlens.studies.circuit.figures import draw
 from arithlens.studies.circuit.settings import GREATER_THAN, SIGN
@@ -50,7 +50,7 @@ _TASKS = {
 _BY = {"source": "the source's", "zero": "zeros", "mean": "its mean over the sources"}
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     settings = run.info["settings"]
     circuits = circuits_of(run)
     opening = [_behaviour(run), *map(_largest, circuits)]
@@ -74,7 +74,7 @@ def summarise(run: Run) -> Summary:
     )
 
 
-def _rule(run: Run) -> str | None:
+def _rule(run: StoredRun) -> str | None:
     """That of the answers, unless the pairs are greater-than's or the user's own."""
     task = run.info["settings"]["task"]
     try:
@@ -83,7 +83,7 @@ def _rule(run: Run) -> str | None:
         return None
 
 
-def _task(run: Run) -> str:
+def _task(run: StoredRun) -> str:
     task = run.info["settings"]["task"]
     if task in _TASKS:
         text = _TASKS[task]
@@ -95,7 +95,7 @@ def _task(run: Run) -> str:
     return f"{text} One base is {quoted(pair.prompt)}, and its source is {quoted(pair.source)}."
 
 
-def _writes_reversed(run: Run) -> bool:
+def _writes_reversed(run: StoredRun) -> bool:
     rule = _rule(run)
     pairs = run.predictions.dropna(subset="expected")
     return rule is not None and are_reversed(pairs.prompt, pairs.expected, rule)
@@ -105,7 +105,7 @@ def _about(circuit: Circuit, text: str) -> str:
     return f"For the {circuit.name}, {text}" if circuit.name else text[0].upper() + text[1:]
 
 
-def _behaviour(run: Run) -> str:
+def _behaviour(run: StoredRun) -> str:
     metrics = pooled(run)
     verdict = run.info["verdict"]
     gap, preference, accuracy = (one(metrics, m) for m in ("gap", "preference", "answer_accuracy"))
@@ -173,7 +173,7 @@ def _arrival(circuit: Circuit) -> str:
     )
 
 
-def _terms(run: Run) -> str:
+def _terms(run: StoredRun) -> str:
     settings = run.info["settings"]
     readout = {
         SIGN: "the log odds of a minus sign, in nats",
@@ -234,7 +234,7 @@ def _was_checked(circuit: Circuit, error: pd.Series) -> bool:
     return bool(len(exact) and exact.value.abs().min() >= circuit.rounding)
 
 
-def _caveats(run: Run) -> Iterator[str]:
+def _caveats(run: StoredRun) -> Iterator[str]:
     info, settings = run.info, run.info["settings"]
     circuits = circuits_of(run)
     yield from info["warnings"]
@@ -267,7 +267,7 @@ def _caveats(run: Run) -> Iterator[str]:
     )
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     metrics = pooled(run)
     yield "Answers correct", select(metrics, "answer_accuracy")
     yield "Right answer preferred", select(metrics, "preference")

@@ -10,21 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from arithlens.causal.attribution import require_gradients
+from arithlens.causal.patterns import mean_patterns
+from arithlens.causal.replacements import Pairs
+from arithlens.causal.rounding import rounding_noise
 from arithlens.datasets.prompt_pairs import pairs_in
 from arithlens.engine.rows import Row
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import Estimate, Metric, under
 from arithlens.files import Record, content_key
-from arithlens.hooks.attribution import require_gradients
-from arithlens.hooks.patterns import mean_patterns
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.rounding import rounding_noise
-from arithlens.hooks.sites import SiteGrid
 from arithlens.models.components import require_direct_path, sublayers_of
-from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
-from arithlens.settings.models import HEAD, NEURON, RESID
+from arithlens.sites import HEAD, NEURON, RESID, SiteGrid
+from arithlens.stats.metrics import Estimate, Metric, under
+from arithlens.studies.calls import call_study
 from arithlens.studies.circuit.behaviour import Behaviour, answers_to_table, answers_to_task
 from arithlens.studies.circuit.contrasts import Contrast
 from arithlens.studies.circuit.faithfulness import (
@@ -46,7 +45,7 @@ from arithlens.studies.circuit.site_effects import Effects, SiteEffects, largest
 from arithlens.studies.circuit.tasks import ask, commonest_length
 from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, NO, by_answers, is_firm
 from arithlens.studies.common.model_study import ModelStudy
-from arithlens.studies.registry import call_study
+from arithlens.studies.run import Run
 from arithlens.studies.study import Results
 
 MOST_SITES, MOST_EFFECTS = 100_000, 10**9

@@ -18,9 +18,10 @@ from arithlens.datasets.table_file import column_name
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key, user_path
 from arithlens.settings.in_memory import InMemory
-from arithlens.settings.models import COMPONENTS, HEAD, MLP, NEURON, ReadingSettings
+from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import option, seed_option
 from arithlens.settings.rules import checked_rule
+from arithlens.sites import COMPONENTS, HEAD, MLP, NEURON
 from arithlens.studies.common.subtraction.settings import SHOTS, chat_option, subset_option
 
 SIGN, GREATER_THAN, RULE, TABLE = "sign", "greater-than", "rule", "table"

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from arithlens.report.summary import one, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.verdicts import NO, is_firm
 
 NAMES = {"resid": "stream", "attn": "attention", "mlp": "MLP", "head": "head", "neuron": "neuron"}
@@ -18,7 +18,7 @@ _NEGLIGIBLE = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    run: Run
+    run: StoredRun
     metrics: pd.DataFrame
     has_shares: bool
     tokens: list[str]
@@ -66,17 +66,17 @@ class Circuit:
         return f"{site_name(row)} at token {row.position} {self.tokens[row.position].strip()}"
 
 
-def judges_whole_answers(run: Run) -> bool:
+def judges_whole_answers(run: StoredRun) -> bool:
     """Runs of 0.4 judged a rule by one token, and pooled all its places."""
     return "has_shares" in run.info
 
 
-def pooled(run: Run) -> pd.DataFrame:
+def pooled(run: StoredRun) -> pd.DataFrame:
     """The rows that belong to no one place."""
     return run.metrics[run.metrics.place.isna()] if "place" in run.metrics else run.metrics
 
 
-def circuits_of(run: Run) -> list[Circuit]:
+def circuits_of(run: StoredRun) -> list[Circuit]:
     info = run.info
     if "places" not in info:
         was_firm = info["verdict"] != NO and is_firm(one(run.metrics, "gap"))

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import gain, mean
-from arithlens.evaluation.metrics import Estimate, Metrics
+from arithlens.causal.attribution import attribute
+from arithlens.causal.direct_effects import direct_effects
+from arithlens.causal.patching import patch
+from arithlens.causal.replacements import Pairs
 from arithlens.files import Record
-from arithlens.hooks.attribution import attribute
-from arithlens.hooks.direct_effects import direct_effects
-from arithlens.hooks.patching import patch
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site, SiteGrid
 from arithlens.models.loading import LanguageModel
-from arithlens.settings.models import NEURON
+from arithlens.sites import NEURON, Site, SiteGrid
+from arithlens.stats.intervals import gain, mean
+from arithlens.stats.metrics import Estimate, Metrics
 from arithlens.studies.circuit.behaviour import Behaviour
 from arithlens.studies.circuit.settings import ATTRIBUTION, DIRECT, TOTAL, CircuitSettings
 

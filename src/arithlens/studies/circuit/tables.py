@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from arithlens.report.summary import GAP, Table, one, percent, select, significant
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.shown import Circuit, circuits_of, conditions_of
 
 _TABLED = 15
@@ -17,7 +17,7 @@ _UNREPLACED = (
 )
 
 
-def tables_of(run: Run) -> Iterator[Table]:
+def tables_of(run: StoredRun) -> Iterator[Table]:
     circuits = circuits_of(run)
     rows = [
         [name, *(show(one(circuit.metrics, metric)) for circuit in circuits)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from arithlens.evaluation.metrics import Estimate
+from arithlens.stats.metrics import Estimate
 
 DOES, PARTLY, LEANS, NO = "does", "partly", "leans", "no"
 _RELIABLE = 0.75

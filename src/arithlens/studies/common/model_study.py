@@ -10,8 +10,8 @@ from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
 from arithlens.probes.each_site import Layers, workers_within
 from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
-from arithlens.runs.run import Run
 from arithlens.settings.models import ReadingSettings
+from arithlens.studies.run import Run
 from arithlens.studies.study import Study
 
 

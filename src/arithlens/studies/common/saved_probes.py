@@ -19,9 +19,9 @@ from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.linear import Probe, predicted_classes
 from arithlens.probes.sweep import Sweep
 from arithlens.runs.integrity import cut_short, is_cut_short
-from arithlens.runs.run import Run, require_not_replaced
+from arithlens.runs.stored import StoredRun, require_not_replaced
 from arithlens.runs.writer import RunWriter
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID
 
 _FILE = "probes.safetensors"
 
@@ -49,7 +49,7 @@ def labels_of(scores: NDArray, classes: list[Any] | None) -> list[Any]:
 
 
 def apply_probe(
-    run: Run | str | os.PathLike[str],
+    run: StoredRun | str | os.PathLike[str],
     model: HookedModel,
     prompts: Iterable[str],
     *,
@@ -63,7 +63,7 @@ def apply_probe(
     the second of two classes, or that of the chosen class over the runner-up. A run with several
     positions needs one of them as `position`, and one of heads needs the head's `index`.
     """
-    run = run if isinstance(run, Run) else Run.open(run)
+    run = run if isinstance(run, StoredRun) else StoredRun.open(run)
     require_not_replaced(run)
     probes = _load_probes(run.path)
     if not _has_weights(checked(model), run.info["model"]["fingerprint"]):

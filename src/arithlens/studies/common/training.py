@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from arithlens.evaluation.metrics import Estimate, Metric
 from arithlens.models.devices import threads_for
 from arithlens.models.loading import LanguageModel
 from arithlens.models.random_state import own_random_state
@@ -10,8 +9,9 @@ from arithlens.models.sample import with_gradients
 from arithlens.models.source import find_model
 from arithlens.runs import ranks
 from arithlens.runs.resuming import working_folder
-from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter, is_complete
+from arithlens.stats.metrics import Estimate, Metric
+from arithlens.studies.run import Run
 from arithlens.studies.study import Study
 from arithlens.training import processes
 from arithlens.training.job import Job

@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.evaluation.intervals import least_if_best_of
 from arithlens.report.layers import (
     CONTROL_NAMES,
     LOOKS,
@@ -29,7 +28,8 @@ from arithlens.report.summary import (
     share,
     verdict,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.intervals import least_if_best_of
 from arithlens.studies.custom.sites import (
     best_site,
     depth_of,
@@ -41,12 +41,12 @@ from arithlens.studies.custom.sites import (
 )
 
 
-def _subject(run: Run) -> str:
+def _subject(run: StoredRun) -> str:
     settings = run.info["settings"]
     return f"Column “{settings['label']}” of {Path(settings['file']).name}"
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     info, classes = run.info, run.info["classes"]
     if is_usual(run):
         last, where, sites = last_layer(run.metrics), "the final layer", 1
@@ -87,7 +87,7 @@ def summarise(run: Run) -> Summary:
     )
 
 
-def _claim(run: Run, at_site: pd.DataFrame, place: str, chance: float, sites: int) -> str:
+def _claim(run: StoredRun, at_site: pd.DataFrame, place: str, chance: float, sites: int) -> str:
     """The label is called decodable only if the probe beats chance and every control."""
     metric = "accuracy" if run.info["classes"] else "r2"
     score = one(at_site, metric, series="probe")
@@ -122,11 +122,11 @@ def _is_above(row: Any, level: float, sites: int) -> bool:
     return least_if_best_of(sites, row.value, row.low) > level
 
 
-def _bare(run: Run, value: float) -> str:
+def _bare(run: StoredRun, value: float) -> str:
     return share(value) if run.info["classes"] else f"{value:z.2f}"
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     if is_usual(run):
         yield sweep_picture(run, _subject(run))
         return

@@ -11,7 +11,6 @@ from arithlens.datasets.labels import interpret
 from arithlens.engine.rows import Row, counted_from_start
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import under
 from arithlens.files import Record
 from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.baselines import token_features
@@ -19,13 +18,14 @@ from arithlens.probes.each_site import Layers
 from arithlens.probes.folds import Folds
 from arithlens.probes.site_axes import BySite, SiteAxes
 from arithlens.probes.sweep import MAJORITY, PROBE, sweep
-from arithlens.runs.run import Run
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
+from arithlens.stats.metrics import under
+from arithlens.studies.calls import call_study
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.common.saved_probes import labels_of, save_probes
 from arithlens.studies.custom.settings import CONTROLS, CustomSettings
-from arithlens.studies.registry import call_study
+from arithlens.studies.run import Run
 from arithlens.studies.study import Results
 
 

@@ -6,9 +6,10 @@ from functools import cached_property
 from arithlens.datasets.labelled_file import Labelled, read_labelled
 from arithlens.files import user_path
 from arithlens.settings.in_memory import InMemory
-from arithlens.settings.models import COMPONENTS, RESID, ReadingSettings
+from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import option, skip_option
 from arithlens.settings.probes import SweepSettings
+from arithlens.sites import COMPONENTS, RESID
 
 CONTROLS = ("shuffled", "tokens", "random_weights")
 

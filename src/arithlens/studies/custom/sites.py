@@ -8,30 +8,30 @@ from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
 from arithlens.report.summary import Picture, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 _NAMES = {"attn": "attention", "mlp": "the MLP", "neuron": "the MLP's neurons"}
 
 
-def is_usual(run: Run) -> bool:
+def is_usual(run: StoredRun) -> bool:
     """Whether it read only the stream, at the last token."""
     return not {"block", "position"} & set(run.metrics)
 
 
-def depth_of(run: Run) -> str:
+def depth_of(run: StoredRun) -> str:
     return "block" if "block" in run.metrics else "layer"
 
 
-def probe_scores(run: Run) -> pd.DataFrame:
+def probe_scores(run: StoredRun) -> pd.DataFrame:
     return select(run.metrics, "accuracy" if run.info["classes"] else "r2", series="probe")
 
 
-def best_site(run: Run) -> Any:
+def best_site(run: StoredRun) -> Any:
     scores = probe_scores(run)
     return scores.loc[scores.value.idxmax()]
 
 
-def through_best(run: Run) -> pd.DataFrame:
+def through_best(run: StoredRun) -> pd.DataFrame:
     """The metrics of the best site's position and head, with its blocks as `layer`."""
     rows, best = run.metrics, best_site(run)
     for column in {"position", "index"} & set(rows):
@@ -51,7 +51,7 @@ def site_name(row: Any) -> str:
     return name + (f", at position {row.position}" if "position" in row else "")
 
 
-def maps(run: Run) -> Iterator[Picture]:
+def maps(run: StoredRun) -> Iterator[Picture]:
     scores, depth = probe_scores(run), depth_of(run)
     across = "index" if "index" in scores else "position"
     if across not in scores or scores[across].nunique() == 1:

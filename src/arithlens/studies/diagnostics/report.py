@@ -18,12 +18,12 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import published
 from arithlens.studies.common.grids import report as grids
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics, methods = grids.pooled(run), run.info["settings"]["diagnostics"]
     tables = [build(metrics, methods) for build in (_from_task, _from_partial, _before_task)]
     findings = []
@@ -105,7 +105,7 @@ def _arm(metrics: pd.DataFrame, series: str, method: str) -> pd.DataFrame:
     return metrics[(metrics.series == series) & (metrics.diagnostic == method)]
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics, methods = grids.pooled(run), run.info["settings"]["diagnostics"]
     figure = Figure(figsize=(8.4, 3.2))
     figure.suptitle(grids.title(run, "Diagnostics", in_figure=True))

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from arithlens.evaluation.metrics import Metrics, under
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.grids.grid import Cell, Finished
 from arithlens.studies.common.grids.rules import (
     RuleGrid,

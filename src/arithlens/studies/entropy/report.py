@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
 from arithlens.report.summary import GAP, Picture, Report, Summary, Table, extremes, one, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import published
 
 
@@ -19,7 +19,7 @@ def _by_position(metrics: pd.DataFrame) -> pd.DataFrame:
     return rows.pivot_table("value", "rule", "position").loc[rows.rule.unique(), positions]
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics, digits = run.metrics, run.info["settings"]["digits"]
     grid = _by_position(metrics)
     header = ["Rule", *grid.columns, "Labels", "Whole answer"]
@@ -62,7 +62,7 @@ def _headline(metrics: pd.DataFrame) -> str:
     )
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     grid = _by_position(run.metrics)
     figure = Figure(figsize=(6.4, 1.5 + 0.27 * len(grid)))
     axes = figure.subplots()

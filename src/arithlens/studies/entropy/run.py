@@ -2,11 +2,11 @@
 
 from arithlens.datasets.label_space import label_space
 from arithlens.datasets.rules import Rule
-from arithlens.evaluation.metrics import under
 from arithlens.files import Record
 from arithlens.progress import tracked
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.rules import PAPER_RULES
+from arithlens.stats.metrics import under
 from arithlens.studies.entropy.settings import EntropySettings
 from arithlens.studies.study import Results, Study
 

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from arithlens.answers.outcomes import OUTCOMES
 from arithlens.datasets.subtraction import A_LARGER, A_SMALLER
-from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report import plots, style
 from arithlens.report.summary import Picture, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.subtraction.published import published_figures
 from arithlens.studies.eval.lookup import FORM_NAMES, EvalRows
 
@@ -18,7 +18,7 @@ _Series = Mapping[str, dict[str, Any]]
 _WITH_AND_WITHOUT = {"With the sign": "answer_accuracy", "Sign ignored": "magnitude_accuracy"}
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     results = EvalRows(run)
     signed = {FORM_NAMES[form]: {"form": form} for form in results.signed}
     yield Picture(
@@ -76,7 +76,7 @@ def _bars(results: EvalRows, panels: _Series, series: _Series, label: str = "Acc
     return figure
 
 
-def _shots(run: Run, results: EvalRows) -> Picture:
+def _shots(run: StoredRun, results: EvalRows) -> Picture:
     figure = Figure(figsize=(7.2, 3.2 + 0.1 * len(results.models)))
     panels = figure.subplots(1, 2, sharey=True)
     for side, (axes, (title, metric)) in enumerate(

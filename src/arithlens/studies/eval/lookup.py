@@ -3,7 +3,7 @@
 from typing import Any
 
 from arithlens.report.summary import one
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 FORM_NAMES = {"a+b": "a + b", "a-b": "a − b", "-b+a": "−b + a"}
 
@@ -11,7 +11,7 @@ FORM_NAMES = {"a+b": "a + b", "a-b": "a − b", "-b+a": "−b + a"}
 class EvalRows:
     """The run's rows over all templates, looked up with its first conditions as the defaults."""
 
-    def __init__(self, run: Run):
+    def __init__(self, run: StoredRun):
         self.rows = run.metrics[run.metrics.template.isna()]
         self.models: list[str] = list(self.rows.model.unique())
         self.forms: list[str] = [form for form in FORM_NAMES if form in set(self.rows.form)]

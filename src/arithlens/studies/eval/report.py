@@ -6,9 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from arithlens.answers.outcomes import OUTCOMES
 from arithlens.datasets.subtraction import A_LARGER, A_SMALLER, SUBSETS
-from arithlens.evaluation.metrics import Conditions
-from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.files import Record
 from arithlens.report.summary import (
     GAP,
@@ -22,13 +21,14 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.metrics import Conditions
 from arithlens.studies.common.subtraction.published import published_figures
 from arithlens.studies.eval.figures import draw
 from arithlens.studies.eval.lookup import FORM_NAMES, EvalRows
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     results = EvalRows(run)
     findings = [text for model in results.models for text in _findings(results, model)]
     tables = [_accuracy(results), *_published(run, results), *_differences(results)]
@@ -153,7 +153,7 @@ def _outcomes(results: EvalRows) -> Table:
     return Table("Outcomes", [*named, "Form", "Case", *OUTCOMES], rows, brief=False)
 
 
-def _templates(run: Run, results: EvalRows) -> Table:
+def _templates(run: StoredRun, results: EvalRows) -> Table:
     rows = [
         [model, template]
         + [percent(one(some, "answer_accuracy", case=case)) for case in (A_LARGER, A_SMALLER)]
@@ -169,7 +169,7 @@ def _templates(run: Run, results: EvalRows) -> Table:
     return Table(title, header, rows, brief=False)
 
 
-def _published(run: Run, results: EvalRows) -> Iterator[Table]:
+def _published(run: StoredRun, results: EvalRows) -> Iterator[Table]:
     rows = []
     for model, identity in zip(results.models, run.models, strict=True):
         for shots, figures in published_figures(identity["location"]).items():
@@ -188,7 +188,7 @@ def _published(run: Run, results: EvalRows) -> Iterator[Table]:
         yield Table(title + f" (ours with {' and '.join(unlike)})" * bool(unlike), header, rows)
 
 
-def _caveats(run: Run, results: EvalRows) -> Iterator[str]:
+def _caveats(run: StoredRun, results: EvalRows) -> Iterator[str]:
     for model, decoding in run.info["decoding"].items():
         cut = select(results.rows, "cut_off_share", model=model)
         if (cut_off := (cut.value * cut.n).sum() / cut.n.sum()) >= 0.01:
@@ -209,7 +209,7 @@ def _caveats(run: Run, results: EvalRows) -> Iterator[str]:
         yield "Each model's subsets follow its own tokenizer, so their operands may differ."
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     results = EvalRows(run)
     for model, form, case in product(results.models, results.forms, (A_LARGER, A_SMALLER)):
         where = results.defaults(model) | {"form": form, "case": case}
@@ -220,7 +220,7 @@ def scores(run: Run) -> Named:
         yield name, select(results.rows, "answer_accuracy", **where)
 
 
-def tested_with(run: Run) -> Conditions:
+def tested_with(run: StoredRun) -> Conditions:
     """Its scores are those at the fewest shots."""
     decoding = run.info["decoding"].values()
     found = {name: sorted({each[name] for each in decoding}) for name in ("chat", "max_new_tokens")}

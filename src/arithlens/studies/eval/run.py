@@ -7,17 +7,17 @@ from itertools import product
 
 import pandas as pd
 
+from arithlens.answers.parsing import has_box
 from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.shots import Shots
 from arithlens.datasets.subtraction import FORMS
 from arithlens.engine.text import own_sampling
-from arithlens.evaluation.metrics import under
-from arithlens.evaluation.parsing import has_box
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.amounts import require_few_prompts, require_few_tokens
+from arithlens.stats.metrics import under
 from arithlens.studies.common.subtraction.tasks import Subtractions, at_boundary, boundaries
 from arithlens.studies.eval.scores import behaviour_metrics
 from arithlens.studies.eval.settings import EvalSettings

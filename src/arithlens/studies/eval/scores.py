@@ -3,8 +3,8 @@
 import pandas as pd
 
 from arithlens.datasets.subtraction import A_LARGER, A_SMALLER
-from arithlens.evaluation.intervals import paired_difference, proportion
-from arithlens.evaluation.metrics import Metrics, under
+from arithlens.stats.intervals import paired_difference, proportion
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.subtraction.answers import answer_metrics
 
 _CONDITIONS = ["model", "subset", "form", "shots", "boundary"]

@@ -6,7 +6,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.datasets.diagnostics import METHODS
-from arithlens.evaluation.metrics import Conditions
 from arithlens.report import plots, style
 from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT, trained_to
 from arithlens.report.summary import (
@@ -20,10 +19,11 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.metrics import Conditions
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     info, metrics = run.info, run.metrics
     task, recipe = info["task"], info["recipe"]
     test = metrics[metrics.subset == "test"]
@@ -78,7 +78,7 @@ def _diagnostic_rows(metrics: pd.DataFrame) -> Iterator[tuple[tuple[str, str], p
         yield from metrics[metrics.subset.isin(METHODS)].groupby(["subset", "item"], sort=False)
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = run.metrics
     title = f"{style.model_name(run)} on {style.shorten(run.info['task']['rule'], 30)}"
     figure = Figure(figsize=(7.2, 3))
@@ -124,13 +124,13 @@ def draw(run: Run) -> Iterator[Picture]:
     )
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     for stage in ("before", "after"):
         rows = select(run.metrics, "accuracy", subset="test", stage=stage)
         yield f"Test accuracy {stage} training", rows
 
 
-def tested_with(run: Run) -> Conditions:
+def tested_with(run: StoredRun) -> Conditions:
     task = run.info["task"]
     form = task["format"]
     return {

@@ -5,12 +5,12 @@ from collections import Counter
 from arithlens.datasets.diagnostics import kind_of_item
 from arithlens.datasets.problems import pair_numbers, unordered
 from arithlens.engine.engine import Engine
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metric, Metrics, under
 from arithlens.files import Record
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import tracked
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metric, Metrics, under
 from arithlens.studies.common.training import TrainingStudy
 from arithlens.studies.finetune.job import RuleJob
 from arithlens.studies.finetune.settings import FinetuneSettings

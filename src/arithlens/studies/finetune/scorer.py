@@ -11,11 +11,11 @@ from arithlens.engine.answer_loss import Example
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Decoding, Row
 from arithlens.engine.tree import shared_length
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metrics
 from arithlens.files import Record
 from arithlens.models.source import ModelSource
 from arithlens.models.tokens import token_texts
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metrics
 from arithlens.training.examples import make_examples, room_for_answers
 from arithlens.training.scoring import Scorer
 

@@ -27,7 +27,7 @@ from arithlens.report.summary import (
     percent,
     select,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.subtraction.report import (
     SIGN_CONTROLS,
     SIGN_LOOKS,
@@ -49,7 +49,7 @@ _CASES = {A_SMALLER: Look("a < b", style.BLUE, "o"), A_LARGER: Look("a > b", sty
 _SLIGHT = 0.1
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     last = last_layer(run.metrics)
     ranking = one(last, "lens_auroc", series="model")
     if ranking.low > 0.5 + _SLIGHT:
@@ -112,7 +112,7 @@ def _doubt(last: pd.DataFrame) -> str:
     return ", as it should"
 
 
-def _emergence(run: Run) -> str:
+def _emergence(run: StoredRun) -> str:
     """From which layer on it stays clearly above chance, and stays near its final strength."""
     rows = select(run.metrics, "lens_auroc", series="model").sort_values("layer")
     if not rows.low.iloc[-1] > 0.5:
@@ -136,7 +136,7 @@ def _other_form(last: pd.DataFrame) -> list[str]:
     ]
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = run.metrics
     figure = Figure(figsize=(7.2, 7.6))
     margin, ranking, probe = figure.subplots(3, sharex=True)
@@ -160,7 +160,7 @@ def draw(run: Run) -> Iterator[Picture]:
     )
 
 
-def curves(run: Run) -> Named:
+def curves(run: StoredRun) -> Named:
     yield from probe_curves(on_one_form(run.metrics), SIGN_LOOKS)
     yield "Lens: AUROC", select(run.metrics, "lens_auroc", series="model")
 

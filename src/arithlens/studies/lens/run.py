@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.causal.rounding import rounding_noise
 from arithlens.datasets.subtraction import A_SMALLER, CASES, difference
-from arithlens.evaluation.intervals import auroc, mean, proportion
-from arithlens.evaluation.metrics import Metrics, under
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
 from arithlens.hooks.lens import logit_lens
-from arithlens.hooks.rounding import rounding_noise
 from arithlens.probes.sweep import PROBE
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.intervals import auroc, mean, proportion
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.subtraction.probes import SignProbes, probe_columns
 from arithlens.studies.common.subtraction.study import TASK_LABELS, SubtractionStudy
 from arithlens.studies.common.subtraction.tasks import at_the_sign

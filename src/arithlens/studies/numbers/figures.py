@@ -11,7 +11,7 @@ from arithlens.report import plots, style
 from arithlens.report.layers import plot_series
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 SERIES = {
     "model": Look("Model", style.BLUE, linewidth=1.2, zorder=3),
@@ -32,7 +32,7 @@ _TICKS = (2, 2.5, 3, 4, 5, 10, 100)
 _FAINTEST, _MOST_CIRCLES = 1e-4, 6
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     yield from (_spectrum(run), _circles(run), _helix(run), _digits(run))
     if len(rows := select(run.metrics, "replacement_accuracy")):
         figure = Figure(figsize=(7.2, 3.2))
@@ -47,7 +47,7 @@ def draw(run: Run) -> Iterator[Picture]:
         yield Picture("use", caption, figure)
 
 
-def _spectrum(run: Run) -> Picture:
+def _spectrum(run: StoredRun) -> Picture:
     figure, power = Figure(figsize=(7.2, 7.2)), select(run.metrics, "power")
     line, *maps = figure.subplots(3, sharex=True)
     periods = np.sort(power.period.unique())[::-1]
@@ -78,7 +78,7 @@ def _spectrum(run: Run) -> Picture:
     return Picture("spectrum", caption, figure)
 
 
-def _circles(run: Run) -> Picture:
+def _circles(run: StoredRun) -> Picture:
     periods, layer = run.info["periods"][:_MOST_CIRCLES], run.info["clearest_layer"]
     figure = Figure(figsize=(max(4.5, 0.6 + 1.9 * len(periods)), 4.6))
     figure.suptitle(f"The numbers on their circles, at layer {layer}")
@@ -96,7 +96,7 @@ def _circles(run: Run) -> Picture:
     return Picture("circles", caption, figure)
 
 
-def _helix(run: Run) -> Picture:
+def _helix(run: StoredRun) -> Picture:
     figure, rows = Figure(figsize=(7.2, 3.2)), select(run.metrics, "variance_explained")
     rows = rows[(rows.series == "model") | (rows.curve == "helix")]
     named = rows.assign(series=rows.curve.where(rows.series == "model", rows.series))
@@ -111,7 +111,7 @@ def _helix(run: Run) -> Picture:
     return Picture("helix", caption, figure)
 
 
-def _digits(run: Run) -> Picture:
+def _digits(run: StoredRun) -> Picture:
     figure = Figure(figsize=(7.2, 3.2))
     for axes, (series, look) in zip(figure.subplots(1, 2), SERIES.items(), strict=True):
         rows = select(run.metrics, "number_accuracy", series=series)

@@ -7,12 +7,12 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import gain, proportion
-from arithlens.evaluation.metrics import Estimate, Metric, Metrics
 from arithlens.probes.circles import nearest_residues, read_circles
 from arithlens.probes.helix import fitted, helix_terms, on_circle, other_periods, polynomial_terms
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.spectrum import Spectrum
+from arithlens.stats.intervals import gain, proportion
+from arithlens.stats.metrics import Estimate, Metric, Metrics
 from arithlens.studies.numbers.verdicts import beats_control
 
 BASES = range(2, 17)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from arithlens.evaluation.metrics import Conditions
 from arithlens.probes.helix import other_periods
 from arithlens.report.summary import (
     Named,
@@ -19,7 +18,8 @@ from arithlens.report.summary import (
     share,
     verdict,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.metrics import Conditions
 from arithlens.studies.numbers.figures import CURVES, SERIES, STAND_INS, draw
 from arithlens.studies.numbers.layout import modulus_of
 from arithlens.studies.numbers.verdicts import is_a_circle, peaks_in
@@ -28,7 +28,7 @@ _MOST_NAMED = 8
 _LABELS = [look.label for look in SERIES.values()]
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     layer, (low, high) = run.info["clearest_layer"], run.info["range"]
     there, embedding = (run.metrics[run.metrics.layer == each] for each in (layer, 0))
     use = _use(run)
@@ -69,7 +69,7 @@ def _peaks(rows: pd.DataFrame, where: str) -> str:
     return f"{where}, the spectrum has {found}; random weights {untrained}."
 
 
-def _circles(run: Run, there: pd.DataFrame) -> Iterator[str]:
+def _circles(run: StoredRun, there: pd.DataFrame) -> Iterator[str]:
     periods = run.info["periods"]
     clear = []
     doubts = []
@@ -89,7 +89,7 @@ def _circles(run: Run, there: pd.DataFrame) -> Iterator[str]:
     yield from doubts
 
 
-def _helix(run: Run, there: pd.DataFrame) -> str:
+def _helix(run: StoredRun, there: pd.DataFrame) -> str:
     own, control = (one(there, "variance_explained", series=s, curve="helix") for s in SERIES)
     rivals = (
         f"{verdict(one(there, 'helix_advantage', series='model', curve=curve))} {name} "
@@ -116,7 +116,7 @@ def _digits(there: pd.DataFrame, layer: int) -> str:
     )
 
 
-def _use(run: Run) -> str:
+def _use(run: StoredRun) -> str:
     accuracy = one(run.metrics, "answer_accuracy")
     right = (
         "" if accuracy is None else f" Its accuracy on {run.info['rule']} is {percent(accuracy)}."
@@ -147,7 +147,7 @@ def _peak_table(metrics: pd.DataFrame, layer: int) -> Table:
     return Table(title, [*header, "Probe, random weights"], rows, brief=not layer)
 
 
-def _circle_table(run: Run, there: pd.DataFrame) -> Table:
+def _circle_table(run: StoredRun, there: pd.DataFrame) -> Table:
     rows = [
         [
             f"{period:g}" + " (a control)" * (period not in run.info["periods"]),
@@ -159,7 +159,7 @@ def _circle_table(run: Run, there: pd.DataFrame) -> Table:
     return Table(title, ["Period", *_LABELS], rows)
 
 
-def curves(run: Run) -> Named:
+def curves(run: StoredRun) -> Named:
     fits = select(run.metrics, "variance_explained")
     for curve, look in CURVES.items():
         series, name = ("model", curve) if curve != "random_weights" else (curve, "helix")
@@ -168,7 +168,7 @@ def curves(run: Run) -> Named:
         yield f"{name}: accuracy", select(run.metrics, "number_accuracy", series=series, base=10)
 
 
-def tested_with(run: Run) -> Conditions:
+def tested_with(run: StoredRun) -> Conditions:
     return {"range": "{}-{}".format(*run.info["range"]), "periods": run.info["periods"]}
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import Metric, under
 from arithlens.files import Record
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import observe
@@ -16,6 +15,7 @@ from arithlens.probes.helix import fitted, helix_terms, projected
 from arithlens.probes.spectrum import spectrum
 from arithlens.probes.sweep import RANDOM_WEIGHTS
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.metrics import Metric, under
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.numbers.layout import Layout, beyond_control, spectrum_metrics
 from arithlens.studies.numbers.prompts import Numbers

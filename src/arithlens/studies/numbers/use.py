@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Change, Recording
 from arithlens.engine.tree import Indices
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metric
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage, tracked
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metric
 from arithlens.studies.numbers.prompts import Numbers
 from arithlens.tasks.lined_up import LinedUp
 

@@ -19,14 +19,14 @@ from arithlens.report.summary import (
     select,
     visible,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.subtraction.report import prompt_caveats, shots_in_title
 
 _SOURCES = {"swapped": "Source (b, a)", "same_sign": "Control: a source of the same sign"}
 _MOST_SIDE_BY_SIDE, _MOST_LABELS = 18, 75
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     findings, tables, effects = [], [], {}
     for template, labels in run.info["tokens"].items():
         metrics = run.metrics[run.metrics.template == template]
@@ -89,7 +89,7 @@ def _named(labels: list[str], token: int) -> str:
     return f"{label}{labels[: token + 1].count(label)}" if is_part else visible(label)
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     for index, (template, labels) in enumerate(run.info["tokens"].items(), start=1):
         changes = select(run.metrics, "margin_change", template=template)
         reach = changes.value.abs().max() or 1
@@ -120,7 +120,7 @@ def draw(run: Run) -> Iterator[Picture]:
         )
 
 
-def curves(run: Run) -> Named:
+def curves(run: StoredRun) -> Named:
     cells = select(run.metrics, "margin_change", template=run.metrics.template.iloc[0])
     last = cells[cells.token == cells.token.max()]
     # Comparisons store these names, so the released "donor" stays.

@@ -7,18 +7,18 @@ from itertools import product
 import numpy as np
 from einops import rearrange
 
+from arithlens.causal.patching import patch, positions_that_matter
+from arithlens.causal.replacements import Pairs
+from arithlens.causal.rounding import rounding_noise
 from arithlens.datasets.subtraction import A_SMALLER, MOST_PAIRS, difference
 from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import mean
-from arithlens.evaluation.metrics import Metrics, under
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
-from arithlens.hooks.patching import patch, positions_that_matter
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.rounding import rounding_noise
-from arithlens.hooks.sites import Site
 from arithlens.runs.writer import RunWriter
+from arithlens.sites import Site
+from arithlens.stats.intervals import mean
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.subtraction.study import SubtractionStudy
 from arithlens.studies.common.subtraction.tasks import at_the_sign
 from arithlens.studies.patch.settings import PatchSettings

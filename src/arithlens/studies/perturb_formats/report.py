@@ -6,13 +6,13 @@ from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
 from arithlens.report.summary import Picture, Report, Summary, Table, one, percent, points
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import published
 from arithlens.studies.common.grids import report as grids
 from arithlens.studies.common.grids.perturbation import perturbation_summary, plot_learning
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics = grids.pooled(run)
     two_digit = (metrics.digits == 2).any()
     rows = []
@@ -37,7 +37,7 @@ def summarise(run: Run) -> Summary:
     )
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = grids.pooled(run)
     rules = grids.final(metrics).groupby("rule", sort=False)
     figure = Figure(figsize=(8, 0.6 + 2.2 * len(rules)))

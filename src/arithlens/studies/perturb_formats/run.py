@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from arithlens.evaluation.metrics import Metrics, under
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.grids.grid import Finished
 from arithlens.studies.common.grids.rules import RuleGrid, over_reference
 from arithlens.studies.perturb_formats.settings import PerturbFormatsSettings

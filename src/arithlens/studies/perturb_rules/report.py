@@ -17,13 +17,13 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import published
 from arithlens.studies.common.grids import report as grids
 from arithlens.studies.common.grids.perturbation import perturbation_summary, plot_learning
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics = grids.pooled(run)
     two_digit = (metrics.digits == 2).any()
     scores, differences = [], []
@@ -49,7 +49,7 @@ def summarise(run: Run) -> Summary:
     return perturbation_summary(run, "Rule perturbation", tables, ["rule"], "the plain rule")
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = grids.pooled(run)
     scores = grids.final(metrics)
     families = scores.groupby(scores.rule.map(lambda rule: Rule(rule).plain.text), sort=False)

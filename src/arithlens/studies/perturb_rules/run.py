@@ -5,7 +5,7 @@ from functools import partial
 from arithlens.datasets.label_space import label_space
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import Metrics, under
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.grids.grid import Finished
 from arithlens.studies.common.grids.rules import RuleGrid, over_reference
 from arithlens.studies.perturb_rules.settings import PerturbRulesSettings

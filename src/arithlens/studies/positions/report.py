@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from arithlens.datasets.subgroups import MOST_ENUMERATED_DIGITS, MOST_SEARCHED_DIGITS
 from arithlens.report import plots, style
 from arithlens.report.summary import Picture, Report, Summary, Table, percent, select, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import report as grids
 
 
@@ -24,7 +24,7 @@ def is_a_u(first: Any, worst: Any, last: Any) -> bool:
     return min(first.value, last.value) > 0.5 and worst.high < min(first.low, last.low)
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics = grids.pooled(run)
     findings, tables, shapes = [], [], dict[str, list[str]]()
     for digits, rows in grids.final(metrics, "position_accuracy").groupby("digits"):
@@ -65,7 +65,7 @@ def summarise(run: Run) -> Summary:
     return Summary(grids.title(run, "Position accuracy"), findings, tables, caveats, headline)
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = grids.pooled(run)
     scores = grids.final(metrics, "position_accuracy")
     lengths, sizes = sorted(scores.digits.unique()), sorted(scores.train_size.unique())

@@ -5,8 +5,8 @@ from itertools import product
 
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.subgroups import MOST_SEARCHED_DIGITS, Subgroups
-from arithlens.evaluation.metrics import Metrics, under
 from arithlens.progress import tracked
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.grids.rules import RuleGrid
 from arithlens.studies.positions.settings import PositionsSettings
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from arithlens.report import plots, style
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.products.lookup import best, digit_name, targets_of, with_formulas
 
 _SERIES = {
@@ -28,7 +28,7 @@ _PANELS_PER_FIGURE = 12
 _CONTINUED = "The same, for further targets."
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics, name = with_formulas(run), style.model_name(run)
     by_target = dict(list(metrics.groupby("target", sort=False)))
     for suffix, targets in _pages(targets_of(metrics, identifiable=True)):

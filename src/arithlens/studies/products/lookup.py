@@ -6,10 +6,10 @@ import pandas as pd
 
 from arithlens.datasets.product_steps import with_formula
 from arithlens.report.summary import one, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 
-def with_formulas(run: Run) -> pd.DataFrame:
+def with_formulas(run: StoredRun) -> pd.DataFrame:
     """The run's metrics, with each named target spelt out: carry0 alone could be any carry."""
     metrics = run.metrics
     digits = int(metrics.digits.iloc[0])

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import auroc, proportion
-from arithlens.evaluation.metrics import Metric, Metrics, under
 from arithlens.probes.each_site import Features, Layers, each_site
 from arithlens.probes.linear import predicted_classes, settled
 from arithlens.probes.residual_ridge import Regression
+from arithlens.stats.intervals import auroc, proportion
+from arithlens.stats.metrics import Metric, Metrics, under
 from arithlens.studies.products.sample import Sample
 from arithlens.tasks.answer_digits import Written
 

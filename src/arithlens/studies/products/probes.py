@@ -7,10 +7,10 @@ from itertools import groupby
 
 from numpy.typing import NDArray
 
-from arithlens.evaluation.metrics import Estimate, Metric, Metrics, under
 from arithlens.probes.baselines import mixed_digit_sizes
 from arithlens.probes.each_site import Layers, each_site
 from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.stats.metrics import Estimate, Metric, Metrics, under
 from arithlens.studies.products.sample import Sample
 from arithlens.studies.products.scorers import SIZES, Digits, Gains, RawValues, Scores, TargetScorer
 from arithlens.studies.products.selection import BestPlace

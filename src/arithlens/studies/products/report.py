@@ -21,7 +21,7 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.products.figures import draw
 from arithlens.studies.products.lookup import best, digit_name, targets_of, with_formulas
 
@@ -30,7 +30,7 @@ _MOST_COMPARED = 6
 _CLOSES = 0.7
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     info, metrics = run.info, with_formulas(run)
     chosen = metrics[metrics.metric.str.startswith("best_") | metrics.layer.isna()]
     said = one(chosen, "answer_accuracy")
@@ -72,7 +72,7 @@ def summarise(run: Run) -> Summary:
     return Summary(title, findings, tables, caveats, about_prompts=_unscored(run, said.n))
 
 
-def _unscored(run: Run, scored: int) -> str:
+def _unscored(run: StoredRun, scored: int) -> str:
     if not (others := len(run.predictions) - scored):
         return ""
     return (
@@ -256,11 +256,11 @@ def _link(link: pd.DataFrame) -> Table:
     return Table("The final layer on the model's own answers", header, rows)
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     yield "Answers correct", select(run.metrics, "answer_accuracy")
 
 
-def curves(run: Run) -> Named:
+def curves(run: StoredRun) -> Named:
     gains = select(run.metrics, "gain_over_random", series="probe", split="pair", site="equals")
     for target in gains.target.unique()[:_MOST_COMPARED] if len(gains) else ():
         rows = gains[gains.target == target]

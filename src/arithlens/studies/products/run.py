@@ -11,8 +11,6 @@ from arithlens.datasets.product_steps import formula
 from arithlens.engine.rows import Row
 from arithlens.engine.text import Continuation
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Conditions, Metrics, under
 from arithlens.files import Record
 from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import observe
@@ -23,6 +21,8 @@ from arithlens.probes.sweep import RANDOM_WEIGHTS
 from arithlens.progress import warn
 from arithlens.runs.tables import metrics_in
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Conditions, Metrics, under
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.products.output_link import link_to_output
 from arithlens.studies.products.probes import ProductProbes

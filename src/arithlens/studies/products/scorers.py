@@ -7,11 +7,11 @@ import numpy as np
 from einops import rearrange
 from numpy.typing import NDArray
 
-from arithlens.evaluation.intervals import gain, mean, paired_difference, proportion, r_squared
-from arithlens.evaluation.metrics import Metric, Metrics
 from arithlens.probes.linear import settled
 from arithlens.probes.residual_ridge import Prediction, Regression
 from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.stats.intervals import gain, mean, paired_difference, proportion, r_squared
+from arithlens.stats.metrics import Metric, Metrics
 from arithlens.studies.products.sample import Sample
 from arithlens.studies.products.targets import Target
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from arithlens.answers.positions import Layout
 from arithlens.datasets.algorithms import Algorithm
 from arithlens.datasets.built_in_algorithms import built_in_text
 from arithlens.datasets.populations import answer_digit, digit_of
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.variables import Variable
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.positions import Layout
 
 MOST_TARGET_DIGITS = 18
 # The order of the targets in stored runs: by method, and within one by how their names begin.

@@ -1,20 +1,20 @@
 """The tables of a comparison, gathered from the runs that it compares."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import Conditions, Estimate, Metrics
 from arithlens.files import Record
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import metrics_in, records
+from arithlens.stats.metrics import Conditions, Estimate, Metrics
 from arithlens.studies.registry import find, report_of, summary_of
 from arithlens.studies.study import Results
 
 
-def _names(runs: list[Run]) -> list[str]:
+def _names(runs: Sequence[StoredRun]) -> list[str]:
     """The shortest way to tell the runs apart: by model, by folder name, or by path."""
     by_model = [", ".join(Path(model["name"]).name for model in run.models) for run in runs]
     for names in (
@@ -27,7 +27,7 @@ def _names(runs: list[Run]) -> list[str]:
     raise ArithlensError("A run is given twice.")
 
 
-def compare(given: list[Run]) -> Results:
+def compare(given: Sequence[StoredRun]) -> Results:
     runs = dict(zip(_names(given), given, strict=True))
     described = [
         {
@@ -52,7 +52,7 @@ def compare(given: list[Run]) -> Results:
     return Results(metrics, predictions, details)
 
 
-def _figures(run: Run) -> Metrics:
+def _figures(run: StoredRun) -> Metrics:
     figures, metrics = ["value", "low", "high", "n"], run.metrics
     blocks = run.info.get("layers", 0) - 1
     if blocks < 0:
@@ -67,7 +67,7 @@ def _figures(run: Run) -> Metrics:
         yield from metrics_in(rows[figures].assign(metric="share", measure=measure))
 
 
-def _differences(runs: dict[str, Run]) -> Iterator[str]:
+def _differences(runs: dict[str, StoredRun]) -> Iterator[str]:
     if len({run.info["command"] for run in runs.values()}) > 1:
         yield "These are runs of different commands, which measure few things alike."
     if any("seeds" in run.info and "arms" not in run.info for run in runs.values()):
@@ -91,7 +91,7 @@ def _differences(runs: dict[str, Run]) -> Iterator[str]:
         yield "The runs were asked different operands."
 
 
-def _settings(run: Run) -> Conditions:
+def _settings(run: StoredRun) -> Conditions:
     """Those that choose its prompts or how they are scored. A run may predate some."""
     entry, given = find(run.info["command"]), run.info["settings"]
     found = {
@@ -106,7 +106,7 @@ def _settings(run: Run) -> Conditions:
     )
 
 
-def _as_run(run: Run) -> Conditions:
+def _as_run(run: StoredRun) -> Conditions:
     """What was asked, where the setting is only a limit or leaves the choice to the study."""
     rows, found = run.predictions, dict[str, object]()
     if dtypes := {model["dtype"] for model in run.models if "dtype" in model}:

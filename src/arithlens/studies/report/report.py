@@ -22,7 +22,7 @@ from arithlens.report.summary import (
     percent,
     select,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.registry import STUDIES
 
 _COLUMNS = 3
@@ -44,13 +44,13 @@ class _Contrast:
     text: str
 
 
-def _shares(run: Run) -> pd.DataFrame:
+def _shares(run: StoredRun) -> pd.DataFrame:
     rows = select(run.metrics, "share").replace({"measure": _RENAMED})
     shown = set(rows.get("measure", ()))
     return rows.replace({"measure": {own: same for own, same in _SAME.items() if same in shown}})
 
 
-def _curves(run: Run) -> pd.DataFrame:
+def _curves(run: StoredRun) -> pd.DataFrame:
     """A measure of a product's step starts with its name, and is shown with its formula."""
     rows = select(run.metrics, "by_layer").replace({"measure": _RENAMED})
     if "formula" not in rows:
@@ -64,7 +64,7 @@ def _curves(run: Run) -> pd.DataFrame:
     return rows.assign(measure=measures)
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     runs = run.info["runs"]
     names = [each["name"] for each in runs]
     commands = [(each.get("command") or each["command_line"].split()[1]) for each in runs]
@@ -163,7 +163,7 @@ def _clearest(contrasts: list[_Contrast], runs: int) -> str:
     return f"The runs could be compared only on {shared}, where their intervals overlap."
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     names = [each["name"] for each in run.info["runs"]]
     labels = {name: f"{index}. {style.shorten(name, 36)}" for index, name in enumerate(names, 1)}
     if len(curves := _curves(run)):

@@ -9,11 +9,13 @@ from arithlens.files import Record
 from arithlens.progress import note
 from arithlens.report.page import is_our_page, write_report
 from arithlens.runs.parts import DRAWN, MANIFEST
-from arithlens.runs.run import Run, require_whole
+from arithlens.runs.stored import require_whole
 from arithlens.runs.writer import RunWriter, locked
-from arithlens.studies.registry import report_of, run_study
+from arithlens.studies.calls import run_study
+from arithlens.studies.registry import report_of
 from arithlens.studies.report.comparison import compare
 from arithlens.studies.report.settings import ReportSettings
+from arithlens.studies.run import Run
 from arithlens.studies.study import Results, Study
 
 MOST_RUNS = 16

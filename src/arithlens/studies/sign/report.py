@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from arithlens.answers.outcomes import OUTCOMES
 from arithlens.datasets.subtraction import A_LARGER, A_SMALLER, CASES
-from arithlens.evaluation.outcomes import OUTCOMES
 from arithlens.report import plots, style
 from arithlens.report.layers import (
     last_layer,
@@ -30,7 +30,7 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.subtraction.published import PROBE_ACCURACY
 from arithlens.studies.common.subtraction.report import (
     SIGN_CONTROLS,
@@ -47,14 +47,14 @@ _COLUMNS = {
 }
 
 
-def at_first_boundary(run: Run) -> pd.DataFrame:
+def at_first_boundary(run: StoredRun) -> pd.DataFrame:
     """The rows for the prompts that the probes read."""
     if "boundary" not in run.metrics:
         return run.metrics
     return run.metrics[run.metrics.boundary == run.metrics.boundary.iloc[0]]
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics, settings = at_first_boundary(run), run.info["settings"]
     last, subset, shots = last_layer(metrics), metrics.subset.iloc[0], shots_in_title(run)
     said, *unsaid = _says(metrics, _healed_minus(run))
@@ -137,7 +137,7 @@ def transfers(last: pd.DataFrame) -> list[str]:
     return [text]
 
 
-def _healed_minus(run: Run) -> Any:
+def _healed_minus(run: StoredRun) -> Any:
     """How often the minus is written once the boundary is healed, if both were run."""
     if len(set(run.metrics.get("boundary", ()))) < 2:
         return None
@@ -163,7 +163,7 @@ def _says(metrics: pd.DataFrame, healed: Any) -> list[str]:
     return findings
 
 
-def _healed(run: Run) -> list[str]:
+def _healed(run: StoredRun) -> list[str]:
     if run.info["settings"].get("boundary") == "healed":
         return ["The token boundary is healed, for the probe too."]
     if _healed_minus(run) is None:
@@ -205,13 +205,13 @@ def _answers(metrics: pd.DataFrame) -> list[Table]:
     ]
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     for case in (A_LARGER, A_SMALLER):
         for metric, name in (("answer_accuracy", "Correct"), ("sign_accuracy", "Sign right")):
             yield f"{name}, {' '.join(case)}", select(at_first_boundary(run), metric, case=case)
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = at_first_boundary(run)
     name = style.model_name(run)
     figure = Figure(figsize=(7.2, 3.7))
@@ -259,7 +259,7 @@ def draw(run: Run) -> Iterator[Picture]:
     )
 
 
-def curves(run: Run) -> Named:
+def curves(run: StoredRun) -> Named:
     return probe_curves(on_one_form(run.metrics), SIGN_LOOKS)
 
 

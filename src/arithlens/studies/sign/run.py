@@ -6,11 +6,11 @@ from itertools import chain
 
 from arithlens.datasets.subtraction import difference
 from arithlens.datasets.variables import Variable
-from arithlens.evaluation.metrics import Metric, under
 from arithlens.files import Record
 from arithlens.hooks.capture import Observation, observe
 from arithlens.probes.sweep import PROBE, Sweep
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.metrics import Metric, under
 from arithlens.studies.common.saved_probes import save_probes
 from arithlens.studies.common.subtraction.probes import SignProbes, probe_columns
 from arithlens.studies.common.subtraction.study import TASK_LABELS, SubtractionStudy

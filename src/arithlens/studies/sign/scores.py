@@ -4,12 +4,12 @@ from typing import Any
 
 import pandas as pd
 
+from arithlens.answers.outcomes import SIGN_RIGHT
 from arithlens.datasets.subtraction import A_SMALLER
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metrics, under
-from arithlens.evaluation.outcomes import SIGN_RIGHT
 from arithlens.files import Record
 from arithlens.probes.sweep import PROBE, Sweep
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.subtraction.answers import answer_metrics
 from arithlens.tasks.task import Task
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from arithlens.datasets.subtraction import A_LARGER, A_SMALLER
-from arithlens.evaluation.metrics import Conditions
 from arithlens.report import plots, style
 from arithlens.report.caveats import rounding_caveat
 from arithlens.report.layers import LAYER_AXIS
@@ -22,7 +21,8 @@ from arithlens.report.summary import (
     select,
     share,
 )
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.metrics import Conditions
 from arithlens.studies.common.subtraction.report import prompt_caveats, shots_in_title
 from arithlens.studies.steer.scores import SEARCH_COEFFICIENT
 
@@ -47,7 +47,7 @@ _PANELS = (
 )
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     info, metrics = run.info, run.metrics
     chosen = info["chosen_doses"]
     arms: dict[str, Conditions] = {"Unsteered": {"series": "direction", "dose": 0}}
@@ -97,7 +97,7 @@ def summarise(run: Run) -> Summary:
     return Summary(title, [_flips(run), _repairs(run), _gate(run)], tables, caveats)
 
 
-def _flips(run: Run) -> str:
+def _flips(run: StoredRun) -> str:
     at = {"dose": run.info["flipping_dose"]}
     own, random = (
         one(run.metrics, "flip_rate", series=s, case="a-b", **at) for s in ("direction", "random")
@@ -119,7 +119,7 @@ def _flips(run: Run) -> str:
     )
 
 
-def _repairs(run: Run) -> str:
+def _repairs(run: StoredRun) -> str:
     def right(series: str, dose: float) -> str:
         return percent(one(run.metrics, metric, case="a-b", series=series, dose=dose))
 
@@ -136,7 +136,7 @@ def _repairs(run: Run) -> str:
     )
 
 
-def _gate(run: Run) -> str:
+def _gate(run: StoredRun) -> str:
     arms: list[Conditions] = [{"series": "direction", "dose": 0}]
     correct = [
         percent(one(run.metrics, "answer_accuracy", case="a-b", **arm))
@@ -151,7 +151,7 @@ def _gate(run: Run) -> str:
     )
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     metrics = run.metrics
     figure = Figure(figsize=(8.4, 5.8))
     name = style.model_name(run)
@@ -190,13 +190,13 @@ def draw(run: Run) -> Iterator[Picture]:
     )
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     at = {"case": "a-b", "dose": run.info["flipping_dose"]}
     for series, name in (("direction", "sign direction"), ("random", "random directions")):
         yield f"Flipped by {name}", select(run.metrics, "flip_rate", series=series, **at)
 
 
-def curves(run: Run) -> Named:
+def curves(run: StoredRun) -> Named:
     yield "Steering: nats per deviation", select(run.metrics, "margin_slope")
 
 

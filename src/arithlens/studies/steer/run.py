@@ -8,13 +8,11 @@ import pandas as pd
 from einops import rearrange
 from numpy.typing import NDArray
 
+from arithlens.causal.rounding import rounding_noise
 from arithlens.datasets.subtraction import A_SMALLER, difference, total
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.intervals import mean
-from arithlens.evaluation.metrics import Estimate
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
-from arithlens.hooks.rounding import rounding_noise
 from arithlens.probes.baselines import operand_digits
 from arithlens.probes.directions import mean_difference, random_like
 from arithlens.probes.folds import assign_folds
@@ -22,6 +20,8 @@ from arithlens.probes.linear import fit_probe, predicted_classes
 from arithlens.runs.tables import records
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.amounts import require_few_prompts
+from arithlens.stats.intervals import mean
+from arithlens.stats.metrics import Estimate
 from arithlens.studies.common.subtraction.study import SubtractionStudy
 from arithlens.studies.common.subtraction.tasks import Form, at_the_sign
 from arithlens.studies.steer.scores import (

@@ -6,10 +6,10 @@ A table has one row per prompt and intervention. `says` is the sign that its out
 
 import pandas as pd
 
+from arithlens.answers.outcomes import MAGNITUDE_RIGHT, SIGN_RIGHT
 from arithlens.datasets.subtraction import A_SMALLER
-from arithlens.evaluation.intervals import mean, paired_difference, proportion
-from arithlens.evaluation.metrics import Estimate, Metrics, under
-from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT, SIGN_RIGHT
+from arithlens.stats.intervals import mean, paired_difference, proportion
+from arithlens.stats.metrics import Estimate, Metrics, under
 
 SUM = "a+b"
 """The case of the sums on which a minus is spurious."""

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from arithlens.causal.steering import steer
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Row
 from arithlens.engine.text import Continuation
-from arithlens.evaluation.metrics import Conditions
 from arithlens.hooks.interventions import Intervention, add, unchanged
-from arithlens.hooks.sites import Site
-from arithlens.hooks.steering import steer
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import decode
+from arithlens.sites import Site
+from arithlens.stats.metrics import Conditions
 from arithlens.studies.steer.scores import SUM
 from arithlens.tasks.prompt import Prompt
 from arithlens.tasks.task import Task

@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
 from arithlens.report.summary import Picture, Report, Summary, Table, extremes, select, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 # One digit of each operand, as in the source.
 _USUAL_BUDGET = 2
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     metrics, settings = run.metrics, run.info["settings"]
     quality, domain, entropy = (select(metrics, m) for m in ("quality", "domain_size", "entropy"))
     rows = [
@@ -61,7 +61,7 @@ def _headline(quality: pd.DataFrame, searched: bool) -> str:
     return f"{table} scores {', and only '.join(ends)}."
 
 
-def draw(run: Run) -> Iterator[Picture]:
+def draw(run: StoredRun) -> Iterator[Picture]:
     settings, quality = run.info["settings"], select(run.metrics, "quality")
     figure = Figure(figsize=(6.4, 3.4))
     axes = figure.subplots()

@@ -3,10 +3,10 @@
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.subgroups import MOST_SEARCHED_DIGITS, Subgroups
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import under
 from arithlens.files import Record
 from arithlens.progress import tracked
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.metrics import under
 from arithlens.studies.study import Results, Study
 from arithlens.studies.subgroups.settings import SubgroupsSettings
 

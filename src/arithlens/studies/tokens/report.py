@@ -1,12 +1,12 @@
 """How a tokenizer splits text, in words and tables."""
 
 from arithlens.report.summary import Report, Summary, Table, one, visible
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 _SHOWN = 3
 
 
-def summarise(run: Run) -> Summary:
+def summarise(run: StoredRun) -> Summary:
     rows, largest = run.predictions, int(one(run.metrics, "largest_single_token").value)
     findings = [
         f"Every number from 0 to {largest:,} is one token."

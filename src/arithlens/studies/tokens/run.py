@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from arithlens.datasets.formats import Format, find_templates
 from arithlens.datasets.subtraction import difference
-from arithlens.evaluation.metrics import Estimate, under
 from arithlens.files import Record, content_key, user_path
 from arithlens.models.source import find_model
 from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.models.tokens import Tokens, answer_tokens, encode, largest_single_token_number
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
+from arithlens.stats.metrics import Estimate, under
 from arithlens.studies.study import Results, Study
 from arithlens.studies.tokens.settings import TokensSettings
 

@@ -12,12 +12,12 @@ from arithlens.models.tiny import is_tiny
 from arithlens.progress import note, stage
 from arithlens.runs.jobs import run_jobs
 from arithlens.runs.parts import MANIFEST
-from arithlens.runs.run import Run
 from arithlens.runs.slurm import Queue
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.writer import is_complete
 from arithlens.settings.jobs import JobSettings
 from arithlens.settings.training import RecipeSettings
-from arithlens.studies.registry import run_study
+from arithlens.studies.calls import run_study
 from arithlens.training import processes
 
 Jobs = dict[str, RecipeSettings]
@@ -86,5 +86,5 @@ def _diverged(jobs: Jobs) -> dict[str, str]:
     return {
         name: "Training diverged. Lower --learning-rate."
         for name, folder in begun.items()
-        if Run.open(folder).info["status"] == "diverged"
+        if StoredRun.open(folder).info["status"] == "diverged"
     }

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from arithlens.errors import ArithlensError
-from arithlens.evaluation.metrics import Conditions, Metric, Metrics, as_table, under
-from arithlens.evaluation.seeds import across_seeds
 from arithlens.files import Record
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.runs.resuming import dtype_to_resume_in
-from arithlens.runs.run import Run
 from arithlens.runs.slurm import refuse_to_overwrite_submitted, require_slurm
+from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import metrics_in, records
 from arithlens.runs.writer import RunWriter, is_complete
 from arithlens.settings.jobs import JobSettings
 from arithlens.settings.training import RecipeSettings
+from arithlens.stats.metrics import Conditions, Metric, Metrics, as_table, under
+from arithlens.stats.seeds import across_seeds
 from arithlens.studies.common.grids.dispatch import Dispatch
+from arithlens.studies.run import Run
 from arithlens.studies.study import Results, Study
 from arithlens.training.job import Job
 
@@ -36,7 +37,7 @@ class Cell:
     """The cell whose model this one goes on training."""
 
 
-Finished = dict[Cell, Run]
+Finished = dict[Cell, StoredRun]
 """The finished runs of one seed."""
 
 
@@ -105,7 +106,7 @@ class Grid(Study):
         for seed in self.seeds:
             names = {cell: _job_name(cell, seed) for cell in self.cells}
             finished = {
-                c: Run.open(folder / name)
+                c: StoredRun.open(folder / name)
                 for c, name in names.items()
                 if is_complete(folder / name)
             }
@@ -154,7 +155,7 @@ def _child_settings(cell: Cell, seed: int, folder: Path) -> RecipeSettings:
     return replace(settings, model=model, revision=None, lora_rank=None, lora_alpha=None)
 
 
-def _predictions(cell: Cell, child: Run) -> Iterator[Record]:
+def _predictions(cell: Cell, child: StoredRun) -> Iterator[Record]:
     conditions = child.metrics.filter(["rule", "digits", "format", "train_size", "seed"])
     shared, rows = records(conditions[:1])[0], child.predictions
     after = rows[rows.stage == "after"] if "stage" in rows else rows

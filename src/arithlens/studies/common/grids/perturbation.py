@@ -5,12 +5,12 @@ from matplotlib.axes import Axes
 
 from arithlens.report import plots, style
 from arithlens.report.summary import Summary, Table, extremes, select, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.grids import report as grids
 
 
 def perturbation_summary(
-    run: Run, study: str, tables: list[Table], names: list[str], reference: str
+    run: StoredRun, study: str, tables: list[Table], names: list[str], reference: str
 ) -> Summary:
     """`names` are the columns that tell the grid's cells apart."""
 

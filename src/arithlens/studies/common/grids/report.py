@@ -7,10 +7,10 @@ import pandas as pd
 from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT
 from arithlens.report.style import model_name
 from arithlens.report.summary import GAP, Named, listed, one, select
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 
-def pooled(run: Run) -> pd.DataFrame:
+def pooled(run: StoredRun) -> pd.DataFrame:
     """The rows that combine all seeds."""
     return run.metrics[run.metrics.seed.isna()]
 
@@ -23,17 +23,17 @@ def final_accuracy(metrics: pd.DataFrame, **conditions: Any) -> Any:
     return one(final(metrics), "accuracy", **conditions)
 
 
-def title(run: Run, study: str, in_figure: bool = False) -> str:
+def title(run: StoredRun, study: str, in_figure: bool = False) -> str:
     model = model_name(run) if in_figure else run.info["settings"]["model"]
     seeds = len(run.info["seeds"])
     return f"{study} on {model}, {seeds} seed{'s' * (seeds > 1)}"
 
 
-def steps_header(run: Run) -> str:
+def steps_header(run: StoredRun) -> str:
     return f"Steps to {run.info['settings']['target_accuracy']:.0%}"
 
 
-def steps_to_target(run: Run, **conditions: Any) -> str:
+def steps_to_target(run: StoredRun, **conditions: Any) -> str:
     """The mean over the seeds that got there, and how many did if not all."""
     rows = select(run.metrics[run.metrics.seed.notna()], "steps_to_target", **conditions)
     reached = rows.value.dropna()
@@ -44,7 +44,7 @@ def steps_to_target(run: Run, **conditions: Any) -> str:
     )
 
 
-def unlearnt(run: Run) -> list[str]:
+def unlearnt(run: StoredRun) -> list[str]:
     """For grids that compare whole answers, which at zero cannot differ."""
     metrics = pooled(run)
     # Each rule has its own commonest answer.
@@ -57,7 +57,7 @@ def unlearnt(run: Run) -> list[str]:
     ]
 
 
-def doubts(run: Run) -> str:
+def doubts(run: StoredRun) -> str:
     """What a sentence must also say of a grid's result, if it is to be true alone."""
     reasons = []
     if len(run.info["seeds"]) == 1:
@@ -67,7 +67,7 @@ def doubts(run: Run) -> str:
     return f", {listed(reasons)}" if reasons else ""
 
 
-def caveats(run: Run, compares_before: bool = False) -> list[str]:
+def caveats(run: StoredRun, compares_before: bool = False) -> list[str]:
     info = run.info
     found = [f"Job {name} failed, and is left out. {why}" for name, why in info["failed"].items()]
     found += [
@@ -87,7 +87,7 @@ def caveats(run: Run, compares_before: bool = False) -> list[str]:
     return found + [ROW_SPLIT] * ("row" in set(run.metrics.get("split", ())))
 
 
-def scores(run: Run) -> Named:
+def scores(run: StoredRun) -> Named:
     cells = final(pooled(run))
     columns = cells.filter(["rule", "format", "digits", "train_size", "series", "diagnostic"])
     for index, names in columns.iterrows():

@@ -7,9 +7,9 @@ import pandas as pd
 
 from arithlens.datasets.problems import pair_numbers
 from arithlens.datasets.training_task import TrainingTask
-from arithlens.evaluation.intervals import paired_difference
-from arithlens.evaluation.metrics import Conditions, Metric, Metrics
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
+from arithlens.stats.intervals import paired_difference
+from arithlens.stats.metrics import Conditions, Metric, Metrics
 from arithlens.studies.common.grids.grid import Cell, Finished, Grid
 from arithlens.studies.common.grids.settings import GridSettings
 from arithlens.studies.finetune.job import RuleJob
@@ -40,7 +40,7 @@ class RuleGrid(Grid):
         return cell
 
 
-def tested(run: Run, stage: str = "after", subset: str = "test") -> pd.DataFrame:
+def tested(run: StoredRun, stage: str = "after", subset: str = "test") -> pd.DataFrame:
     return run.predictions[(run.predictions.stage == stage) & (run.predictions.subset == subset)]
 
 

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from arithlens.evaluation.intervals import proportion
-from arithlens.evaluation.metrics import Metrics
-from arithlens.evaluation.outcomes import MAGNITUDE_RIGHT, OUTCOMES, SIGN_RIGHT
+from arithlens.answers.outcomes import MAGNITUDE_RIGHT, OUTCOMES, SIGN_RIGHT
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Metrics
 
 
 def answer_metrics(answers: pd.DataFrame, outcomes: bool = True) -> Metrics:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from arithlens.datasets.problems import Problem, pair_numbers
 from arithlens.datasets.variables import Variable
-from arithlens.evaluation.metrics import Metric, under
 from arithlens.probes.baselines import operand_digits
 from arithlens.probes.each_site import Layers
 from arithlens.probes.folds import Folds, assign_folds
 from arithlens.probes.sweep import PROBE, Sweep, sweep
+from arithlens.stats.metrics import Metric, under
 from arithlens.studies.common.subtraction.settings import CONTROLS
 
 

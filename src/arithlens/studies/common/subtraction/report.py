@@ -6,7 +6,7 @@ from arithlens.report import style
 from arithlens.report.layers import CONTROL_NAMES, LOOKS
 from arithlens.report.style import Look
 from arithlens.report.summary import listed, one, percent, share
-from arithlens.runs.run import Run
+from arithlens.runs.stored import StoredRun
 
 SIGN_LOOKS = LOOKS | {
     "transfer": Look("Transfer to −b + a", style.RED, "^", markersize=3),
@@ -24,12 +24,12 @@ def on_one_form(metrics: pd.DataFrame) -> pd.DataFrame:
     return metrics[metrics.series != "both_forms"]
 
 
-def shots_in_title(run: Run) -> str:
+def shots_in_title(run: StoredRun) -> str:
     shots = len(run.info.get("examples", ()))
     return f", {shots}-shot" * bool(shots)
 
 
-def prompt_caveats(run: Run) -> list[str]:
+def prompt_caveats(run: StoredRun) -> list[str]:
     """The warnings of the run, and the examples that its prompts start with."""
     shown = ", ".join(f"({a}, {b})" for a, b in run.info.get("examples", ()))
     text = (
@@ -39,7 +39,7 @@ def prompt_caveats(run: Run) -> list[str]:
     return [*run.info["warnings"], *[text] * bool(shown)]
 
 
-def decodable(run: Run, last: pd.DataFrame) -> str:
+def decodable(run: StoredRun, last: pd.DataFrame) -> str:
     """One sentence, which calls the sign decodable only if the probe beats every control."""
     probe = one(last, "accuracy", series="probe")
     score = f"{percent(probe)} of prompts"

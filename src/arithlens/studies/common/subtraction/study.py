@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from arithlens.datasets.subtraction import negated_first
-from arithlens.evaluation.metrics import Conditions, Metrics, under
 from arithlens.files import Record
 from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.stats.metrics import Conditions, Metrics, under
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.common.subtraction.settings import LinkSettings, OperandSettings
 from arithlens.studies.common.subtraction.tasks import Subtractions

@@ -16,10 +16,9 @@ from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Decoding, Row, last_positions
 from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
-from arithlens.hooks.sites import Site
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID, Site
 
 ByComponent = dict[str, Tensor]
 """[layer, pair, position, width] at the last few positions, on the model's first device."""

@@ -8,13 +8,13 @@ from itertools import chain, islice
 
 from torch import Tensor
 
+from arithlens.causal.replacements import ByComponent, Pairs, Patched, replacements
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Edit, Row
-from arithlens.hooks.replacements import ByComponent, Pairs, Patched, replacements
-from arithlens.hooks.sites import Columns, Site
+from arithlens.hooks.interventions import Columns, columns_of
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
-from arithlens.settings.models import RESID
+from arithlens.sites import RESID, Site
 
 _ROWS_AT_ONCE = 2048
 Sites = Sequence[Site | Sequence[Site]]
@@ -36,10 +36,7 @@ def patch_by_pair(model: LanguageModel, pairs: Pairs, sites: Sequence[Sites]) ->
 
 def _placed(model: LanguageModel, sites: Sites) -> list[_Placed]:
     sets = ([entry] if isinstance(entry, Site) else entry for entry in sites)
-    return [
-        [(site, site.columns(model.shape_of(site.component))) for site in together]
-        for together in sets
-    ]
+    return [[(site, columns_of(model, site)) for site in together] for together in sets]
 
 
 def _patch(

@@ -15,12 +15,12 @@ from einops import einsum
 from numpy.typing import NDArray
 from torch import Tensor
 
+from arithlens.causal.interchange import Basis, Interchange
 from arithlens.engine.kernels import fast_inference
 from arithlens.engine.limits import Limits, rows_with_gradients
 from arithlens.engine.readouts import narrowed_head
 from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
-from arithlens.hooks.interchange import Basis, Interchange
 from arithlens.models.sample import frozen
 from arithlens.tasks.lined_up import ABSENT
 

@@ -1,18 +1,24 @@
-"""Sites: the places in a model's computation that are read or changed."""
+"""Sites: the places in a model's computation that are read or changed.
+
+Settings import this module, so it needs neither torch nor NumPy, and `--help` stays quick.
+"""
 
 import math
 import operator
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
-import torch
+from typing import Any
 
 from arithlens.errors import ArithlensError
-from arithlens.settings.models import HEAD, NEURON, RESID
 
-Columns = slice | torch.Tensor
+RESID = "resid"
+ATTN = "attn"
+MLP = "mlp"
+HEAD = "head"
+NEURON = "neuron"
+COMPONENTS = (RESID, ATTN, MLP, HEAD, NEURON)
+"""The parts of a model that can be read and changed."""
 
 
 @dataclass(frozen=True)
@@ -30,24 +36,22 @@ class Site:
     index: int | tuple[int, ...] | None = None
     """Which heads or neurons. By default, all."""
 
-    def columns(self, shape: tuple[int, ...]) -> Columns:
+    @property
+    def position(self) -> int:
+        """Its token, for a site that has only one."""
+        return operator.index(self.positions)  # type: ignore[arg-type]
+
+    def columns(self, shape: tuple[int, ...]) -> slice | list[int]:
         """Its place in the flattened activations of a component of that shape."""
         if self.index is None:
             return slice(None)
         if self.component not in (HEAD, NEURON):
             raise ArithlensError(f"Only heads and neurons have an index, and not {self.component}.")
-        size, index = math.prod(shape[1:]), np.asarray(self.index)
-        if (
-            index.dtype.kind not in "iu"
-            or index.ndim > 1
-            or ((index < 0) | (index >= shape[0])).any()
-        ):
-            raise ArithlensError(
-                f"There is no {self.component} {self.index!r}: they run from 0 to {shape[0] - 1}."
-            )
-        if index.ndim:
-            return torch.from_numpy((index[:, None] * size + np.arange(size)).ravel())
-        return slice(int(index) * size, (int(index) + 1) * size)
+        width = math.prod(shape[1:])
+        indices = self._indices_below(shape[0])
+        if len(indices) == 1:
+            return slice(indices[0] * width, (indices[0] + 1) * width)
+        return [index * width + offset for index in indices for offset in range(width)]
 
     def layer_among(self, layers: int) -> int:
         """Its layer counted from 0, in a model that has that many."""
@@ -61,19 +65,33 @@ class Site:
     def span(self, length: int) -> range:
         """Its positions counted from 0, in a prompt of `length` tokens."""
 
-        def counted(index: int) -> int:
+        def from_start(index: int) -> int:
             if operator.index(index) < -length:
                 raise ArithlensError(f"A prompt has {length} tokens, so no position {index}.")
             return index + length if index < 0 else index
 
-        given = self.positions
+        positions = self.positions
         try:
-            if not isinstance(given, slice):
-                return range(counted(given), counted(given) + 1)
-            stop = sys.maxsize if given.stop is None else counted(given.stop)
-            return range(counted(given.start or 0), stop, given.step or 1)
+            if not isinstance(positions, slice):
+                return range(from_start(positions), from_start(positions) + 1)
+            stop = sys.maxsize if positions.stop is None else from_start(positions.stop)
+            return range(from_start(positions.start or 0), stop, positions.step or 1)
         except TypeError:
-            raise ArithlensError(f"positions is a token index or a slice, not {given!r}.") from None
+            raise ArithlensError(
+                f"positions is a token index or a slice, not {positions!r}."
+            ) from None
+
+    def _indices_below(self, count: int) -> list[int]:
+        index: Any = self.index
+        if hasattr(index, "tolist"):
+            index = index.tolist()
+        indices = list(index) if isinstance(index, Sequence) else [index]
+        for one in indices:
+            if isinstance(one, bool) or not hasattr(one, "__index__") or not 0 <= one < count:
+                raise ArithlensError(
+                    f"There is no {self.component} {self.index!r}: they run from 0 to {count - 1}."
+                )
+        return [int(one) for one in indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +114,11 @@ class SiteGrid:
     def __len__(self) -> int:
         return math.prod(self.shape)
 
-    def __getitem__(self, place: int) -> Site:
-        layer, position, index = map(int, np.unravel_index(place, self.shape))
+    def __getitem__(self, number: int) -> Site:
+        if not 0 <= number < len(self):
+            raise IndexError(number)
+        layer_and_position, index = divmod(int(number), self.indices)
+        layer, position = divmod(layer_and_position, len(self.positions))
         has_index = self.component in (HEAD, NEURON)
         return Site(layer, self.positions[position], self.component, index if has_index else None)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import t
 
-from arithlens.evaluation.intervals import TAIL
+from arithlens.stats.intervals import TAIL
 
 
 def across_seeds(metrics: pd.DataFrame, same_items: bool = False) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from arithlens.evaluation.markup import GROUP, LISTED, OPERATOR
+from arithlens.answers.markup import GROUP, LISTED, OPERATOR
 
 # Python refuses to convert much longer digit strings.
 _MOST_DIGITS = 4000

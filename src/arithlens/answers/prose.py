@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 
-from arithlens.evaluation.statements import Statement, find_statements
+from arithlens.answers.statements import Statement, find_statements
 
 _words = partial(re.compile, flags=re.IGNORECASE | re.MULTILINE)
 # A step's own number. Its colon has become `=` where a number follows.

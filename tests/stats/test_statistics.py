@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 from sklearn.metrics import r2_score, roc_auc_score
 
-from arithlens.evaluation.intervals import auroc, paired_difference, proportion, r_squared
-from arithlens.evaluation.seeds import across_seeds
+from arithlens.stats.intervals import auroc, paired_difference, proportion, r_squared
+from arithlens.stats.seeds import across_seeds
 from arithlens.studies.sign.scores import joint_metrics
 
 GROUPS = np.arange(40).repeat(5)

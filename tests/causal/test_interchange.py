@@ -15,10 +15,10 @@ from transformer_lens.tools.analysis.interchange import (
 
 import arithlens
 from arithlens import ArithlensError, Patch
+from arithlens.causal.interchange import Interchange, Swaps, random_basis
+from arithlens.causal.subspace_learning import Schedule, learn_subspaces
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
-from arithlens.hooks.interchange import Interchange, Swaps, random_basis
-from arithlens.hooks.subspace_learning import Schedule, learn_subspaces
 from arithlens.models.structure import find_blocks, residual_of, with_residual
 
 # Three tokens are shared, and the rows outrun Gemma's window.

@@ -12,18 +12,18 @@ from families import SIX
 from transformer_lens import patching
 
 import arithlens
+from arithlens.causal.attribution import attribute
+from arithlens.causal.direct_effects import direct_effects
+from arithlens.causal.patching import patch
+from arithlens.causal.patterns import mean_patterns
+from arithlens.causal.replacements import Pairs
 from arithlens.engine import engine
 from arithlens.engine.limits import Limits
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Row
 from arithlens.engine.trials import runs_branches
-from arithlens.hooks.attribution import attribute
-from arithlens.hooks.direct_effects import direct_effects
-from arithlens.hooks.patching import patch
-from arithlens.hooks.patterns import mean_patterns
-from arithlens.hooks.replacements import Pairs
-from arithlens.hooks.sites import Site, SiteGrid
 from arithlens.models.tiny import tiny_tokenizer
+from arithlens.sites import Site, SiteGrid
 
 ALL = slice(None)
 READOUTS = [

@@ -6,10 +6,10 @@ A wrong number would be scored as a class of error, so each reader gives None wh
 import re
 from collections.abc import Sequence
 
-from arithlens.evaluation.markup import LISTED, OPERATOR, plain_text
-from arithlens.evaluation.prose import answer_in_prose, is_qualified
-from arithlens.evaluation.statements import find_statements
-from arithlens.evaluation.tags import after_reasoning
+from arithlens.answers.markup import LISTED, OPERATOR, plain_text
+from arithlens.answers.prose import answer_in_prose, is_qualified
+from arithlens.answers.statements import find_statements
+from arithlens.answers.tags import after_reasoning
 
 BOX = "\\boxed{"
 

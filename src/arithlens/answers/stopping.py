@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from arithlens.evaluation.parsing import box_end
+from arithlens.answers.parsing import box_end
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from arithlens import parse_answer
-from arithlens.evaluation.outcomes import classify
-from arithlens.evaluation.parsing import parse_continuation, parse_open_box, parse_reply
-from arithlens.evaluation.positions import Layout
-from arithlens.evaluation.stopping import StopRule
+from arithlens.answers.outcomes import classify
+from arithlens.answers.parsing import parse_continuation, parse_open_box, parse_reply
+from arithlens.answers.positions import Layout
+from arithlens.answers.stopping import StopRule
 
 CASES = {
     -3: [

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri, stdtrit
 
-from arithlens.evaluation.metrics import Estimate
+from arithlens.stats.metrics import Estimate
 
 RESAMPLES = 1000
 TAIL = 0.025

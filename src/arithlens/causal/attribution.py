@@ -9,6 +9,7 @@ import torch
 from einops import einsum, pack, reduce
 from torch import Tensor
 
+from arithlens.causal.replacements import ByComponent, Pairs, Patched, replacements
 from arithlens.engine.engine import Engine
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.kernels import fast_inference
@@ -17,14 +18,12 @@ from arithlens.engine.readouts import read
 from arithlens.engine.rows import Row
 from arithlens.engine.tree import Indices
 from arithlens.errors import ArithlensError, NonFiniteError
-from arithlens.hooks.replacements import ByComponent, Pairs, Patched, replacements
-from arithlens.hooks.sites import Site, SiteGrid
 from arithlens.models.components import require_direct_path, watch
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.sample import frozen
 from arithlens.progress import stage
-from arithlens.settings.models import HEAD, NEURON, RESID
+from arithlens.sites import HEAD, NEURON, RESID, Site, SiteGrid
 
 
 def require_gradients(model: LanguageModel) -> None:

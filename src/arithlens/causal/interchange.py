@@ -105,10 +105,6 @@ class Interchange:
         return written
 
 
-def interchanged(base: Tensor, source: Tensor, basis: Tensor) -> Tensor:
-    return base + (source - base) @ basis @ basis.mT
-
-
 def random_basis(d_model: int, rank: int, seed: int) -> Basis:
     return np.linalg.qr(np.random.default_rng(seed).normal(size=(d_model, rank)))[0].astype("f4")
 

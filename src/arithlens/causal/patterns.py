@@ -18,7 +18,7 @@ from arithlens.engine.tree import Indices
 from arithlens.models.components import sublayers_of
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
-from arithlens.settings.models import HEAD
+from arithlens.sites import HEAD
 
 
 def mean_patterns(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
 import pandas as pd
 from numpy.typing import NDArray
@@ -19,20 +19,19 @@ from arithlens.runs.integrity import cut_short, is_cut_short
 from arithlens.runs.parts import MANIFEST, stored_files
 from arithlens.runs.tables import read_metrics, read_predictions
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
+    """The data in a run's folder."""
+
     path: Path
     info: Record = field(repr=False)
     """The content of run.json."""
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Run":
+    def open(cls, path: str | os.PathLike[str]) -> Self:
         folder = user_path(path)
         try:
             info = json.loads((folder / MANIFEST).read_bytes())
@@ -63,20 +62,6 @@ class Run:
         """One row per prompt."""
         return self._read("predictions.jsonl", read_predictions)
 
-    def figures(self) -> "dict[str, Figure]":
-        """The report's Matplotlib figures by name, drawn afresh. The first is the main one."""
-        from arithlens.report.pictures import figures_of
-        from arithlens.studies.registry import report_of
-
-        return figures_of(self, report_of(self))
-
-    def _repr_html_(self) -> str | None:
-        from arithlens.report.page import as_notebook_html
-        from arithlens.studies.registry import report_of
-
-        has_results = (self.path / "metrics.csv").exists()
-        return as_notebook_html(self, report_of(self)) if has_results else None
-
     def _read(self, name: str, reader: Callable[[Path], pd.DataFrame]) -> pd.DataFrame:
         if not (self.path / name).exists():
             raise ArithlensError(
@@ -94,7 +79,7 @@ class Run:
             ) from error
 
 
-def saved_arrays(run: Run, name: str) -> dict[str, NDArray]:
+def saved_arrays(run: StoredRun, name: str) -> dict[str, NDArray]:
     """What `RunWriter.save` stored under `name`; nothing if the run has no such file."""
     file = run.path / f"{name}.safetensors"
     if not file.exists():
@@ -104,16 +89,16 @@ def saved_arrays(run: Run, name: str) -> dict[str, NDArray]:
     return load_file(file)
 
 
-def require_not_replaced(run: Run) -> None:
+def require_not_replaced(run: StoredRun) -> None:
     """Raise if another run has taken this one's folder since it was opened."""
-    if Run.open(run.path).info.get("id") != run.info.get("id"):
+    if StoredRun.open(run.path).info.get("id") != run.info.get("id"):
         raise ArithlensError(
             f"The run in {run.path} has been replaced since this one was opened. For the new one, "
             "use Run.open(run.path)."
         )
 
 
-def require_whole(run: Run, part: Path | None = None) -> None:
+def require_whole(run: StoredRun, part: Path | None = None) -> None:
     """Raise if one of the run's files, or of those in `part`, was cut short."""
     # Runs of 0.3 and before record no sizes.
     sizes = run.info.get("sizes", {})

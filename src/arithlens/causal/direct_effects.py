@@ -8,14 +8,13 @@ import torch
 from einops import rearrange, repeat
 from torch import Tensor
 
+from arithlens.causal.replacements import Pairs, Patched, read_last, replacements
 from arithlens.engine.engine import Engine
 from arithlens.engine.kernels import fast_inference
-from arithlens.hooks.replacements import Pairs, Patched, read_last, replacements
-from arithlens.hooks.sites import Site
 from arithlens.models.components import require_direct_path, sublayers_of, written
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
-from arithlens.settings.models import HEAD, NEURON, RESID
+from arithlens.sites import HEAD, NEURON, RESID, Site
 
 
 def direct_effects(

@@ -8,10 +8,10 @@ from einops import rearrange
 
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Decoding, Row
-from arithlens.evaluation.metrics import Estimate, Metric
 from arithlens.hooks.interventions import scale
-from arithlens.hooks.sites import Site
 from arithlens.models.loading import LanguageModel
+from arithlens.sites import Site
+from arithlens.stats.metrics import Estimate, Metric
 
 _ROWS, _REPEATS = 16, 4
 

@@ -1,0 +1,1 @@
+"""Reading and scoring what a model wrote. No torch."""

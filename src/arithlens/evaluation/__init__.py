@@ -1,1 +1,0 @@
-"""Reading and scoring answers. No torch."""
