@@ -24,7 +24,7 @@ from arithlens.report.summary import (
 from arithlens.runs.stored import StoredRun
 from arithlens.stats.metrics import Conditions
 from arithlens.studies.common.subtraction.report import prompt_caveats, shots_in_title
-from arithlens.studies.steer.scores import SEARCH_COEFFICIENT
+from arithlens.studies.steer.scores import SEARCH_DOSE
 
 _CURVES = {
     "direction": Look("Sign direction", style.BLUE, "o", linewidth=2.2),
@@ -53,8 +53,8 @@ def summarise(run: StoredRun) -> Summary:
     arms: dict[str, Conditions] = {"Unsteered": {"series": "direction", "dose": 0}}
     shown = chosen["direction"] or info["flipping_dose"]
     for series, look in _CURVES.items():
-        if coefficient := chosen["bias"] if series == "bias" else shown:
-            arms[f"{look.label}, {coefficient:+g}"] = {"series": series, "dose": coefficient}
+        if dose := chosen["bias"] if series == "bias" else shown:
+            arms[f"{look.label}, {dose:+g}"] = {"series": series, "dose": dose}
     arms |= {name: {"series": series} for series, name in _GATES.items()}
 
     def table(title: str, columns: dict[str, tuple[str, str]]) -> Table:
@@ -88,7 +88,7 @@ def summarise(run: StoredRun) -> Summary:
             f"At layer {lowest.layer} the direction moves the output most, but away from the "
             f"minus. To look at that, give --layer {lowest.layer} and negative doses."
         )
-    change = slopes.value.max() * 2 * SEARCH_COEFFICIENT
+    change = slopes.value.max() * 2 * SEARCH_DOSE
     caveats += rounding_caveat(run, {"the change for which the layer was chosen": change})
     if info["settings"]["random_directions"] < 19:
         caveats.append("With fewer than 19 random directions, none can stand out at the 5% level.")

@@ -25,9 +25,9 @@ from arithlens.stats.metrics import Estimate
 from arithlens.studies.common.subtraction.study import SubtractionStudy
 from arithlens.studies.common.subtraction.tasks import Form, at_the_sign
 from arithlens.studies.steer.scores import (
-    SEARCH_COEFFICIENT,
-    best_coefficient,
-    flipping_coefficient,
+    SEARCH_DOSE,
+    best_dose,
+    flipping_dose,
     steering_metrics,
 )
 from arithlens.studies.steer.settings import SteerSettings
@@ -64,12 +64,12 @@ class SteerStudy(SubtractionStudy):
         self.warnings += self.subtractions.model_warnings(other_forms=True)
 
     def plan(self) -> list[Record]:
-        coefficients = len(self.settings.doses)
+        doses = len(self.settings.doses)
         jobs = [
             ("training pairs", self.train, 1),
-            ("validation pairs", self.validation, 2 * (len(self.layers) + coefficients + 1)),
-            ("test pairs", self.with_sums, 2 * coefficients + 5),
-            ("random directions", self.test, (coefficients + 1) * self.settings.random_directions),
+            ("validation pairs", self.validation, 2 * (len(self.layers) + doses + 1)),
+            ("test pairs", self.with_sums, 2 * doses + 5),
+            ("random directions", self.test, (doses + 1) * self.settings.random_directions),
         ]
         return [task.planned(job, times * len(task)) for job, task, times in jobs]
 
@@ -81,17 +81,16 @@ class SteerStudy(SubtractionStudy):
         slopes = self._slopes(directions)
         layer = max(slopes, key=lambda each: slopes[each].value)
 
-        coefficients = sorted((0.0, *self.settings.doses))
+        doses = sorted((0.0, *self.settings.doses))
         trials: list[Trial] = [
-            ({"series": "direction", "dose": c}, along(layer, c * directions[layer]))
-            for c in coefficients
+            ({"series": "direction", "dose": c}, along(layer, c * directions[layer])) for c in doses
         ]
-        trials += [({"series": "bias", "dose": c}, bias(c)) for c in coefficients]
+        trials += [({"series": "bias", "dose": c}, bias(c)) for c in doses]
         tuning = dict(
             iter(self.trials.run("validation pairs", self.validation, trials).groupby("series"))
         )
-        chosen = {series: best_coefficient(rows) for series, rows in tuning.items()}
-        flipping = flipping_coefficient(tuning["direction"])
+        chosen = {series: best_dose(rows) for series, rows in tuning.items()}
+        flipping = flipping_dose(tuning["direction"])
 
         trials += self._gates(train.layer(-1), negative)
         answers = self.trials.run("test pairs", self.with_sums, trials, whole=True)
@@ -118,7 +117,7 @@ class SteerStudy(SubtractionStudy):
         layers = [layer for layer in self.layers if directions[layer].any()]
         if not layers:
             raise ArithlensError("The two signs do not differ at that --layer. Choose a later one.")
-        steps = product(layers, (-SEARCH_COEFFICIENT, SEARCH_COEFFICIENT))
+        steps = product(layers, (-SEARCH_DOSE, SEARCH_DOSE))
         trials: list[Trial] = [
             ({"layer": k, "dose": c}, along(k, c * directions[k])) for k, c in steps
         ]
@@ -126,7 +125,7 @@ class SteerStudy(SubtractionStudy):
         down, up = rearrange(
             answers.margin.to_numpy(), "(layer way row) -> way layer row", layer=len(layers), way=2
         )
-        slopes, pairs = (up - down) / (2 * SEARCH_COEFFICIENT), answers.pair[: len(self.validation)]
+        slopes, pairs = (up - down) / (2 * SEARCH_DOSE), answers.pair[: len(self.validation)]
         return {layer: mean(values, pairs) for layer, values in zip(layers, slopes, strict=True)}
 
     def _gates(self, features: NDArray, negative: NDArray) -> list[Trial]:
@@ -146,13 +145,13 @@ class SteerStudy(SubtractionStudy):
         return [({"series": series}, gate(signs)) for series, signs in verdicts.items()]
 
     def _random_control(self, layer: int, direction: NDArray, chosen: float) -> pd.DataFrame:
-        """Whole answers at the chosen coefficient; elsewhere only as far as the sign."""
+        """Whole answers at the chosen dose; elsewhere only as far as the sign."""
         vectors = random_like(direction, self.settings.random_directions, self.settings.seed)
 
-        def trials(coefficients: Sequence[float]) -> list[Trial]:
+        def trials(doses: Sequence[float]) -> list[Trial]:
             return [
                 ({"series": "random", "dose": c, "direction": index}, along(layer, c * vector))
-                for c, (index, vector) in product(coefficients, enumerate(vectors))
+                for c, (index, vector) in product(doses, enumerate(vectors))
             ]
 
         tables = []

@@ -1,7 +1,7 @@
-"""Scoring steered answers, and choosing coefficients on validation prompts.
+"""Scoring steered answers, and choosing doses on validation prompts.
 
 A table has one row per prompt and intervention. `says` is the sign that its output starts with:
--1, 1, or 0 for neither. `said` is the same without any intervention. `dose` is the coefficient.
+-1, 1, or 0 for neither. `said` is the same without any intervention.
 """
 
 import pandas as pd
@@ -14,7 +14,7 @@ from arithlens.stats.metrics import Estimate, Metrics, under
 SUM = "a+b"
 """The case of the sums on which a minus is spurious."""
 # The class means are at most two standard deviations apart.
-SEARCH_COEFFICIENT = 2.0
+SEARCH_DOSE = 2.0
 
 
 def _flipped(rows: pd.DataFrame) -> pd.Series:
@@ -22,7 +22,7 @@ def _flipped(rows: pd.DataFrame) -> pd.Series:
 
 
 def _opposed(rows: pd.DataFrame) -> pd.DataFrame:
-    """The prompts whose own sign is the one that the coefficient pushes away from."""
+    """The prompts whose own sign is the one that the dose pushes away from."""
     return rows[rows.said * rows.dose > 0]
 
 
@@ -30,16 +30,16 @@ def _sign_right(rows: pd.DataFrame) -> pd.Series:
     return rows.says == rows.case.map({A_SMALLER: -1}).fillna(1)
 
 
-def best_coefficient(validation: pd.DataFrame) -> float:
-    """The coefficient with the most right signs; of equals, the smallest."""
+def best_dose(validation: pd.DataFrame) -> float:
+    """The dose with the most right signs; of equals, the smallest."""
     scores = _sign_right(validation).groupby(validation.dose).mean()
     return float(min(scores.index[scores == scores.max()], key=abs))
 
 
-def flipping_coefficient(validation: pd.DataFrame) -> float:
-    """The smallest coefficient that flips nearly as many signs as any."""
+def flipping_dose(validation: pd.DataFrame) -> float:
+    """The smallest dose that flips nearly as many signs as any."""
     opposed = _opposed(validation)
-    # Counts, not rates: a coefficient may oppose only a handful of answers.
+    # Counts, not rates: a dose may oppose only a handful of answers.
     flips = _flipped(opposed).groupby(opposed.dose).sum()
     if not flips.any():
         candidates = opposed if len(opposed) else validation
@@ -49,15 +49,15 @@ def flipping_coefficient(validation: pd.DataFrame) -> float:
 
 def steering_metrics(answers: pd.DataFrame, random: pd.DataFrame, layer: int) -> Metrics:
     """Every intervention's figures, then the direction against the `random` ones."""
-    for (series, coefficient), rows in pd.concat([answers, random]).groupby(
+    for (series, dose), rows in pd.concat([answers, random]).groupby(
         ["series", "dose"], dropna=False
     ):
-        where = {"series": series, "dose": coefficient}
+        where = {"series": series, "dose": dose}
         where["layer"] = layer if series in ("direction", "random") else None
         yield from under(response_metrics(rows), **where)
-    for coefficient, rivals in random.groupby("dose"):
-        steered = answers[(answers.series == "direction") & (answers.dose == coefficient)]
-        where = {"series": "direction", "dose": coefficient, "layer": layer}
+    for dose, rivals in random.groupby("dose"):
+        steered = answers[(answers.series == "direction") & (answers.dose == dose)]
+        where = {"series": "direction", "dose": dose, "layer": layer}
         yield from under(against_random(steered, rivals), **where)
 
 
@@ -88,7 +88,7 @@ def response_metrics(rows: pd.DataFrame) -> Metrics:
 
 
 def against_random(steered: pd.DataFrame, random: pd.DataFrame) -> Metrics:
-    """Flips along the direction, beside those along each random one, at one coefficient."""
+    """Flips along the direction, beside those along each random one, at one dose."""
     steered, random = (_opposed(rows[rows.case != SUM]) for rows in (steered, random))
     if steered.empty or random.empty:
         return
