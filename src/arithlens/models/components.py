@@ -3,7 +3,8 @@
 Each is a [batch, token, width] tensor at every block. The heads lie side by side in theirs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -91,6 +92,17 @@ def _lacks(module: PreTrainedModel, component: str, reason: str) -> ArithlensErr
         f"This {module.config.model_type} model has no component {component}: {reason}. "
         "Take the component resid."
     )
+
+
+@contextmanager
+def watching(
+    module: PreTrainedModel, blocks: nn.ModuleList, component: str, visit: Visit
+) -> Iterator[None]:
+    """Within it, every forward pass calls `visit` at each layer of `component`."""
+    with ExitStack() as hooks:
+        for handle in watch(module, blocks, component, visit):
+            hooks.enter_context(handle)
+        yield
 
 
 def watch(
