@@ -41,11 +41,6 @@ def test_only_the_erased_variable_is_lost_and_a_random_subspace_loses_neither():
     assert accuracies(erasers.at_random(4, 0)(FEATURES)).min() > 0.95
 
 
-def test_classes_along_one_line_are_told_apart():
-    features = KEPT[:, None] + 0.05 * np.random.default_rng(1).normal(size=(600, 3))
-    assert (predict_classes(features, [KEPT], IS_TRAINING)[0] == KEPT).all()
-
-
 def test_a_stream_that_never_varies_has_nothing_to_erase():
     eraser = Erasers(np.ones((600, 8))).of(np.eye(5)[ERASED])
     assert eraser.rank == 0

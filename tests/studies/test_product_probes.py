@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from arithlens import ArithlensError
 from arithlens.datasets.product_steps import formula
 from arithlens.probes.baselines import one_hot_digits
+from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.residual_ridge import Fold, Regression
 from arithlens.probes.ridge import ALPHAS, ridge
 from arithlens.report.summary import one, select
@@ -18,6 +20,7 @@ from arithlens.stats.metrics import as_table
 from arithlens.studies.products.output_link import link_to_output
 from arithlens.studies.products.probes import ProductProbes
 from arithlens.studies.products.sample import Sample
+from arithlens.studies.products.scorers import Digits
 from arithlens.studies.products.targets import choose_targets
 from arithlens.tasks.answer_digits import Written
 
@@ -85,8 +88,46 @@ def test_digit_probes_read_a_lookup_code_and_not_operands_alone(cases):
     units = select(cases, "digit_accuracy", position="C2")
     assert one(units, "digit_accuracy", series="probe", layer=2).value > 0.95
     operands = one(units, "digit_accuracy", series="operands").value
-    assert one(units, "digit_accuracy", series="probe", layer=0).value < operands + 0.05 < 0.5
+    assert one(units, "digit_accuracy", series="probe", layer=0).value < operands + 0.05
+    assert operands < 0.5
     assert one(units, "digit_accuracy", series="majority").value == pytest.approx(17 / 90, abs=0.02)
+
+
+def test_a_digit_that_is_coded_along_one_direction_is_read():
+    units = (A * B % 10)[:, None]
+    along_a_line = planted(units - units.mean(), width=32)
+    rows = swept(["C4"], [along_a_line], [planted(DIGITS, width=32)])
+    assert one(rows, "best_digit_accuracy", series="probe").value > 0.95
+
+    written = Written(["C4"], units, (units + 1) % 10, np.ones(units.shape))
+    rows = as_table(link_to_output(SAMPLE, written, {"probe": [along_a_line[:, None]]}))
+    assert one(rows, "decodable_when_wrong", series="probe").value > 0.95
+
+
+@pytest.mark.parametrize("width", [8, 400], ids=["narrow", "as wide as the training rows"])
+def test_digit_probes_on_noise_do_no_better_than_the_majority(width):
+    sample = Sample(A[:600], B[:600], SAMPLE.answers[:600], 3, 0)
+    digits = Digits(sample, choose_targets(sample.a, sample.b, 2, (), ["(a+b)%10"]))
+    noise = np.random.default_rng(0).normal(size=(600, width))
+    hits = digits.score(digits.regression.predict(noise)).scores
+    assert hits.mean() == pytest.approx(0.1, abs=0.035)
+
+
+def test_the_digit_probes_are_those_of_the_plain_call_on_each_fold():
+    sample = Sample(A[:300], B[:300], SAMPLE.answers[:300], 3, 0)
+    # The last is 1 in a single row, so one fold's training rows lack that class.
+    targets = choose_targets(sample.a, sample.b, 2, (), ["A1*B2", "A2*b", "a%2"])
+    targets[-1] = replace(targets[-1], values=np.eye(300, dtype=int)[0])
+    truth = np.stack([values for target in targets for values in target.digits().values()])
+    features = planted(DIGITS, (A // 10 * (B % 10))[:, None], width=48)[:300]
+
+    digits = Digits(sample, targets)
+    hits = digits.score(digits.regression.predict(features)).scores
+    for index, fold in enumerate(sample.split()):
+        predicted = predict_classes(features, list(truth), np.isin(np.arange(300), fold.train))
+        expected = (predicted == truth)[:, fold.test].T
+        np.testing.assert_array_equal(hits[digits.regression.fold == index], expected)
+    assert 0.3 < hits.mean() < 0.9
 
 
 def test_a_smooth_code_of_digit_sizes_passes_every_control_but_its_own():

@@ -13,6 +13,11 @@ from arithlens.datasets.problems import Problem
 _MOST_TOKEN_FEATURES = 2000
 
 
+def no_features(rows: int) -> NDArray[np.float64]:
+    """Return [row, 1] zeros, on which a probe gives the commonest class or the mean."""
+    return np.zeros((rows, 1))
+
+
 def one_hot_digits(*columns: Sequence[int]) -> NDArray[np.float32]:
     """[row, 10 × digits]: each column's non-negative numbers, right-aligned, digit by digit."""
     width = max(len(str(number)) for column in columns for number in column)

@@ -1,4 +1,10 @@
-"""Held-out predictions from a baseline, and from activations beyond that baseline."""
+"""Held-out predictions from a baseline, and from activations beyond that baseline.
+
+Let Z be the baseline's features, X the standardised activations and y a target. On a fold's
+training rows, least squares gives X ≈ ZB and y ≈ Zb, and ridge gives y − Zb ≈ (X − ZB)w. A test
+row's prediction is zb + (x − zB)w. By the Frisch-Waugh-Lovell theorem this is one regression on Z
+and X together, in which only the weights of X are penalised.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,37 +17,45 @@ from scipy.linalg import orth
 from arithlens.probes.ridge import ridge
 from arithlens.probes.scaling import feature_scales
 
+# One-hot columns depend on each other, so singular values under this share of the largest are zero.
+_RANK_TOLERANCE = 1e-10
+
 
 @dataclass(frozen=True)
 class Fold:
+    """The numbers of the rows that a probe is fitted on, and of those that it is scored on."""
+
     train: NDArray[np.intp]
     test: NDArray[np.intp]
 
 
 def make_folds(can_train: NDArray, can_test: NDArray, fold: NDArray | None) -> list[Fold]:
-    """Each value of `fold` is held out in turn; with None, the two masks are the only split."""
+    """Hold out each value of `fold` in turn. With None, the two masks are the only split."""
     if fold is None:
         return [Fold(np.flatnonzero(can_train), np.flatnonzero(can_test))]
-    folds = [
-        Fold(np.flatnonzero(can_train & (fold != k)), np.flatnonzero(can_test & (fold == k)))
-        for k in np.unique(fold)
-    ]
-    return [each for each in folds if len(each.test) and len(each.train) > 1]
+    folds = []
+    for held_out in np.unique(fold):
+        train = np.flatnonzero(can_train & (fold != held_out))
+        test = np.flatnonzero(can_test & (fold == held_out))
+        if len(train) > 1 and len(test) > 0:
+            folds.append(Fold(train, test))
+    return folds
 
 
 @dataclass(frozen=True)
 class Prediction:
     values: NDArray[np.float64]
     """[scored row, target]"""
+    fitted: list[NDArray[np.float64]]
+    """For each fold, the [training row, target] predictions for the rows that it was fitted on."""
     training_error: NDArray[np.float64]
-    """[fold, target]"""
+    """[fold, target]: the mean squared error of leaving out each training row, or each group."""
 
 
 class Regression:
     """Targets that share folds and a baseline, and so share each factorisation.
 
-    On each training fold, targets and activations are both regressed on the baseline, and ridge
-    maps one residual to the other. With no baseline this is plain ridge.
+    With no baseline this is plain ridge.
     """
 
     def __init__(
@@ -51,64 +65,94 @@ class Regression:
         baseline: NDArray | None = None,
         groups: NDArray | None = None,
     ):
-        """Given `groups`, training errors leave out a whole group at a time."""
+        """`targets` is [row, target], and `baseline` is [row, column].
+
+        With `groups`, training errors leave out a whole group at a time.
+        """
+        self._targets = targets
         self._groups = groups
-        self._targets, self._folds = targets, folds
         self._design = np.ones((len(targets), 1))
         if baseline is not None:
             self._design = np.hstack([self._design, baseline])
-        # Centred, so that a digit which a training fold lacks gets an average effect. Otherwise
-        # it would lose its share of the mean, which can dwarf the variance of an activation.
-        self._centred = [self._design - self._design[f.train].mean(axis=0) for f in folds]
-        self._solvers = [
-            np.linalg.pinv(design[fold.train], rtol=1e-10)
-            for design, fold in zip(self._centred, folds, strict=True)
-        ]
-        self._bases = [orth(self._design[fold.train], rcond=1e-10) for fold in folds]
+        self._baseline_fits = [_BaselineFit(self._design, targets, fold) for fold in folds]
+
         self.rows = np.concatenate([fold.test for fold in folds])
         """The rows that are scored, fold after fold."""
         self.fold = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
+        """The fold of each scored row."""
         self.truth = targets[self.rows]
-        self._residuals = [self._residual(index, targets) for index in range(len(folds))]
-        self.baseline = self.truth - np.concatenate([test for _, test in self._residuals])
-        """What the baseline alone predicts for `rows`."""
+        """[scored row, target]"""
+        residuals = np.concatenate([fit.test_residuals for fit in self._baseline_fits])
+        self.baseline = self.truth - residuals
+        """[scored row, target]: what the baseline alone predicts."""
 
     @cached_property
     def adjusted_r2(self) -> NDArray[np.float64]:
-        """By target, the baseline's fit to all rows; NaN if that leaves nothing to explain."""
-        weights, _, rank, _ = np.linalg.lstsq(self._design, self._targets, rcond=1e-10)
+        """[target]: the baseline's fit to all rows, or NaN if there is nothing to explain.
+
+        It is 1 − SSE / ((rows − rank) × variance), which allows for the baseline's many columns.
+        """
+        weights, _, rank, _ = np.linalg.lstsq(self._design, self._targets, rcond=_RANK_TOLERANCE)
         error = ((self._targets - self._design @ weights) ** 2).sum(axis=0)
         total = (len(self._design) - rank) * self._targets.var(axis=0, ddof=1)
         return 1 - error / np.where(total > 0, total, np.nan)
 
     def predict(self, features: NDArray) -> Prediction:
-        fits = []
-        for index, fold in enumerate(self._folds):
-            train, test = (features[rows].astype(np.float64) for rows in (fold.train, fold.test))
+        """Fit every target from [row, feature] `features` on each fold, and predict its tests."""
+        beyond_baseline = []
+        fitted = []
+        errors = []
+        for baseline in self._baseline_fits:
+            fold = baseline.fold
             # Scaled first: what the baseline explains must shrink to nothing, not be blown up.
-            centre, scale = train.mean(axis=0), feature_scales(train)
-            for part in (train, test):
-                part -= centre
-                part /= scale
-            self._remove_baseline(index, train, test)
+            train, test = _standardised(features, fold)
+            baseline.remove_from(train, test)
             groups = None if self._groups is None else self._groups[fold.train]
-            fits.append(ridge(train, self._residuals[index][0], test, self._bases[index], groups))
-        return Prediction(
-            self.baseline + np.concatenate([fit.predictions for fit in fits]),
-            np.stack([fit.training_error for fit in fits]),
-        )
+            fit = ridge(train, baseline.training_residuals, test, baseline.basis, groups)
+            beyond_baseline.append(fit.predictions)
+            fitted.append(baseline.fitted + fit.fitted)
+            errors.append(fit.training_error)
+        return Prediction(self.baseline + np.concatenate(beyond_baseline), fitted, np.stack(errors))
 
-    def _residual(self, index: int, values: NDArray) -> tuple[NDArray, NDArray]:
-        fold = self._folds[index]
-        train, test = (
-            values[rows] - values[fold.train].mean(axis=0) for rows in (fold.train, fold.test)
-        )
-        self._remove_baseline(index, train, test)
-        return train, test
 
-    def _remove_baseline(self, index: int, train: NDArray, test: NDArray) -> None:
-        """In place, from values that are centred on the training rows."""
-        if self._design.shape[1] > 1:
-            fold, weights = self._folds[index], self._solvers[index] @ train
-            train -= self._centred[index][fold.train] @ weights
-            test -= self._centred[index][fold.test] @ weights
+class _BaselineFit:
+    """Least squares on the baseline, fitted on the training rows of one fold."""
+
+    def __init__(self, design: NDArray, targets: NDArray, fold: Fold):
+        """`design` is [row, column]: a constant, and then the baseline's features."""
+        self.fold = fold
+        self.basis = orth(design[fold.train], rcond=_RANK_TOLERANCE)
+        """[training row, rank]: an orthonormal basis of the design."""
+        # Centred, so that a digit which a training fold lacks gets an average effect. Otherwise
+        # it would lose its share of the mean, which can dwarf the variance of an activation.
+        centre = design[fold.train].mean(axis=0)
+        self._training_design = design[fold.train] - centre
+        self._test_design = design[fold.test] - centre
+        self._solver = np.linalg.pinv(self._training_design, rtol=_RANK_TOLERANCE)
+
+        offset = targets[fold.train].mean(axis=0)
+        self.training_residuals = targets[fold.train] - offset
+        self.test_residuals = targets[fold.test] - offset
+        self.remove_from(self.training_residuals, self.test_residuals)
+        self.fitted = targets[fold.train] - self.training_residuals
+
+    def remove_from(self, train: NDArray, test: NDArray) -> None:
+        """Subtract, in place, the baseline's fit to values that are centred on training rows."""
+        is_only_a_constant = self._training_design.shape[1] == 1
+        if is_only_a_constant:
+            return
+        weights = self._solver @ train
+        train -= self._training_design @ weights
+        test -= self._test_design @ weights
+
+
+def _standardised(features: NDArray, fold: Fold) -> tuple[NDArray, NDArray]:
+    """Return copies of the training and test rows, centred and scaled as the training rows ask."""
+    train = features[fold.train].astype(np.float64)
+    test = features[fold.test].astype(np.float64)
+    centre = train.mean(axis=0)
+    scale = feature_scales(train)
+    for rows in (train, test):
+        rows -= centre
+        rows /= scale
+    return train, test

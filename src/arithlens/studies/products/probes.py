@@ -2,127 +2,155 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import groupby
+from functools import cached_property, partial
 
 from numpy.typing import NDArray
 
-from arithlens.probes.baselines import mixed_digit_sizes
-from arithlens.probes.each_site import Layers, each_site
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.baselines import mixed_digit_sizes, no_features
+from arithlens.probes.each_site import Features, Layers, each_site
+from arithlens.probes.sweep import MAJORITY, RANDOM_WEIGHTS
 from arithlens.stats.metrics import Estimate, Metric, Metrics, under
 from arithlens.studies.products.sample import Sample
-from arithlens.studies.products.scorers import SIZES, Digits, Gains, RawValues, Scores, TargetScorer
-from arithlens.studies.products.selection import BestPlace
+from arithlens.studies.products.scorers import (
+    SIZES,
+    Digits,
+    Gains,
+    RawValues,
+    Scored,
+    Scores,
+    TargetScorer,
+)
+from arithlens.studies.products.selection import BestPlace, Place
 from arithlens.studies.products.targets import Target
 
 IDENTIFIABLE_UP_TO = 0.99
+"""The highest R² of the baseline alone at which a target still gets a gain."""
 
 
 class ProductProbes:
+    """The probes for some targets on one sample, which can be fitted on any activations."""
+
     def __init__(self, sample: Sample, targets: Sequence[Target], d_model: int):
-        self._sample, self._d_model = sample, d_model
-        self._constants: list[Metric] = []
-        self._gains: list[TargetScorer] = []
-        by_baseline = sorted(targets, key=_is_egyptian)
-        for _, group in groupby(by_baseline, _is_egyptian):
-            if kept := self._identifiable(list(group)):
-                self._gains.append(Gains(sample, kept))
-                self._gains += [Gains(sample, [t], t.fact) for t in kept if t.fact is not None]
+        self._sample = sample
+        self._d_model = d_model
+        self._identifiability: list[Metric] = []
+        self._gains: list[Gains] = []
+        # Egyptian targets have a larger baseline, and so a regression of their own.
+        self._add_gains([target for target in targets if not target.is_egyptian])
+        self._add_gains([target for target in targets if target.is_egyptian])
         self._digits = Digits(sample, targets)
         self._raw = RawValues(sample, targets, self._digits.regression)
 
-    def _identifiable(self, targets: list[Target]) -> list[Target]:
-        """Where the baseline leaves almost no error, a gain would be a ratio of noise."""
-        trial, kept = Gains(self._sample, targets), []
-        for index, (target, label) in enumerate(zip(targets, trial.labels, strict=True)):
-            fit = trial.baseline_r2(index)
-            # In a small sample, digits that a fold never saw hide an exact fit from its test rows.
-            fits = fit.estimate.value, trial.regression.adjusted_r2[index]
-            identifiable = all(r2 <= IDENTIFIABLE_UP_TO for r2 in fits)
-            self._constants += [
-                fit.where(**label),
-                Estimate(int(identifiable)).named("identifiable", **label),
-            ]
-            kept += [target] * bool(identifiable)
-        return kept
-
-    @cached_property
-    def _sizes(self) -> dict[TargetScorer, Scores]:
-        """A product is smooth in its digits, so a code of their sizes can pass for it."""
-        features = mixed_digit_sizes(
-            self._sample.operand_digits(), self._d_model, self._sample.seed
-        )
-        scored = _score([*self._gains, self._digits], {SIZES: features})
-        return {scorer: scores for scorer, (scores, _) in scored.items()}
-
     def baselines(self) -> Metrics:
-        """The rows that need no activations."""
-        yield from self._constants
-        digits = self._digits
-        operands = digits.regression.predict(self._sample.operand_digits())
-        hits = {"majority": digits.hits(digits.regression.baseline)}
-        hits["operands"] = digits.hits(operands.values)
-        yield from _labelled(digits, hits)
-        for scorer, scores in self._sizes.items():
-            yield from (replace(m, name=f"sizes_{m.name}") for m in _labelled(scorer, scores))
+        """Yield the rows that need no activations."""
+        yield from self._identifiability
+        controls = {
+            MAJORITY: no_features(len(self._sample.pair)),
+            "operands": self._sample.operand_digits(),
+        }
+        hits = {}
+        for series, features in controls.items():
+            hits[series] = self._digits.score(self._digits.regression.predict(features)).scores
+        yield from _rows(self._digits, hits)
+        for scorer, scored in self._digit_sizes.items():
+            for row in _rows(scorer, {SIZES: scored.scores}):
+                yield replace(row, name=f"sizes_{row.name}")
 
     def sweep(
-        self,
-        activations: Mapping[str, Layers],
-        sites: Sequence[str],
-        best_only: bool = False,
+        self, activations: Mapping[str, Layers], sites: Sequence[str], best_only: bool = False
     ) -> Metrics:
-        """`activations` yields [row, site, d_model] by layer, for each series and the control.
+        """Yield rows for each place, then `best_` rows for the place chosen on training rows.
 
-        Rows come for each place, then as `best_` metrics for the place chosen on training rows.
+        `activations` yields [row, site, d_model] by layer, for each series and for random weights.
         """
-        scorers = [*self._gains, self._digits, *[self._raw] * (not best_only)]
-        best = {
-            (scorer, series): BestPlace(scorer.regression.fold, len(scorer.labels))
+        scorers: list[TargetScorer] = [*self._gains, self._digits]
+        best = [
+            BestPlace(scorer, series)
             for scorer in scorers
             for series in activations
-            if series != RANDOM_WEIGHTS and scorer is not self._raw
-        }
-        fits = each_site(
-            lambda at: _score(scorers, at.by_series), activations, "Fitting product probes"
-        )
-        for layer, position, scored in fits:
-            place = layer, sites[position]
-            for scorer, (scores, errors) in scored.items():
-                if not best_only:
-                    yield from under(_labelled(scorer, scores), layer=layer, site=sites[position])
-                for series in (series for series in scores if (scorer, series) in best):
-                    pair = {series: scores[series], RANDOM_WEIGHTS: scores[RANDOM_WEIGHTS]}
-                    best[scorer, series].offer(place, errors[RANDOM_WEIGHTS] - errors[series], pair)
-        for (scorer, series), chosen in best.items():
-            yield from _best_rows(scorer, series, chosen, self._sizes[scorer])
+            if series != RANDOM_WEIGHTS
+        ]
+        if not best_only:
+            scorers.append(self._raw)
+
+        fits = each_site(partial(_score_site, scorers), activations, "Fitting product probes")
+        for layer, position, by_scorer in fits:
+            place = Place(layer, sites[position])
+            for choice in best:
+                choice.offer(place, by_scorer[choice.scorer])
+            if not best_only:
+                yield from _rows_at(place, by_scorer)
+        for choice in best:
+            yield from self._best_rows(choice)
+
+    def _add_gains(self, targets: list[Target]) -> None:
+        """Add the scorers for targets that share a baseline: by pair, and each cell's by fact."""
+        if not targets:
+            return
+        trial = Gains(self._sample, targets)
+        identifiable = []
+        for index, target in enumerate(targets):
+            held_out_r2 = trial.baseline_r2(index)
+            # Where the baseline leaves almost no error, a gain would be a ratio of noise. In a
+            # small sample, digits that a fold never saw hide an exact fit from its test rows.
+            is_identifiable = (
+                held_out_r2.estimate.value <= IDENTIFIABLE_UP_TO
+                and trial.regression.adjusted_r2[index] <= IDENTIFIABLE_UP_TO
+            )
+            verdict = Estimate(int(is_identifiable)).named("identifiable")
+            self._identifiability += under([held_out_r2, verdict], **trial.labels[index])
+            if is_identifiable:
+                identifiable.append(target)
+
+        if identifiable:
+            self._gains.append(Gains(self._sample, identifiable))
+        for target in identifiable:
+            if target.fact is not None:
+                self._gains.append(Gains(self._sample, [target], target.fact))
+
+    @cached_property
+    def _digit_sizes(self) -> dict[TargetScorer, Scored]:
+        """The control for a smooth code of the digits' sizes, which can pass for a product."""
+        digits = self._sample.operand_digits()
+        features = mixed_digit_sizes(digits, self._d_model, self._sample.seed)
+        return _score([*self._gains, self._digits], features)
+
+    def _best_rows(self, choice: BestPlace) -> Metrics:
+        scorer = choice.scorer
+        scores = {**choice.scores, SIZES: self._digit_sizes[scorer].scores}
+        for index, label in enumerate(scorer.labels):
+            place = choice.commonest_place(index)
+            where = {"layer": place.layer, "site": place.site, "chosen_for": choice.series}
+            for row in scorer.rows(scores, index):
+                # Digit sizes have no place, and their own rows are among the baselines.
+                if row.conditions["series"] != SIZES:
+                    yield replace(row, name=f"best_{row.name}").where(**label, **where)
 
 
-def _labelled(scorer: TargetScorer, scores: Scores) -> Metrics:
+def _score(scorers: Sequence[TargetScorer], features: NDArray) -> dict[TargetScorer, Scored]:
+    """Score [row, feature] `features` in every way. A shared regression is fitted only once."""
+    regressions = {scorer.regression for scorer in scorers}
+    predictions = {regression: regression.predict(features) for regression in regressions}
+    return {scorer: scorer.score(predictions[scorer.regression]) for scorer in scorers}
+
+
+def _score_site(
+    scorers: Sequence[TargetScorer], site: Features
+) -> dict[TargetScorer, dict[str, Scored]]:
+    """Score the features at one site, by scorer and then by series."""
+    by_scorer: dict[TargetScorer, dict[str, Scored]] = {scorer: {} for scorer in scorers}
+    for series, features in site.by_series.items():
+        for scorer, scored in _score(scorers, features).items():
+            by_scorer[scorer][series] = scored
+    return by_scorer
+
+
+def _rows_at(place: Place, by_scorer: Mapping[TargetScorer, Mapping[str, Scored]]) -> Metrics:
+    for scorer, by_series in by_scorer.items():
+        scores = {series: scored.scores for series, scored in by_series.items()}
+        yield from under(_rows(scorer, scores), layer=place.layer, site=place.site)
+
+
+def _rows(scorer: TargetScorer, scores: Scores) -> Metrics:
     for index, label in enumerate(scorer.labels):
         yield from under(scorer.rows(scores, index), **label)
-
-
-def _is_egyptian(target: Target) -> bool:
-    return target.method == "egyptian"
-
-
-def _score(
-    scorers: list[TargetScorer], features: dict[str, NDArray]
-) -> dict[TargetScorer, tuple[Scores, Scores]]:
-    scored: dict[TargetScorer, tuple[Scores, Scores]] = {scorer: ({}, {}) for scorer in scorers}
-    for series, values in features.items():
-        found = {each: each.predict(values) for each in {scorer.regression for scorer in scorers}}
-        for scorer, (scores, errors) in scored.items():
-            scores[series], errors[series] = scorer.score(found[scorer.regression])
-    return scored
-
-
-def _best_rows(scorer: TargetScorer, series: str, chosen: BestPlace, sizes: Scores) -> Metrics:
-    for index, label in enumerate(scorer.labels):
-        layer, site = chosen.place(index)
-        for row in scorer.rows(chosen.scores | sizes, index):
-            where = {"layer": layer, "site": site, "chosen_for": series}
-            if row.conditions["series"] != SIZES:  # It has no place, and is among the baselines.
-                yield replace(row, name=f"best_{row.name}").where(**label, **where)

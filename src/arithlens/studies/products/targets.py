@@ -31,6 +31,10 @@ class Target(Variable):
     fact: NDArray[np.int64] | None = None
     """For a lattice cell, a number for the unordered pair of digits that it multiplies."""
 
+    @property
+    def is_egyptian(self) -> bool:
+        return self.method == "egyptian"
+
     def digits(self) -> dict[str, NDArray[np.int64]]:
         layout = Layout.covering(int(self.values.min()), int(self.values.max()))
         return {place: answer_digit(self.values, layout, place) for place in layout.positions}
