@@ -1,16 +1,30 @@
 """The values behind a figure. Each kind of plot notes what it draws, for the page to table."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 
 from arithlens.report.summary import GAP, Table, plain_number
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """How values are written: multiplied by `factor`, and followed by `symbol`."""
+
+    factor: float = 1
+    symbol: str = ""
+
+
+_PLAIN = _Unit()
+_PERCENT = _Unit(100, "%")
 
 
 @dataclass(frozen=True)
@@ -20,137 +34,168 @@ class _Series:
     rows: pd.DataFrame
 
 
+@dataclass(frozen=True)
+class _Grid:
+    table: pd.DataFrame
+    measure: str = ""
+    unit: _Unit = _PLAIN
+
+
 @dataclass
-class _Drawn:
+class _Panel:
+    """What was drawn on one pair of axes."""
+
     series: list[_Series] = field(default_factory=list)
     is_sideways: bool = False
     names: dict[str, Sequence[str]] = field(default_factory=dict)
-    """By axis, those of the places 0, 1, 2 and so on."""
-    grid: pd.DataFrame | None = None
-    has_intervals: bool = False
+    """For "x" or "y", the names of the places 0, 1, 2 and so on."""
+    grid: _Grid | None = None
+
+    @property
+    def has_intervals(self) -> bool:
+        return any(series.rows.low.notna().any() for series in self.series)
 
 
-_drawn: WeakKeyDictionary[Axes, _Drawn] = WeakKeyDictionary()
+_panels: WeakKeyDictionary[Axes, _Panel] = WeakKeyDictionary()
+
+
+def _panel_of(axes: Axes) -> _Panel:
+    return _panels.setdefault(axes, _Panel())
 
 
 def note_series(
     axes: Axes, label: str, places: Iterable[Any], rows: pd.DataFrame, sideways: bool = False
 ) -> None:
     """`rows` has a value for each place, and perhaps its low and high. A level's place is None."""
-    own, rows = _drawn.setdefault(axes, _Drawn()), rows.reindex(columns=["value", "low", "high"])
-    own.series.append(_Series(label, list(places), rows))
-    own.is_sideways = sideways
-    own.has_intervals |= bool(rows.low.notna().any())
+    panel = _panel_of(axes)
+    rows = rows.reindex(columns=["value", "low", "high"])
+    panel.series.append(_Series(label, list(places), rows))
+    panel.is_sideways = sideways
 
 
-def note_grid(axes: Axes, grid: pd.DataFrame) -> None:
-    """A map, or any table that is already as it should be read."""
-    _drawn.setdefault(axes, _Drawn()).grid = grid
+def note_table(axes: Axes, table: pd.DataFrame) -> None:
+    """Note a table of numbers that is already as it should be read."""
+    _panel_of(axes).grid = _Grid(table)
+
+
+def note_map(axes: Axes, table: pd.DataFrame, measure: str, is_percent: bool) -> None:
+    """Note a heat map's cells, with its longer side running down the page."""
+    if len(table.columns) > len(table):
+        table = table.T
+    if table.columns.name:
+        measure += f", with a column for each of: {table.columns.name}"
+    _panel_of(axes).grid = _Grid(table, measure, _PERCENT if is_percent else _PLAIN)
 
 
 def note_names(axes: Axes, which: str, names: Sequence[str]) -> None:
-    _drawn.setdefault(axes, _Drawn()).names[which] = names
+    _panel_of(axes).names[which] = names
 
 
 def has_intervals(figure: Figure) -> bool:
-    return any(_drawn[axes].has_intervals for axes in figure.axes if axes in _drawn)
+    return any(_panel_of(axes).has_intervals for axes in figure.axes)
 
 
 def values_in(figure: Figure) -> Iterator[Table]:
-    """A table for each panel."""
-    for axes in (axes for axes in figure.axes if axes in _drawn):
-        own, title = _drawn[axes], _one_line(axes.get_title("left"))
-        if own.grid is not None:
-            yield _grid_table(figure, axes, own.grid, title)
-        elif own.series:
-            yield _series_table(axes, own, title)
+    """Yield a table for each panel on which something was noted."""
+    for axes in figure.axes:
+        panel = _panel_of(axes)
+        title = _one_line(axes.get_title("left"))
+        if panel.grid is not None:
+            yield _grid_table(panel.grid, title)
+        elif panel.series:
+            yield _series_table(axes, panel, title)
 
 
-def _series_table(axes: Axes, own: _Drawn, title: str) -> Table:
-    along, across = (axes.yaxis, axes.xaxis) if own.is_sideways else (axes.xaxis, axes.yaxis)
-    names, scale = own.names.get("y" if own.is_sideways else "x"), _scale_of(across)
-    cells: dict[Any, dict[int, str]] = {}
-    for column, series in enumerate(own.series):
-        largest = series.rows.astype(float).abs().max(axis=None)
-        for place, row in zip(series.places, series.rows.itertuples(), strict=True):
-            key = round(place) if names and place is not None else place
-            # Several points may share a place, as in a scatter.
-            here = cells.setdefault(key, {})
-            text = _cell(scale, largest, row.value, row.low, row.high)
-            here[column] = f"{here[column]}; {text}" if column in here else text
-    levels, columns = cells.pop(None, {}), range(len(own.series))
-    rows = [
-        [
-            names[place] if names else _name(place),
-            *((levels | cells[place]).get(k, GAP) for k in columns),
-        ]
-        for place in sorted(cells)
-    ] or [["any", *(levels.get(k, GAP) for k in columns)]]
-    measure = _label_of(across)
-    header = [_label_of(along), *(_one_line(each.label) or measure for each in own.series)]
-    return Table(_titled(title, measure) + " (95% intervals)" * own.has_intervals, header, rows)
+def label_text(label: Any) -> str:
+    """Write the label of a row, a column or a place."""
+    return plain_number(label, digits=6) if isinstance(label, float) else str(label)
 
 
-def _grid_table(figure: Figure, axes: Axes, grid: pd.DataFrame, title: str) -> Table:
-    bars = [image.colorbar for each in figure.axes for image in each.images if image.colorbar]
-    scale = 1.0, ""
-    if not axes.images:
-        header = [str(grid.index.name), *map(str, grid.columns)]
-    else:
-        key = bars[0].ax.yaxis
-        down, across, scale = _label_of(axes.yaxis), _label_of(axes.xaxis), _scale_of(key)
-        if grid.shape[1] > grid.shape[0]:
-            grid, down, across = grid.T, across, down
-        header = [down, *map(_name, grid.columns)]
-        title = _titled(title, _label_of(key)) + f", with a column for each of: {across}" * bool(
-            across
-        )
-    largest = grid.astype(float).abs().max(axis=None)
-    rows = [
-        [_name(name), *(_cell(scale, largest, value) for value in values)]
-        for name, values in zip(grid.index, grid.to_numpy(float), strict=True)
-    ]
-    return Table(title, header, rows)
+def _series_table(axes: Axes, panel: _Panel, title: str) -> Table:
+    """Return a table with a row for each place, and a column for each series."""
+    place_axis: Axis = axes.yaxis if panel.is_sideways else axes.xaxis
+    value_axis: Axis = axes.xaxis if panel.is_sideways else axes.yaxis
+    names = panel.names.get("y" if panel.is_sideways else "x")
+    unit = _unit_of(value_axis)
+    columns = [_cells_by_place(series, unit, bool(names)) for series in panel.series]
+    places = set().union(*columns) - {None}
+
+    rows = []
+    for place in sorted(places):
+        # A level has the same value at every place.
+        cells = [column.get(place, column.get(None, GAP)) for column in columns]
+        rows.append([names[place] if names else label_text(place), *cells])
+    if not places:
+        rows.append(["any", *(column.get(None, GAP) for column in columns)])
+
+    measure = _label_of(value_axis)
+    headings = [_one_line(series.label) or measure for series in panel.series]
+    title = _titled(title, measure)
+    if panel.has_intervals:
+        title += " (95% intervals)"
+    return Table(title, [_label_of(place_axis), *headings], rows)
+
+
+def _cells_by_place(series: _Series, unit: _Unit, has_names: bool) -> dict[Any, str]:
+    largest = series.rows.astype(float).abs().max(axis=None)
+    # Several points may share a place, as in a scatter.
+    texts = defaultdict(list)
+    for place, row in zip(series.places, series.rows.itertuples(), strict=True):
+        if has_names and place is not None:
+            # The bars or dots of one name are drawn a little apart.
+            place = round(place)
+        texts[place].append(_cell(unit, largest, row.value, row.low, row.high))
+    return {place: "; ".join(cells) for place, cells in texts.items()}
+
+
+def _grid_table(grid: _Grid, title: str) -> Table:
+    table = grid.table
+    values = table.to_numpy(float, na_value=np.nan)
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    rows = []
+    for label, row in zip(table.index, values, strict=True):
+        rows.append([label_text(label), *(_cell(grid.unit, largest, value) for value in row)])
+    header = [str(table.index.name or ""), *map(label_text, table.columns)]
+    return Table(_titled(title, grid.measure), header, rows)
 
 
 def _titled(title: str, measure: str) -> str:
-    return ": ".join(filter(None, dict.fromkeys([title, measure])))
+    if title and measure and title != measure:
+        return f"{title}: {measure}"
+    return title or measure
 
 
 def _label_of(axis: Axis) -> str:
-    """Its own, or that of a panel which shares the axis."""
-    which = "x" if axis is axis.axes.xaxis else "y"
-    shared = getattr(axis.axes, f"get_shared_{which}_axes")().get_siblings(axis.axes)
-    labels = (getattr(axes, f"get_{which}label")() for axes in (axis.axes, *shared))
-    return _one_line(next(filter(None, labels), ""))
+    """Return the axis's label, or else that of a panel which shares the axis."""
+    axes = axis.axes
+    if isinstance(axis, XAxis):
+        labels = [panel.get_xlabel() for panel in axes.get_shared_x_axes().get_siblings(axes)]
+    else:
+        labels = [panel.get_ylabel() for panel in axes.get_shared_y_axes().get_siblings(axes)]
+    return _one_line(axis.get_label_text() or next(filter(None, labels), ""))
 
 
-def _scale_of(axis: Axis) -> tuple[float, str]:
-    """The factor and the unit with which its ticks are written."""
+def _unit_of(axis: Axis) -> _Unit:
+    """Return the unit of the axis's ticks, as seen from how it would write a half."""
     half = axis.get_major_formatter()(0.5)
-    return (100, "%" * half.endswith("%")) if half.startswith("50") else (1, "")
+    return _PERCENT if half.startswith("50") and half.endswith("%") else _PLAIN
 
 
-def _cell(
-    scale: tuple[float, str], largest: float, value: Any, low: Any = None, high: Any = None
-) -> str:
+def _cell(unit: _Unit, largest: float, value: Any, low: Any = None, high: Any = None) -> str:
     if pd.isna(value):
         return GAP
-    factor, unit = scale
-
-    def shown(number: float) -> str:
-        text = plain_number(factor * number, factor * largest)
-        if unit and text == "100":
-            # Only all is 100%.
-            return plain_number(factor * number, digits=6)
+    text = _number(unit, largest, value) + unit.symbol
+    if pd.isna(low):
         return text
-
-    text = shown(value) + unit
-    return text if pd.isna(low) else f"{text} [{shown(low)}, {shown(high)}]"
+    return f"{text} [{_number(unit, largest, low)}, {_number(unit, largest, high)}]"
 
 
-def _name(place: Any) -> str:
-    return plain_number(place, digits=6) if isinstance(place, float) else str(place)
+def _number(unit: _Unit, largest: float, value: float) -> str:
+    text = plain_number(unit.factor * value, unit.factor * largest)
+    if unit == _PERCENT and text == "100":
+        # Only all is 100%.
+        return plain_number(unit.factor * value, digits=6)
+    return text
 
 
 def _one_line(text: str) -> str:

@@ -19,7 +19,10 @@ YELLOW = "#F0E442"
 COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, BLACK, GREY)
 MARKERS = "os^Dv<>P"
 PERCENT = "{x:z.0%}"
-_KEY_INCHES, _CHARACTER_INCHES = 0.55, 0.07
+POSITION_AXIS = "Answer digit, highest first"
+# The width of a legend's entry: its key, and each character of its label.
+_KEY_INCHES = 0.55
+_CHARACTER_INCHES = 0.07
 
 STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -44,7 +47,7 @@ STYLE: dict[Any, Any] = {
 
 
 def our_style() -> AbstractContextManager[None]:
-    """Whatever style the user has set, and without changing that."""
+    """Return a context in which figures have our style. The user's own is back after it."""
     return context(["default", STYLE])
 
 
@@ -63,22 +66,29 @@ class Look:
 
 
 def look(index: int) -> tuple[str, str]:
-    """The colour and marker of one of many series."""
-    return COLOURS[index % len(COLOURS)], MARKERS[(index + index // len(COLOURS)) % len(MARKERS)]
+    """Return the colour and marker of one of many series."""
+    lap, colour = divmod(index, len(COLOURS))
+    # When a colour comes round again, it has the next marker.
+    return COLOURS[colour], MARKERS[(index + lap) % len(MARKERS)]
 
 
 def legend_below(figure: Figure, columns: int) -> None:
-    """One entry for each label in the figure, in as many of `columns` as there is room for."""
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+    """Add one entry for each label in the figure, in as many of `columns` as there is room for."""
+    entries = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries.update(dict(zip(labels, handles, strict=True)))
     widest = _KEY_INCHES + _CHARACTER_INCHES * max(map(len, entries), default=0)
-    fitting = max(1, min(columns, int(figure.get_figwidth() / widest)))
-    lines = max(1, math.ceil(len(entries) / fitting))
-    even = max(1, math.ceil(len(entries) / lines))
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=even)
+    most_columns = max(1, min(columns, int(figure.get_figwidth() / widest)))
+    lines = max(1, math.ceil(len(entries) / most_columns))
+    even_columns = max(1, math.ceil(len(entries) / lines))
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=even_columns)
+
+
+def add_panels(figure: Figure, count: int, columns: int) -> list[Axes]:
+    """Add `count` panels in rows of `columns`, of which the last may be short."""
+    rows = math.ceil(count / columns)
+    return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
 def legend_beside(axes: Axes, **options: Any) -> None:
@@ -86,7 +96,7 @@ def legend_beside(axes: Axes, **options: Any) -> None:
 
 
 def category_axes(axes: Axes, names: list[str], label: str) -> None:
-    """Named rows from the top down, against a share."""
+    """Name the rows from the top down, and make the x axis a share."""
     named_rows(axes, names)
     axes.set(xlim=(-0.03, 1.03), xlabel=label)
     axes.xaxis.set_major_formatter(PERCENT)
@@ -103,23 +113,23 @@ def share_axis(axes: Axes, label: str) -> None:
     axes.yaxis.set_major_formatter(PERCENT)
 
 
-def count_axis(axes: Axes, label: str, which: str = "x") -> None:
-    axis = getattr(axes, f"{which}axis")
-    axis.set_label_text(label)
-    axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+def count_axis(axes: Axes, label: str) -> None:
+    axes.set_xlabel(label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def position_axis(axes: Axes, positions: list[str]) -> None:
-    shown = range(0, len(positions), -(-len(positions) // 6))
+    shown = range(0, len(positions), math.ceil(len(positions) / 6))
     axes.set_xticks(shown, [positions[index] for index in shown])
     note_names(axes, "x", positions)
-    axes.set_xlabel("Answer digit, highest first")
+    axes.set_xlabel(POSITION_AXIS)
 
 
 def shorten(name: str, most: int = 48) -> str:
+    """Return at most `most` characters of `name`, from its end."""
     return name if len(name) <= most else "…" + name[1 - most :]
 
 
 def model_name(run: StoredRun) -> str:
-    """Short enough to share a title with other words."""
+    """Return the model's name, short enough to share a title with other words."""
     return shorten(run.info["settings"]["model"], 32)

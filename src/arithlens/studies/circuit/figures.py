@@ -1,24 +1,30 @@
 """The figures of a circuit."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
+from matplotlib.ticker import PercentFormatter, ScalarFormatter
 
 from arithlens.report import plots, style
+from arithlens.report.heat_map import Scale, heat_map
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select, visible
 from arithlens.runs.stored import StoredRun, saved_arrays
 from arithlens.studies.circuit.shown import NAMES, Circuit, circuits_of, site_name
 
-_MOST_NAMED, _MOST_TOKENS = 20, 40
+_MOST_NAMED = 20
 _SETS = {
     "top": Look("The top sites", style.BLUE, "o", linewidth=2.2),
     "random": Look("Random sites", style.GREY, "s", "--"),
+}
+_BLOCK_TITLES = {
+    "mlp": "MLPs",
+    "attn": "Attention, all heads at once",
+    "resid": "The residual stream",
 }
 _BRACES = "A token in braces differs from prompt to prompt."
 
@@ -37,19 +43,22 @@ def _pictures(circuit: Circuit) -> Iterator[Picture]:
     if "head" in by_component:
         yield _heads(circuit, by_component["head"])
     if "position" in effects:
-        yield from (_by_token(circuit, name, rows) for name, rows in by_component.items())
-    elif whole := {
-        name: by_component[name] for name in ("mlp", "attn", "resid") if name in by_component
-    }:
-        yield _blocks(circuit, whole)
+        for component, rows in by_component.items():
+            yield _by_token(circuit, component, rows)
+    else:
+        by_block = {name: by_component[name] for name in _BLOCK_TITLES if name in by_component}
+        if by_block:
+            yield _blocks(circuit, by_block)
     if "neuron" in by_component:
         yield _neurons(circuit, by_component["neuron"][:_MOST_NAMED])
-    if patterns := saved_arrays(circuit.run, "patterns"):
-        yield _patterns(
-            circuit, *(patterns[name + circuit.suffix] for name in ("heads", "attention"))
-        )
-    if circuit.has_shares and len(kept := select(circuit.metrics, "faithfulness")):
-        yield _faithfulness(circuit, kept)
+    patterns = saved_arrays(circuit.run, "patterns")
+    if patterns:
+        heads = patterns["heads" + circuit.suffix]
+        attention = patterns["attention" + circuit.suffix]
+        yield _patterns(circuit, heads, attention)
+    faithfulness = select(circuit.metrics, "faithfulness")
+    if circuit.has_shares and len(faithfulness):
+        yield _faithfulness(circuit, faithfulness)
 
 
 def _label(circuit: Circuit) -> str:
@@ -57,7 +66,7 @@ def _label(circuit: Circuit) -> str:
 
 
 def _depth(component: str) -> str:
-    """The stream lies between blocks, and is counted in layers."""
+    """Name the axis of depth. The stream lies between blocks, and is counted in layers."""
     return "Layer" if component == "resid" else "Block"
 
 
@@ -69,64 +78,61 @@ def _meaning(circuit: Circuit) -> str:
     return " Red moves the output towards the source's." if circuit.has_shares else ""
 
 
-def _heads(circuit: Circuit, rows: pd.DataFrame) -> Picture:
-    largest = rows.drop_duplicates(["block", "index"])
-    figure = Figure(figsize=(7.2, 4.4))
+def _effect_map(circuit: Circuit, table: pd.DataFrame, title: str, height: float) -> Figure:
+    figure = Figure(figsize=(7.2, height))
     axes = figure.subplots()
-    image = plots.signed_map(axes, largest.pivot_table("value", "index", "block"), origin="lower")
-    figure.colorbar(image, label=_label(circuit), format=_numbers(circuit))
-    style.count_axis(axes, "Block")
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(title=f"Heads of {style.model_name(circuit.run)}", ylabel="Head")
-    where = ", at the token where that matters most" * ("position" in rows)
+    heat_map({axes: table}, Scale.signed(_label(circuit), table, is_percent=circuit.has_shares))
+    axes.set_title(title)
+    return figure
+
+
+def _heads(circuit: Circuit, rows: pd.DataFrame) -> Picture:
+    # Rows come largest first, so this keeps each head's largest effect over the tokens.
+    largest = rows.drop_duplicates(["block", "index"])
+    table = largest.pivot_table("value", "index", "block")
+    table = table.rename_axis(index="Head", columns="Block")
+    figure = _effect_map(circuit, table, f"Heads of {style.model_name(circuit.run)}", height=4.4)
+    where = ", at the token where that matters most" if "position" in rows else ""
     return Picture("heads", f"Each cell replaces one head{where}.{_meaning(circuit)}", figure)
 
 
 def _blocks(circuit: Circuit, by_component: dict[str, pd.DataFrame]) -> Picture:
     figure = Figure(figsize=(7.2, 0.6 + 2.2 * len(by_component)))
-    panels = figure.subplots(len(by_component), squeeze=False)[:, 0]
-    titles = {
-        "mlp": "MLPs",
-        "attn": "Attention, all heads at once",
-        "resid": "The residual stream",
-    }
+    panels = style.add_panels(figure, len(by_component), 1)
     for axes, (component, rows) in zip(panels, by_component.items(), strict=True):
         plots.columns(axes, rows.block, rows)
         style.count_axis(axes, _depth(component))
-        axes.set(title=titles[component], ylabel=_label(circuit))
+        axes.set(title=_BLOCK_TITLES[component], ylabel=_label(circuit))
         axes.yaxis.set_major_formatter(_numbers(circuit))
     caption = "Each bar replaces that part at one depth. Lines are 95% intervals over pairs."
     return Picture("blocks", caption, figure)
 
 
 def _by_token(circuit: Circuit, component: str, rows: pd.DataFrame) -> Picture:
-    figure = Figure(figsize=(7.2, 4.8))
-    axes = figure.subplots()
     if component == "head":
-        rows = rows.assign(name=rows.block.astype(str) + "." + rows["index"].astype(str))
-        top = rows.drop_duplicates("name")[:_MOST_NAMED].sort_values(["block", "index"]).name
-        grid = rows.pivot_table("value", "name", "position").loc[top]
-        axes.set_yticks(range(len(grid)), grid.index)
+        table = _top_heads_by_position(rows)
     else:
-        grid = rows.pivot_table("value", "block", "position")
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    tokens = [circuit.tokens[position] for position in grid.columns]
-    image = plots.signed_map(axes, grid.set_axis([*map(visible, tokens)], axis=1), origin="lower")
-    figure.colorbar(image, label=_label(circuit), format=_numbers(circuit))
-    _name_tokens(axes, "x", tokens)
-    axes.set(title=f"Each token's {NAMES[component]}", xlabel="Token")
-    axes.set_ylabel("The top heads" if component == "head" else _depth(component))
+        table = rows.pivot_table("value", "block", "position").rename_axis(index=_depth(component))
+    tokens = [circuit.tokens[position] for position in table.columns]
+    table = table.set_axis(_token_axis(tokens, "Token"), axis="columns")
+    figure = _effect_map(circuit, table, f"Each token's {NAMES[component]}", height=4.8)
     caption = (
         f"Each cell replaces one {NAMES[component]} at one token.{_meaning(circuit)} {_BRACES}"
     )
     return Picture(f"{component}-by-token", caption, figure)
 
 
-def _name_tokens(axes: Axes, axis: str, labels: list[str]) -> None:
-    shown = range(len(labels) - 1, -1, -max(1, -(-len(labels) // _MOST_TOKENS)))
-    names = [style.shorten(visible(labels[index]), 12) for index in shown]
-    turn = 90 if axis == "x" else 0
-    getattr(axes, f"set_{axis}ticks")(shown, names, rotation=turn, family="monospace", size=7)
+def _top_heads_by_position(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return a [head, position] table of the heads with the largest effects, deepest first."""
+    rows = rows.assign(head=rows.block.astype(str) + "." + rows["index"].astype(str))
+    top = rows.drop_duplicates("head")[:_MOST_NAMED]
+    deepest_first = top.sort_values(["block", "index"], ascending=False)["head"]
+    table = rows.pivot_table("value", "head", "position").loc[deepest_first]
+    return table.rename_axis(index="The top heads")
+
+
+def _token_axis(tokens: list[str], name: str) -> pd.Index:
+    return pd.Index([visible(token) for token in tokens], name=name)
 
 
 def _neurons(circuit: Circuit, rows: pd.DataFrame) -> Picture:
@@ -142,22 +148,25 @@ def _neurons(circuit: Circuit, rows: pd.DataFrame) -> Picture:
 
 
 def _patterns(circuit: Circuit, heads: np.ndarray, attention: np.ndarray) -> Picture:
-    queries = circuit.tokens[-attention.shape[1] :]
-    earlier = attention.shape[2] - len(queries)
-    keys = ["earlier"] * bool(earlier) + queries
+    """Draw [head, query, key] `attention`. `heads` has the block and index of each head."""
+    _, query_count, key_count = attention.shape
+    queries = circuit.tokens[-query_count:]
+    keys = queries
+    earlier = key_count - query_count
     if earlier:
+        # The tokens before the first query share one column.
+        keys = ["earlier", *queries]
         attention = np.dstack([attention[..., :earlier].sum(-1), attention[..., earlier:]])
-    lines = -(-len(heads) // 2)
-    figure = Figure(figsize=(7.6, 3.9 * lines))
-    panels = [figure.add_subplot(lines, 2, place + 1) for place in range(len(heads))]
+    query_axis = _token_axis(queries, "Attending token")
+    key_axis = _token_axis(keys, "Token attended to")
+
+    figure = Figure(figsize=(7.6, 3.9 * math.ceil(len(heads) / 2)))
+    panels = style.add_panels(figure, len(heads), 2)
+    tables = {}
     for axes, (block, index), pattern in zip(panels, heads, attention, strict=True):
-        grid = pd.DataFrame(pattern, [*map(visible, queries)], [*map(visible, keys)])
-        image = plots.heatmap(axes, grid, 0, 1, "Blues")
-        _name_tokens(axes, "x", keys)
-        _name_tokens(axes, "y", queries)
-        axes.set(title=f"Head {block}.{index}", xlabel="Token attended to")
-        axes.set_ylabel("Attending token")
-    figure.colorbar(image, ax=panels, label="Attention", shrink=0.6)
+        tables[axes] = pd.DataFrame(pattern, query_axis, key_axis)
+        axes.set_title(f"Head {block}.{index}")
+    heat_map(tables, Scale("Attention", 0, 1, "Blues"))
     caption = (
         f"Where the top heads look, averaged over the bases of the commonest length. {_BRACES}"
     )

@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.report import plots, style
+from arithlens.report import style
+from arithlens.report.heat_map import Scale, heat_map
 from arithlens.report.summary import Picture, select
 from arithlens.runs.stored import StoredRun
 
@@ -14,8 +15,8 @@ _NAMES = {"attn": "attention", "mlp": "the MLP", "neuron": "the MLP's neurons"}
 
 
 def is_usual(run: StoredRun) -> bool:
-    """Whether it read only the stream, at the last token."""
-    return not {"block", "position"} & set(run.metrics)
+    """Say whether the run read only the stream, at the last token."""
+    return "block" not in run.metrics and "position" not in run.metrics
 
 
 def depth_of(run: StoredRun) -> str:
@@ -32,45 +33,46 @@ def best_site(run: StoredRun) -> Any:
 
 
 def through_best(run: StoredRun) -> pd.DataFrame:
-    """The metrics of the best site's position and head, with its blocks as `layer`."""
-    rows, best = run.metrics, best_site(run)
-    for column in {"position", "index"} & set(rows):
-        rows = rows[rows[column] == best[column]]
+    """Return the metrics at the best site's position and head, with its blocks as `layer`."""
+    rows = run.metrics
+    best = best_site(run)
+    for column in ("position", "index"):
+        if column in rows:
+            rows = rows[rows[column] == best[column]]
     return rows.rename(columns={"block": "layer"})
 
 
 def site_name(row: Any) -> str:
     if "index" in row:
         name = f"head {row.block}.{row['index']}"
+    elif "block" in row:
+        name = f"{_NAMES[row.component]} of block {row.block}"
     else:
-        name = (
-            f"{_NAMES[row.component]} of block {row.block}"
-            if "block" in row
-            else f"layer {row.layer}"
-        )
-    return name + (f", at position {row.position}" if "position" in row else "")
+        name = f"layer {row.layer}"
+    return f"{name}, at position {row.position}" if "position" in row else name
 
 
 def maps(run: StoredRun) -> Iterator[Picture]:
-    scores, depth = probe_scores(run), depth_of(run)
-    across = "index" if "index" in scores else "position"
-    if across not in scores or scores[across].nunique() == 1:
+    """Yield a map of the probe's score by depth and head, or position, if there are several."""
+    scores = probe_scores(run)
+    depth = depth_of(run)
+    down, down_label = ("index", "Head") if "index" in scores else ("position", "Position")
+    if down not in scores or scores[down].nunique() == 1:
         return
-    is_split = across == "index" and "position" in scores
-    panels = list(scores.groupby("position", sort=False)) if is_split else [(None, scores)]
-    figure = Figure(figsize=(7.2, 0.6 + 2.6 * len(panels)))
-    for axes, (position, rows) in zip(
-        figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True
-    ):
-        grid = rows.pivot_table("value", across, depth, sort=False)
-        image = plots.heatmap(axes, grid, 0, 1, origin="lower")
-        shown = range(0, len(grid), -(-len(grid) // 12))
-        axes.set_yticks(shown, map(str, grid.index[shown]))
-        axes.set(
-            title=f"Position {position}" * is_split,
-            ylabel="Head" if across == "index" else "Position",
-        )
-        style.count_axis(axes, depth.capitalize())
-    label, form = ("Accuracy", style.PERCENT) if run.info["classes"] else ("R²", None)
-    figure.colorbar(image, ax=figure.axes, label=f"{label}, held out", format=form)
+    by_title = {"": scores}
+    if "index" in scores and "position" in scores:
+        by_position = scores.groupby("position", sort=False)
+        by_title = {f"Position {position}": rows for position, rows in by_position}
+
+    figure = Figure(figsize=(7.2, 0.6 + 2.6 * len(by_title)))
+    panels = style.add_panels(figure, len(by_title), 1)
+    tables = {}
+    for axes, (title, rows) in zip(panels, by_title.items(), strict=True):
+        table = rows.pivot_table("value", down, depth, sort=False)
+        tables[axes] = table.rename_axis(index=down_label, columns=depth.capitalize())
+        axes.set_title(title)
+    if run.info["classes"]:
+        heat_map(tables, Scale.share("Accuracy, held out"))
+    else:
+        heat_map(tables, Scale("R², held out", 0, 1))
     yield Picture("sites", "The probe at every site. metrics.csv has each one's controls.", figure)

@@ -113,10 +113,8 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     style.position_axis(left, list(rows.position))
     style.share_axis(left, "Test accuracy")
     style.legend_below(figure, 3)
-    image = plots.position_map(
-        right, select(metrics, "position_accuracy", stage="training", decoding="free")
-    )
-    figure.colorbar(image, label="Validation accuracy", format=style.PERCENT)
+    by_epoch = select(metrics, "position_accuracy", stage="training", decoding="free")
+    plots.position_maps({right: by_epoch})
     yield Picture(
         "positions",
         "Accuracy at each answer digit, most significant first: on the test set, and by epoch.",

@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from arithlens.report import plots, style
+from arithlens.report import style
 from arithlens.report.caveats import rounding_caveat
+from arithlens.report.heat_map import Scale, heat_map
 from arithlens.report.summary import (
     Named,
     Picture,
@@ -23,46 +24,22 @@ from arithlens.runs.stored import StoredRun
 from arithlens.studies.common.subtraction.report import prompt_caveats, shots_in_title
 
 _SOURCES = {"swapped": "Source (b, a)", "same_sign": "Control: a source of the same sign"}
-_MOST_SIDE_BY_SIDE, _MOST_LABELS = 18, 75
+_MOST_TOKENS_SIDE_BY_SIDE = 18
 
 
 def summarise(run: StoredRun) -> Summary:
-    findings, tables, effects = [], [], {}
+    findings = []
+    tables = []
+    effects = {}
     for template, labels in run.info["tokens"].items():
         metrics = run.metrics[run.metrics.template == template]
-        gap = one(metrics, "margin_gap", series="swapped")
         name = style.shorten(template, 30)
-        text = (
-            f"Template {name}: swapping the operands in the text moves the "
-            f"minus margin by {decimal(gap)} nats towards the swapped sign."
-        )
-        if gap.high < 0:
-            text += " That is the wrong way round: the output leans against the true sign."
-        elif gap.low <= 0:
-            text += " So the output does not clearly follow the sign, and there is little to trace."
-        elif (arrival := _arrival(metrics, gap.value)) is not None:
-            text += (
-                f" At layer {arrival.layer} the last token carries {arrival.value / gap.value:.0%} "
-                "of that, and at no earlier layer as much as half."
-            )
-        findings.append(text)
+        gap = one(metrics, "margin_gap", series="swapped")
         changes = select(metrics, "margin_change", series="swapped")
+        findings.append(_finding(metrics, name, gap))
+        tables.append(_largest_changes(metrics, name, labels, gap.n))
         effects[f"the swap in template {name}"] = gap.value
         effects[f"the largest patch in template {name}"] = changes.value.abs().max()
-        rows = []
-        for token, cells in changes.groupby("token"):
-            top = cells.loc[cells.value.abs().idxmax()]
-            control = {"series": "same_sign", "layer": top.layer, "token": token}
-            rows.append(
-                [_named(labels, token), str(top.layer), decimal(top)]
-                + [
-                    decimal(one(metrics, m, **control))
-                    for m in ("margin_change", "absolute_change")
-                ]
-            )
-        header = ["Token", "Layer", "Change", "Control", "Control, absolute"]
-        title = f"Each token's largest change in template {name} (nats; n = {gap.n})"
-        tables.append(Table(title, header, rows))
     caveats = [
         *prompt_caveats(run),
         *rounding_caveat(run, effects),
@@ -76,48 +53,87 @@ def summarise(run: StoredRun) -> Summary:
     return Summary(title, findings, tables, caveats)
 
 
+def _finding(metrics: pd.DataFrame, template: str, gap: Any) -> str:
+    text = (
+        f"Template {template}: swapping the operands in the text moves the "
+        f"minus margin by {decimal(gap)} nats towards the swapped sign."
+    )
+    if gap.high < 0:
+        return f"{text} That is the wrong way round: the output leans against the true sign."
+    if gap.low <= 0:
+        return (
+            f"{text} So the output does not clearly follow the sign, and there is little to trace."
+        )
+    arrival = _arrival(metrics, gap.value)
+    if arrival is None:
+        return text
+    return (
+        f"{text} At layer {arrival.layer} the last token carries {arrival.value / gap.value:.0%} "
+        "of that, and at no earlier layer as much as half."
+    )
+
+
 def _arrival(metrics: pd.DataFrame, gap: float) -> Any:
+    """Return the row of the first layer at which the last token carries half the gap, or None."""
     last = select(metrics, "margin_change", series="swapped", token=metrics.token.max())
     reached = last[last.value >= gap / 2].sort_values("layer")
     return reached.iloc[0] if len(reached) else None
 
 
-def _named(labels: list[str], token: int) -> str:
-    """An operand's tokens are numbered, if it has several."""
+def _largest_changes(metrics: pd.DataFrame, template: str, labels: list[str], pairs: int) -> Table:
+    rows = []
+    for token, cells in select(metrics, "margin_change", series="swapped").groupby("token"):
+        top = cells.loc[cells.value.abs().idxmax()]
+        same_cell = {"series": "same_sign", "layer": top.layer, "token": token}
+        control = one(metrics, "margin_change", **same_cell)
+        absolute = one(metrics, "absolute_change", **same_cell)
+        name = _token_name(labels, token)
+        rows.append([name, str(top.layer), decimal(top), decimal(control), decimal(absolute)])
+    header = ["Token", "Layer", "Change", "Control", "Control, absolute"]
+    title = f"Each token's largest change in template {template} (nats; n = {pairs})"
+    return Table(title, header, rows)
+
+
+def _token_name(labels: list[str], token: int) -> str:
+    """Name a token. An operand's tokens are numbered, if it has several."""
     label = labels[token]
-    is_part = label in ("{a}", "{b}") and labels.count(label) > 1
-    return f"{label}{labels[: token + 1].count(label)}" if is_part else visible(label)
+    if label in ("{a}", "{b}") and labels.count(label) > 1:
+        number = labels[: token + 1].count(label)
+        return f"{label}{number}"
+    return visible(label)
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
+    caption = (
+        "Each cell replaces one residual vector by the source's. Red moves the output towards "
+        "the sign that the prompt does not have. Tokens before the first operand are the same "
+        "in every prompt, and are left out. {a} and {b} are the operands' tokens."
+    )
     for index, (template, labels) in enumerate(run.info["tokens"].items(), start=1):
-        changes = select(run.metrics, "margin_change", template=template)
-        reach = changes.value.abs().max() or 1
-        count = changes.token.nunique()
-        stacked = count > _MOST_SIDE_BY_SIDE
-        figure = Figure(figsize=(max(7.2, min(14, 2 + 0.16 * count)), 7 if stacked else 4.6))
-        model = style.model_name(run) + shots_in_title(run)
-        figure.suptitle(f"Patching {model}, template {style.shorten(visible(template), 20)}")
-        panels = figure.subplots(*((2, 1) if stacked else (1, 2)), sharey=True)
-        for axes, (series, title) in zip(panels, _SOURCES.items(), strict=True):
-            grid = changes[changes.series == series].pivot_table("value", "layer", "token")
-            names = [style.shorten(_named(labels, token), 12) for token in grid.columns]
-            grid = grid.set_axis(names, axis=1)
-            image = plots.heatmap(axes, grid, -reach, reach, "RdBu_r", origin="lower")
-            crowded = count * (1 + max(map(len, names))) > 36
-            shown = range(0, count, -(-count // _MOST_LABELS))
-            axes.set_xticks(shown, names[:: shown.step], rotation=90 * crowded, family="monospace")
-            ticks = range(0, len(grid), -(-len(grid) // 11))
-            axes.set_yticks(ticks, map(str, grid.index[ticks]))
-            axes.set(title=title, xlabel="Patched token", ylabel="Patched layer")
-        figure.colorbar(image, ax=panels, label="Margin change towards the other sign (nats)")
-        yield Picture(
-            f"map-{index}",
-            "Each cell replaces one residual vector by the source's. Red moves the output towards "
-            "the sign that the prompt does not have. Tokens before the first operand are the same "
-            "in every prompt, and are left out. {a} and {b} are the operands' tokens.",
-            figure,
-        )
+        yield Picture(f"map-{index}", caption, _maps(run, template, labels))
+
+
+def _maps(run: StoredRun, template: str, labels: list[str]) -> Figure:
+    """Draw the change by layer and token, for the swapped source and for the control."""
+    changes = select(run.metrics, "margin_change", template=template)
+    token_count = changes.token.nunique()
+    if token_count > _MOST_TOKENS_SIDE_BY_SIDE:
+        figure = Figure(figsize=(max(7.2, min(14, 2 + 0.16 * token_count)), 7))
+        panels = figure.subplots(2, 1, sharey=True)
+    else:
+        figure = Figure(figsize=(7.2, 4.6))
+        panels = figure.subplots(1, 2, sharey=True)
+    model = style.model_name(run) + shots_in_title(run)
+    figure.suptitle(f"Patching {model}, template {style.shorten(visible(template), 20)}")
+
+    tables = {}
+    for axes, (series, title) in zip(panels, _SOURCES.items(), strict=True):
+        table = changes[changes.series == series].pivot_table("value", "layer", "token")
+        table.columns = [_token_name(labels, token) for token in table.columns]
+        tables[axes] = table.rename_axis(index="Patched layer", columns="Patched token")
+        axes.set_title(title)
+    heat_map(tables, Scale.signed("Margin change towards the other sign (nats)", changes.value))
+    return figure
 
 
 def curves(run: StoredRun) -> Named:

@@ -104,11 +104,12 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     figure = Figure(figsize=(width, 0.6 + 2 * len(sizes)))
     panels = figure.subplots(len(sizes), len(lengths), squeeze=False)
     by_epoch = select(metrics, "position_accuracy", stage="training", decoding="free")
+    maps = {}
     for (size, digits), rows in by_epoch.groupby(["train_size", "digits"]):
         axes = panels[sizes.index(size), lengths.index(digits)]
-        image = plots.position_map(axes, rows)
+        maps[axes] = rows
         axes.set_title(f"{digits} digits, {size:,} pairs")
-    figure.colorbar(image, ax=panels, label="Validation accuracy", format=style.PERCENT)
+    plots.position_maps(maps)
     yield Picture("epochs", "The order in which answer digits are learnt.", figure)
 
 

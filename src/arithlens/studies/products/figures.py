@@ -1,5 +1,6 @@
 """The product study's figures."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
+from arithlens.report.heat_map import Scale, heat_map
 from arithlens.report.style import Look
 from arithlens.report.summary import Picture, select
 from arithlens.runs.stored import StoredRun
@@ -25,11 +27,13 @@ _BASELINES = {
     "majority": Look("Majority", style.GREY),
 }
 _PANELS_PER_FIGURE = 12
+_PANELS_ACROSS = 3
 _CONTINUED = "The same, for further targets."
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
-    metrics, name = with_formulas(run), style.model_name(run)
+    metrics = with_formulas(run)
+    name = style.model_name(run)
     by_target = dict(list(metrics.groupby("target", sort=False)))
     for suffix, targets in _pages(targets_of(metrics, identifiable=True)):
         chosen = {target: by_target[target] for target in targets}
@@ -39,33 +43,37 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     for suffix, rows in _pages(list(digits.itertuples())):
         yield _digits(by_target, rows, name, suffix)
     written = select(metrics, "emitted_accuracy")
-    if with_errors := list(written[written.value < 1].position):
+    with_errors = list(written[written.value < 1].position)
+    if with_errors:
         yield _output(metrics, with_errors, name)
     if len(select(metrics, "position_accuracy")):
         yield _training(metrics, name)
 
 
 def _pages(items: list) -> Iterator[tuple[str, list]]:
+    """Yield the items of each figure, after the suffix of its name: none, "-2", "-3" and so on."""
     for page, start in enumerate(range(0, len(items), _PANELS_PER_FIGURE), start=1):
-        yield f"-{page}" * (page > 1), items[start : start + _PANELS_PER_FIGURE]
+        suffix = f"-{page}" if page > 1 else ""
+        yield suffix, items[start : start + _PANELS_PER_FIGURE]
 
 
-def _panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Axes]]:
-    columns = min(columns, count)
-    rows = -(-count // columns)
+def _panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
+    columns = min(_PANELS_ACROSS, count)
+    rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(6, 2.6 * columns), 1.1 + 2 * rows))
     figure.suptitle(title)
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    return figure, style.add_panels(figure, count, columns)
 
 
 def _titled(target: str, room: int, more: str = "") -> str:
-    """A named target's formula goes below its name. A long one is whole only in the tables."""
+    """Return a target's name in `room` characters, then `more`, above two lines of its formula."""
     name, _, formula = target.partition(" = ")
     lines = textwrap.wrap(formula.replace("+", " + "), 24, max_lines=2, placeholder=" …")
     return "\n".join([f"{style.shorten(name, room)}{more}", *lines])
 
 
 def _with_baselines(rows: pd.DataFrame, metric: str, site: str, **where: str) -> pd.DataFrame:
+    """Return the rows of `metric` at `site`, and those of its baselines, which have no site."""
     rows = pd.concat([select(rows, name, **where) for name in (metric, f"sizes_{metric}")])
     return rows[rows.site.fillna(site) == site]
 
@@ -84,8 +92,9 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
         site = best(rows, "gain", split="pair").site
         _by_layer(axes, _with_baselines(rows, "gain", site, split="pair"))
         for series, curve in select(rows, "gain", site=site, split="fact").groupby("series"):
-            label = f"{_SERIES[series].label}, held-out facts"
-            plots.line(axes, curve.layer, curve, color=_SERIES[series].color, ls=":", label=label)
+            look = _SERIES[series]
+            label = f"{look.label}, held-out facts"
+            plots.line(axes, curve.layer, curve, color=look.color, linestyle=":", label=label)
         axes.axhline(0, color="black", linewidth=0.6)
         axes.set(title=_titled(target, 18, f" at {site}"), ylabel="Gain", ylim=(-0.6, 1.03))
     style.legend_below(figure, 5)
@@ -98,25 +107,26 @@ def _curves(by_target: dict[str, pd.DataFrame], name: str, suffix: str) -> Pictu
 
 def _maps(by_target: dict[str, pd.DataFrame], sites: list[str], name: str, suffix: str) -> Picture:
     figure, panels = _panels(len(by_target), f"Gain over random weights in {name}")
+    tables = {}
     for axes, (target, rows) in zip(panels, by_target.items(), strict=True):
         leads = select(rows, "gain_over_random", series="probe", split="pair")
-        grid = leads.pivot_table("value", "site", "layer").loc[sites]
-        image = plots.heatmap(axes, grid, -1, 1, "RdBu")
-        axes.set_yticks(range(len(sites)), sites, size=7 if len(sites) > 8 else 9)
-        axes.set(title=_titled(target, 24), ylabel="Site")
-        style.count_axis(axes, "Layer")
-    figure.colorbar(image, ax=panels, label="Gain, less that of random weights", shrink=0.8)
+        table = leads.pivot_table("value", "site", "layer").loc[sites]
+        tables[axes] = table.rename_axis(index="Site", columns="Layer")
+        axes.set_title(_titled(target, 24))
+    heat_map(tables, Scale("Gain, less that of random weights", -1, 1, "RdBu"))
     return Picture(f"maps{suffix}", "Where each target is held, on held-out pairs.", figure)
 
 
-def _digits(by_target: dict[str, pd.DataFrame], chosen: list, name: str, suffix: str) -> Picture:
-    figure, panels = _panels(len(chosen), f"Digit probes in {name}")
-    for axes, own in zip(panels, chosen, strict=True):
-        rows = by_target[own.target]
-        _by_layer(axes, _with_baselines(rows, "digit_accuracy", own.site, position=own.position))
+def _digits(by_target: dict[str, pd.DataFrame], digits: list, name: str, suffix: str) -> Picture:
+    """Draw a panel for each of `digits`: a row of metrics with a target, a position and a site."""
+    figure, panels = _panels(len(digits), f"Digit probes in {name}")
+    for axes, digit in zip(panels, digits, strict=True):
+        rows = by_target[digit.target]
+        rows = _with_baselines(rows, "digit_accuracy", digit.site, position=digit.position)
+        _by_layer(axes, rows)
         style.share_axis(axes, "Accuracy")
-        digit = digit_name(own.position)
-        axes.set_title(_titled(own.target, 12, f", {digit}, at {own.site}"), size=9)
+        where = f", {digit_name(digit.position)}, at {digit.site}"
+        axes.set_title(_titled(digit.target, 12, where), size=9)
     style.legend_below(figure, 6)
     caption = "Ten-way probes for each digit of a target, at its best site on training pairs."
     return Picture(f"digits{suffix}", _CONTINUED if suffix else caption, figure)
@@ -148,37 +158,46 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
     epochs = metrics[(metrics.series == "checkpoint") & (metrics.split == "pair")]
     digits = select(epochs, "best_digit_accuracy_over_random")
     digits = digits[digits.target.isin(targets_of(metrics, identifiable=False))]
-    panels = [
-        ("Gain\nover random weights", select(epochs, "best_gain_over_random"), "target"),
-        (
-            "Digit accuracy\nover random weights",
-            digits.assign(digit=digits.position.map(digit_name) + " of " + digits.target),
-            "digit",
-        ),
-        ("Validation accuracy", select(metrics, "position_accuracy"), "position"),
+    digits = digits.assign(digit=digits.position.map(digit_name) + " of " + digits.target)
+    gains = select(epochs, "best_gain_over_random")
+    accuracies = select(metrics, "position_accuracy")
+    measures = [
+        ("Gain\nover random weights", gains, "target"),
+        ("Digit accuracy\nover random weights", digits, "digit"),
+        ("Validation accuracy", accuracies, "position"),
     ]
-    panels = [panel for panel in panels if len(panel[1])]
-    figure = Figure(figsize=(7.2, 0.6 + 2.6 * len(panels)))
+    measures = [(label, rows, by) for label, rows, by in measures if len(rows)]
+
+    figure = Figure(figsize=(7.2, 0.6 + 2.6 * len(measures)))
     figure.suptitle(f"Through the training of {name}")
-    for axes, (title, rows, by) in zip(
-        figure.subplots(len(panels), sharex=True), panels, strict=True
-    ):
-        curves = rows.groupby(by, sort=False)
-        for index, (label, curve) in enumerate(curves):
-            colour, marker = style.look(index)
-            # Positions are scored at every epoch, which is too often for markers.
-            marker = "" if by == "position" else marker
-            plots.band(axes, curve.epoch, curve, colour, marker=marker, label=_titled(label, 18))
-        axes.axhline(0, color="black", linewidth=0.6)
-        axes.set_ylabel(title)
-        style.legend_beside(axes, ncols=-(-len(curves) // 10))
-    style.share_axis(axes, title)
-    axes.set(xlabel="Epoch", xscale="log")
-    ticks = np.unique(np.geomspace(1, rows.epoch.max(), 7).round().astype(int))
-    axes.set_xticks(ticks, map(str, ticks))
-    axes.set_xticks([], minor=True)
+    panels = figure.subplots(len(measures), sharex=True, squeeze=False)[:, 0]
+    for axes, (label, rows, by) in zip(panels, measures, strict=True):
+        _by_epoch(axes, rows, by)
+        axes.set_ylabel(label)
+    style.share_axis(panels[-1], "Validation accuracy")
+    _epoch_axis(panels[-1], accuracies.epoch.max())
     caption = (
         "Probes at each epoch's best place, above accuracy at each answer digit. Targets whose "
         "value is not identifiable are followed by their digits."
     )
     return Picture("training", caption, figure)
+
+
+def _by_epoch(axes: Axes, rows: pd.DataFrame, by: str) -> None:
+    """Draw a curve through the epochs for each value of the column `by`."""
+    curves = rows.groupby(by, sort=False)
+    for index, (label, curve) in enumerate(curves):
+        colour, marker = style.look(index)
+        if by == "position":
+            # Positions are scored at every epoch, which is too often for markers.
+            marker = ""
+        plots.band(axes, curve.epoch, curve, colour, marker=marker, label=_titled(label, 18))
+    axes.axhline(0, color="black", linewidth=0.6)
+    style.legend_beside(axes, ncols=math.ceil(len(curves) / 10))
+
+
+def _epoch_axis(axes: Axes, last_epoch: int) -> None:
+    axes.set(xlabel="Epoch", xscale="log")
+    ticks = np.unique(np.geomspace(1, last_epoch, 7).round().astype(int))
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.set_xticks([], minor=True)
