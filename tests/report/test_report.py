@@ -285,6 +285,15 @@ def test_ten_thousand_prompts_put_one_page_in_the_document(browser, runs):
     assert text_of(browser, "#count") == ["1–1 of 1"]
 
 
+def test_a_score_that_is_not_finite_is_a_gap_in_the_explorer(browser, runs):
+    run = arithlens.Run.open(shutil.copytree(runs[0].path, "overflowed"))
+    scores = {"probe_scores": [0.5, float("nan"), float("-inf")]}
+    rows = [row | scores for row in records(run.predictions)]
+    write_predictions(run.path / "predictions.jsonl", rows * 2)
+    visit(browser, arithlens.make_report("overflowed"))
+    assert text_of(browser, "td.curve title")[:3] == ["Layer 0: 0.5", "Layer 1: –", "Layer 2: –"]
+
+
 def test_users_text_stays_text_in_page_figure_and_csv(browser, tmp_path):
     model = families.save(tmp_path / "$\\frac{<b>x")
     template = "=cmd|" + MARKUP + " {equation} ="

@@ -17,22 +17,23 @@ _ENOUGH_ROWS = 500
 
 
 def reversed_rows(run: StoredRun) -> pd.Series:
-    """By row of predictions, whether its output is read units first and `expected` is not."""
+    """Say of each prediction whether its output is read units first, while `expected` is not."""
     rows = run.predictions
     is_reversed = pd.Series(False, rows.index)
-    if not {"output", "parsed"} <= set(rows):
+    if "output" not in rows or "parsed" not in rows:
         return is_reversed
-    for own in _grouped(rows, ["run", "model"]):
-        read = own.dropna(subset="parsed").tail(_ENOUGH_ROWS)
-        answers = zip(read["output"], read.parsed, strict=True)
-        seen = _reads_backwards([(output, [parsed]) for output, parsed in answers])
-        name = own.model.iloc[0] if "model" in own else None
-        is_reversed[own.index] = _was_trained_reversed(run, name) if seen is None else seen
+    for model_rows in _grouped(rows, ["run", "model"]):
+        read = model_rows.dropna(subset="parsed").tail(_ENOUGH_ROWS)
+        backwards = _reads_backwards(list(read["output"]), [[parsed] for parsed in read.parsed])
+        if backwards is None:
+            name = model_rows.model.iloc[0] if "model" in model_rows else None
+            backwards = _was_trained_reversed(run, name)
+        is_reversed[model_rows.index] = backwards
     return is_reversed
 
 
 def reversed_models(run: StoredRun) -> list[str]:
-    """The names of those that write units first. In a comparison, the names of their runs."""
+    """Name the models that write units first. In a comparison, name their runs."""
     rows = run.predictions[reversed_rows(run)]
     for column in ("run", "model"):
         if column in rows:
@@ -44,63 +45,77 @@ def reversed_models(run: StoredRun) -> list[str]:
 
 
 def expected_as_written(run: StoredRun) -> pd.Series:
-    """For each of the `reversed_rows`, the output that would be right."""
+    """Return the output that would be right, for each of the `reversed_rows`."""
     rows = run.predictions[reversed_rows(run)]
-    written: dict[object, str] = {}
-    for own in _grouped(rows, ["run", "model", "rule", "digits"]) if len(rows) else ():
+    if rows.empty:
+        return pd.Series(dtype=object)
+    written = {}
+    for task_rows in _grouped(rows, ["run", "model", "rule", "digits"]):
         # Answers are padded with zeros to one width, which a right one shows.
-        right = own["output"][own.outcome == "correct"]
-        width = max(len(_digits_in(str(answer))) for answer in [*own.expected, *right])
+        right = task_rows["output"][task_rows.outcome == "correct"]
+        width = max(len(_digits_in(str(answer))) for answer in [*task_rows.expected, *right])
         form = DigitFormat("plain", width, "none", reversed=True)
-        written |= {index: form.answer(int(value)) for index, value in own.expected.items()}
+        for index, value in task_rows.expected.items():
+            written[index] = form.answer(int(value))
     return pd.Series(written, dtype=object)
 
 
 def are_reversed(prompts: Iterable[str], answers: Iterable[str], rule: str) -> bool:
-    """For a study that stores the right answers as the model would write them."""
-    parsed = Rule.parse(rule)
+    """Say whether `answers`, which are right and as the model would write them, are reversed."""
+    parsed_rule = Rule.parse(rule)
     forms = [DigitFormat(name, 0, spacing) for name, spacing in product(FORMATS, SPACINGS)]
-    with_values = []
-    for prompt, answer in zip(prompts, answers, strict=True):
-        values = []
-        readings = {form.operands_in(prompt, parsed.operator) for form in forms}
-        for a, b in filter(None, readings):
+    values = [_possible_values(prompt, parsed_rule, forms) for prompt in prompts]
+    return bool(_reads_backwards(list(answers), values))
+
+
+def _possible_values(prompt: str, rule: Rule, forms: list[DigitFormat]) -> list[object]:
+    """Return the rule's value for the operands that each of `forms` finds in `prompt`."""
+    values = []
+    for operands in {form.operands_in(prompt, rule.operator) for form in forms}:
+        if operands:
             # Another format's reading of the prompt may divide by zero.
             with suppress(ArithlensError):
-                values.append(parsed(a, b))
-        with_values.append((answer, values))
-    return bool(_reads_backwards(with_values))
+                values.append(rule(*operands))
+    return values
 
 
-def _reads_backwards(answers: list[tuple[str, list[object]]]) -> bool | None:
-    """Whether most texts start with one of their values reversed. None if both orders do alike."""
-    backwards = forwards = 0
-    for text, values in answers:
-        if digits := _digits_in(text):
-            sizes = {str(value).lstrip("-") for value in values}
-            backwards += str(int(digits[::-1])) in sizes
-            forwards += str(int(digits)) in sizes
+def _reads_backwards(texts: list[str], values: list[list[object]]) -> bool | None:
+    """Say whether most texts give one of their values reversed. None if both orders do alike."""
+    backwards = 0
+    forwards = 0
+    for text, candidates in zip(texts, values, strict=True):
+        digits = _digits_in(text)
+        if not digits:
+            continue
+        magnitudes = {str(value).lstrip("-") for value in candidates}
+        if str(int(digits[::-1])) in magnitudes:
+            backwards += 1
+        if str(int(digits)) in magnitudes:
+            forwards += 1
     if backwards == forwards:
         return None
-    return backwards > max(forwards, len(answers) / 2)
+    return backwards > forwards and backwards > len(texts) / 2
 
 
 def _digits_in(text: str) -> str:
+    """Return the digits of the first number in `text`, which may be spaced."""
     number = _DIGITS.search(text)
     return number[0].replace(" ", "") if number else ""
 
 
 def _was_trained_reversed(run: StoredRun, name: str | None) -> bool:
+    """Say what the run records of the training of the model `name`, or else of any model."""
     if "task" in run.info:
         return run.info["task"]["format"].get("reversed", False)
-    if order := run.info["settings"].get("answer_order"):
+    order = run.info["settings"].get("answer_order")
+    if order:
         return order == "reversed"
-    models = [model for model in run.models if name in (None, model["name"])]
+    models = [model for model in run.models if name is None or model["name"] == name]
     return any(model.get("trained_on", {}).get("reversed") for model in models)
 
 
 def _grouped(rows: pd.DataFrame, columns: list[str]) -> Iterator[pd.DataFrame]:
-    """By those of `columns` that the rows have."""
+    """Yield the groups of `rows`, by those of `columns` that they have."""
     present = [name for name in columns if name in rows]
     if not present:
         yield rows

@@ -29,30 +29,36 @@ def data_uri(content: bytes | str, kind: str) -> str:
 
 
 def as_csv(table: Table) -> str:
-    """Numbers are plain, and shares run from 0 to 1. No text starts like a formula."""
+    """Write plain numbers, with shares from 0 to 1. No text starts like a formula."""
     columns: list[list[str]] = []
-    for name, *cells in zip(table.header, *table.rows, strict=True):
-        if _holds_numbers(cells, is_first=not columns):
+    for index, name in enumerate(table.header):
+        cells = [row[index] for row in table.rows]
+        if _holds_numbers(cells, is_first=index == 0):
             columns += _number_columns(name, cells)
         else:
             columns.append(list(map(as_text_cell, [name, *cells])))
+    rows = zip(*columns, strict=True)
     text = StringIO()
-    csv.writer(text).writerows(zip(*columns, strict=True))
+    csv.writer(text).writerows(rows)
     # Without this mark, Excel reads the minus signs and tokens in another encoding.
     return "\ufeff" + text.getvalue()
 
 
 def _holds_numbers(cells: list[str], is_first: bool) -> bool:
-    """Only numbers, or scores among which a few words stand, such as "within rounding"."""
+    """Say whether these are all numbers, or are scores among words such as "within rounding"."""
     estimates = [_ESTIMATE.fullmatch(cell) for cell in cells if cell not in ("", GAP)]
     if all(estimates):
         return True
+    # The first column names the rows.
     return not is_first and any(match and (match["unit"] or match["low"]) for match in estimates)
 
 
 def _number_columns(name: str, cells: list[str]) -> list[list[str]]:
-    """The values, with columns for the ends of intervals and for words, if there are any."""
-    values, lows, highs, notes = [], [], [], []
+    """Return a column of values, and columns for intervals' ends and for words if there are any."""
+    values = []
+    lows = []
+    highs = []
+    notes = []
     for cell in cells:
         match = _ESTIMATE.fullmatch(cell)
         values.append(_plain(match, "value"))
@@ -70,6 +76,7 @@ def _number_columns(name: str, cells: list[str]) -> list[list[str]]:
 
 
 def _plain(estimate: re.Match[str] | None, part: str) -> str:
+    """Return the estimate's value, low or high as a bare number, or "" if it has none."""
     if not (estimate and estimate[part]):
         return ""
     number = estimate[part].replace(",", "").removeprefix("+")

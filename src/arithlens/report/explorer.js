@@ -21,10 +21,17 @@ function addShape(parent, tag, attributes) {
   return node;
 }
 
-// One bar per layer. A class is drawn up where it is the row's label, and down where it is not.
+// A class is drawn up where it is the row's label, and down where it is not. A gap has no bar.
+function heightOf(value, expected) {
+  if (value === null) return 0;
+  if (typeof value === "number") return value;
+  return value === expected ? 1 : -1;
+}
+
+// One bar per layer.
 function addCurve(cell, values, expected) {
   if (!values.length) return;
-  const heights = values.map((v) => (typeof v === "number" ? v : v === expected ? 1 : -1));
+  const heights = values.map((value) => heightOf(value, expected));
   const reach = Math.max(...heights.map(Math.abs)) || 1;
   const svg = addShape(cell, "svg", { viewBox: `0 -20 ${values.length} 40`, preserveAspectRatio: "none" });
   addShape(svg, "rect", { x: 0, y: -0.25, width: values.length, height: 0.5, class: "zero" });
@@ -32,9 +39,9 @@ function addCurve(cell, values, expected) {
     const height = (19 * Math.abs(value)) / reach;
     const bar = { x: layer + 0.1, y: value > 0 ? -height : 0, width: 0.8, height };
     const shape = addShape(svg, "rect", { ...bar, class: value > 0 ? "up" : "down" });
-    addShape(shape, "title", {}).textContent = `Layer ${layer}: ${values[layer]}`;
+    addShape(shape, "title", {}).textContent = `Layer ${layer}: ${values[layer] ?? "–"}`;
   });
-  add(cell, "small", `last: ${values.at(-1)}`);
+  add(cell, "small", `last: ${values.at(-1) ?? "–"}`);
 }
 
 // "7" is that operand, and "10-99" a range.
@@ -49,14 +56,13 @@ function operandTest(text) {
 }
 
 function filter() {
+  // "any" is the first option, and so becomes -1.
   const chosen = names.map((name) => form.elements[`by-${name}`].selectedIndex - 1);
-  const [a, b] = ["a", "b"].map((name) => operandTest(form.elements[name]?.value.trim() ?? ""));
+  const [fitsA, fitsB] = ["a", "b"].map((name) => operandTest(form.elements[name]?.value.trim() ?? ""));
   const text = form.elements.text.value;
-  matches = data.rows.filter(
-    (row) =>
-      chosen.every((choice, index) => choice < 0 || row.in[index] === choice) &&
-      a(row.a) && b(row.b) && ([row.prompt, row.source, row.output].some((own) => own.includes(text))),
-  );
+  const isChosen = (row) => chosen.every((choice, index) => choice < 0 || row.in[index] === choice);
+  const hasText = (row) => [row.prompt, row.source, row.output].some((cell) => cell.includes(text));
+  matches = data.rows.filter((row) => isChosen(row) && fitsA(row.a) && fitsB(row.b) && hasText(row));
   show(0);
 }
 
@@ -71,9 +77,13 @@ function show(start) {
     names.forEach((name, index) => {
       const value = data.filters[name][row.in[index]];
       if (name === "scored") line.className = value === "yes" ? "scored" : "unscored";
-      if (value) add(about, name === "outcome" ? "strong" : "small", name === "outcome" ? value : `${name}: ${value}`);
+      if (!value) return;
+      if (name === "outcome") add(about, "strong", value);
+      else add(about, "small", `${name}: ${value}`);
     });
-    row.fields.forEach((value, index) => value && add(about, "small", `${data.fields[index]}: ${value}`));
+    row.fields.forEach((value, index) => {
+      if (value) add(about, "small", `${data.fields[index]}: ${value}`);
+    });
     for (const values of row.curves) addCurve(add(line, "td", "", "curve"), values, row.expected);
     [...line.cells].forEach((cell, index) => {
       cell.dataset.heading = headings[index];
@@ -90,7 +100,9 @@ function show(start) {
 }
 
 form.addEventListener("input", filter);
-form.addEventListener("change", (event) => event.target.tagName === "SELECT" && filter());
+form.addEventListener("change", (event) => {
+  if (event.target.tagName === "SELECT") filter();
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 form.elements.previous.addEventListener("click", () => show(first - PAGE));
 form.elements.next.addEventListener("click", () => show(first + PAGE));

@@ -12,7 +12,10 @@ _LONGEST_PROMPT = 90
 
 
 def about_models(run: StoredRun, writes_reversed: bool) -> Iterator[str]:
-    """`writes_reversed` is the study's own finding, where the run's outputs cannot show it."""
+    """Yield sentences on where each model is from, and on which of them write units first.
+
+    `writes_reversed` is the study's own finding, where the run's outputs cannot show it.
+    """
     yield from map(_origin, run.models)
     names = [model["name"] for model in run.models] if writes_reversed else reversed_models(run)
     for name in names:
@@ -23,9 +26,12 @@ def about_models(run: StoredRun, writes_reversed: bool) -> Iterator[str]:
 
 
 def _origin(model: Record) -> str:
-    name, location = model["name"], model["location"]
+    """Return a sentence that says where the model is from."""
+    name = model["name"]
+    location = model["location"]
     kind = f"a model of type {model['architecture']}" if "architecture" in model else "a model"
-    if task := model.get("trained_on"):
+    task = model.get("trained_on")
+    if task:
         return (
             f"{name} is {kind}, which arithlens trained to answer {task['rule']} for "
             f"{task['digits']}-digit operands."
@@ -37,9 +43,10 @@ def _origin(model: Record) -> str:
     if model.get("commit"):
         if model.get("base_fingerprint", model["fingerprint"]) != model["fingerprint"]:
             return f"{name} is an adapter on {location}, from the Hugging Face Hub."
-        known_as = "" if name == location else f" {location},"
-        return f"{name} is{known_as} from the Hugging Face Hub."
-    # Earlier runs do not record a model's training, but a fine-tune keeps its weights there.
+        if name == location:
+            return f"{name} is from the Hugging Face Hub."
+        return f"{name} is {location}, from the Hugging Face Hub."
+    # Not every trained model has a rule, but each has its weights in its run's folder `model`.
     if location.endswith("/model") and not name.rstrip("/").endswith("model"):
         return f"{name} is {kind}, which arithlens trained on arithmetic."
     return f"{name} is {kind}, from a local folder."
@@ -53,5 +60,5 @@ def example_prompt(run: StoredRun) -> str:
 
 
 def quoted(prompt: str) -> str:
-    """Its end, on one line."""
+    """Return the end of a prompt, on one line and in quotation marks."""
     return f"“{shorten(' '.join(prompt.split()), _LONGEST_PROMPT)}”"

@@ -5,13 +5,16 @@ import textwrap
 from collections.abc import Iterator
 
 from arithlens.report.summary import Table
-from arithlens.report.wide_tables import LONGEST_WORD, column_groups, least_widths, with_columns
+from arithlens.report.wide_tables import LONGEST_WORD, column_groups, least_widths
 
 _LINES_PER_PAGE = 35
 # In characters of \small, for the line of the article class and the space between two columns.
-_LINE, _GAP = 70, 2
+_LINE_WIDTH = 70
+_CELL_GAP = 2
 _WIDEST_CELL = 32
 _INTERVAL = re.compile(r"\[\S+, \S+\]")
+# A hyphen that starts a number, at the start of the text or after a space or a bracket.
+_MINUS = re.compile(r"(?<![^ \[])-(?=\d)")
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 # LaTeX holds at most 52 floats that it has not yet placed.
 _FLOATS_AT_ONCE = 40
@@ -36,55 +39,68 @@ _Row = list[list[str]]
 
 
 def as_latex(tables: list[Table]) -> str:
-    floats = [text for table in tables if table.rows for text in _floats(table)]
+    """Return the tables that have rows, as floats to put in a document."""
+    floats: list[str] = []
+    for table in tables:
+        if table.rows:
+            floats += _floats(table)
     for place in range(_FLOATS_AT_ONCE, len(floats), _FLOATS_AT_ONCE):
         floats[place] = "\\clearpage\n" + floats[place]
     return "\n".join([_PREAMBLE, *floats])
 
 
 def _floats(table: Table) -> Iterator[str]:
-    """A wide table is wrapped and cut into parts, since shrinking it would make it unreadable."""
-    heading, *cells = (list(map(_settable, line)) for line in (table.header, *table.rows))
-    table = Table(table.title, heading, cells)
-    widths = _widths(table)
-    caption = _escaped(_settable(table.title))
-    parts = []
-    for columns in column_groups(widths, _LINE, _GAP):
-        part = with_columns(table, columns)
-        header, *rows = (
-            [_wrapped(cell, widths[column]) for cell, column in zip(line, columns, strict=True)]
-            for line in (part.header, *part.rows)
-        )
-        parts += [_tabular(header, page) for page in _pages(rows)]
-    for index, tabular in enumerate(parts):
-        lines = [
-            r"\begin{table}[htbp]",
-            r"\centering",
-            rf"\caption{{{caption}{', continued' if index else ''}}}",
-            r"\small\setlength{\tabcolsep}{4pt}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            tabular + "}",
-            r"\end{table}",
-        ]
-        yield "\n".join(lines) + "\n"
+    """Yield a table's floats. A wide one is wrapped and cut up: shrunk, it could not be read."""
+    header = [_settable(cell) for cell in table.header]
+    rows = [list(map(_settable, row)) for row in table.rows]
+    widths = _widths(Table(table.title, header, rows))
+    title = _escaped(_settable(table.title))
+    caption = title
+    for columns in column_groups(widths, _LINE_WIDTH, _CELL_GAP):
+        wrapped_header = _wrapped_row(header, columns, widths)
+        wrapped_rows = [_wrapped_row(row, columns, widths) for row in rows]
+        for page in _pages(wrapped_rows):
+            yield _float(caption, _tabular(wrapped_header, page))
+            caption = f"{title}, continued"
+
+
+def _float(caption: str, tabular: str) -> str:
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering",
+        rf"\caption{{{caption}}}",
+        r"\small\setlength{\tabcolsep}{4pt}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        tabular + "}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def _widths(table: Table) -> list[int]:
-    """By column, in characters. Headings wrap first, and then intervals go under their values."""
-    least = least_widths(table)
-    longest = [max(map(len, cells)) for cells in zip(*table.rows, strict=True)]
-    whole = [max(low, min(high, _WIDEST_CELL)) for low, high in zip(least, longest, strict=True)]
-    if len(column_groups(whole, _LINE, _GAP)) == 1:
-        return whole
-    has_intervals = [any(map(_INTERVAL.search, cells)) for cells in zip(*table.rows, strict=True)]
-    return [
-        low if stacks else min(high, LONGEST_WORD)
-        for low, high, stacks in zip(least, whole, has_intervals, strict=True)
-    ]
+    """Return each column's width in characters.
+
+    Headings always wrap. If that is not enough, intervals go under their values and text wraps.
+    """
+    roomy = []
+    narrow = []
+    for column, least in enumerate(least_widths(table)):
+        cells = [row[column] for row in table.rows]
+        longest = max(map(len, cells))
+        width = max(least, min(longest, _WIDEST_CELL))
+        has_intervals = any(_INTERVAL.search(cell) for cell in cells)
+        roomy.append(width)
+        narrow.append(least if has_intervals else min(width, LONGEST_WORD))
+    fits = len(column_groups(roomy, _LINE_WIDTH, _CELL_GAP)) == 1
+    return roomy if fits else narrow
+
+
+def _wrapped_row(cells: list[str], columns: list[int], widths: list[int]) -> _Row:
+    return [_wrapped(cells[column], widths[column]) for column in columns]
 
 
 def _wrapped(cell: str, width: int) -> list[str]:
-    """Its lines, of which there are no more than a page holds."""
+    """Return the cell's lines, with intervals kept whole. It has no more than a page holds."""
     joined = _INTERVAL.sub(lambda interval: interval[0].replace(" ", _NO_BREAK), cell)
     lines = textwrap.wrap(
         joined, width, break_on_hyphens=False, max_lines=_LINES_PER_PAGE, placeholder="…"
@@ -93,6 +109,7 @@ def _wrapped(cell: str, width: int) -> list[str]:
 
 
 def _pages(rows: list[_Row]) -> list[list[_Row]]:
+    """Cut `rows` into runs that each fit a page."""
     pages: list[list[_Row]] = [[]]
     filled = 0
     for row in rows:
@@ -120,7 +137,7 @@ def _tabular(header: _Row, rows: list[_Row]) -> str:
 
 
 def _line(row: _Row, sides: str, level: str) -> str:
-    """`level` is t or b, for the line on which cells of several lines stand."""
+    """Return one row. Cells of several lines line up at `level`: t for top, b for bottom."""
     cells = []
     for lines, side in zip(row, sides, strict=True):
         text = r"\\".join(map(_escaped, lines))
@@ -131,11 +148,18 @@ def _line(row: _Row, sides: str, level: str) -> str:
 
 
 def _settable(text: str) -> str:
-    return "".join(c if c in _ESCAPES or _PLAIN.match(c) else f"(U+{ord(c):04X})" for c in text)
+    """Return `text` with its code point in place of each character that pdfLaTeX cannot set."""
+    parts = []
+    for character in text:
+        can_be_set = character in _ESCAPES or _PLAIN.match(character)
+        parts.append(character if can_be_set else f"(U+{ord(character):04X})")
+    return "".join(parts)
 
 
 def _escaped(text: str) -> str:
-    text = re.sub(r"(?<![^ \[])-(?=\d)", "−", text)
-    parts = (_ESCAPES.get(character, character) for character in text)
-    # Two hyphens would run together into a dash.
-    return "".join("-{}" if part == "-" and "--" in text else part for part in parts)
+    text = _MINUS.sub("−", text)
+    escapes = _ESCAPES
+    if "--" in text:
+        # Two hyphens would run together into a dash.
+        escapes = _ESCAPES | {"-": "-{}"}
+    return "".join(escapes.get(character, character) for character in text)

@@ -49,9 +49,10 @@ def sweep_picture(
     rows: pd.DataFrame | None = None,
     where: str = "at the last prompt token",
 ) -> Picture:
-    """Accuracy by layer, or R² for a number, beside the controls."""
+    """Draw accuracy by layer, or R² for a number, beside the controls."""
     figure = Figure(figsize=(7.2, 3.7))
-    axes, metric = figure.subplots(), "r2" if len(select(run.metrics, "r2")) else "accuracy"
+    axes = figure.subplots()
+    metric = "r2" if len(select(run.metrics, "r2")) else "accuracy"
     plot_series(axes, select(run.metrics if rows is None else rows, metric))
     if metric == "accuracy":
         style.share_axis(axes, "Accuracy, held out")
@@ -69,30 +70,34 @@ def series_table(
     more: Columns | None = None,
     at: str | None = None,
 ) -> Table:
-    """One layer's rows by series, in the usual columns and `more`, as far as they were measured."""
-    columns = {
-        metric: c for metric, c in {**_COLUMNS, **(more or {})}.items() if len(select(last, metric))
-    }
-    first = select(last, next(iter(columns)))
-    rows = [
-        [
-            look.label,
-            *(show(one(last, metric, series=series)) for metric, (_, show) in columns.items()),
-        ]
-        for series, look in plots.looks_for(first.series, looks).items()
-    ]
+    """Table one layer's rows by series, in the usual columns and `more`, if they were measured."""
+    offered = {**_COLUMNS, **(more or {})}
+    header = ["Series"]
+    writers = {}
+    for metric, (heading, write) in offered.items():
+        if len(select(last, metric)):
+            header.append(heading)
+            writers[metric] = write
+
+    first = select(last, next(iter(writers)))
+    rows = []
+    for series, look in plots.looks_for(first.series, looks).items():
+        cells = [write(one(last, metric, series=series)) for metric, write in writers.items()]
+        rows.append([look.label, *cells])
     at = at or f"layer {first.layer.iloc[0]}"
     title = f"Held-out probes at {at} (n = {first.n.iloc[0]:,}; 95% intervals)"
-    return Table(title, ["Series", *(name for name, _ in columns.values())], rows)
+    return Table(title, header, rows)
 
 
 def skipped_controls(run: StoredRun) -> list[str]:
     skipped = ", ".join(run.info["settings"]["skip_controls"])
-    return [f"Controls not run: {skipped}. The score may mislead without them."] * bool(skipped)
+    if not skipped:
+        return []
+    return [f"Controls not run: {skipped}. The score may mislead without them."]
 
 
 def probe_curves(metrics: pd.DataFrame, looks: Mapping[str, Look] = LOOKS) -> Named:
-    """A probe never goes into a comparison without its controls."""
+    """Yield the curves for a comparison, which never has a probe without its controls."""
     for metric, unit in (("accuracy", "accuracy"), ("r2", "R²")):
         rows = select(metrics, metric)
         for series, look in plots.looks_for(rows.series, looks).items():

@@ -26,7 +26,8 @@ from arithlens.runs.stored import StoredRun
 
 _MOST_EMBEDDED_BYTES = 2_000_000
 # In characters, for the page's column on a desktop and the space between two cells.
-_LINE, _GAP = 104, 2
+_LINE_WIDTH = 104
+_CELL_GAP = 2
 _PIXELS_PER_INCH = 120
 _POINTS_PER_INCH = 72
 _SMALLEST_TEXT_PIXELS = 9
@@ -39,12 +40,14 @@ class _Drawn:
     name: str
     caption: str
     files: dict[str, bytes]
+    """Its content, by kind of file."""
     words: list[str]
+    """Its caption and every text in it, whose terms the page defines."""
     values: list[Table]
     width: int
-    """In CSS pixels, where there is room."""
+    """Its width in CSS pixels, where there is room."""
     least_width: int
-    """That at which its smallest text can still be read. A narrower screen scrolls."""
+    """The width at which its smallest text can still be read. A narrower screen scrolls."""
 
 
 def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> None:
@@ -59,7 +62,11 @@ def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> 
         for kind, content in figure.files.items():
             write_bytes(folder / "figures" / f"{figure.name}.{kind}", content)
     write_text(folder / "tables.tex", as_latex(summary.tables))
+
     commands = [*summary.commands_before, shown.info["command_line"]]
+    if not all(commands):
+        # A run that was given objects in Python has no command.
+        commands = []
     metrics = run.path / "metrics.csv"
     is_embedded = metrics.stat().st_size <= _MOST_EMBEDDED_BYTES
     page = _render(
@@ -67,7 +74,7 @@ def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> 
         summary=summary,
         figures=figures,
         explorer=explorer_data(shown),
-        commands=commands if all(commands) else [],
+        commands=commands,
         has_short_paths=shown.info["command_line"] != run.info["command_line"],
         metrics=paths.from_csv(metrics.read_bytes()) if is_embedded else None,
         models=shown.models,
@@ -78,7 +85,7 @@ def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> 
 
 
 def as_notebook_html(run: StoredRun, report: Report) -> str:
-    """The top of the page: the question, the finding, its doubts and the main figure."""
+    """Return the top of the page: the question, the finding, its doubts and the main figure."""
     page = str(run.path / "report.html")
     paths = LocalPaths(run, [page])
     shown = paths.from_run(run)
@@ -115,7 +122,8 @@ def _render(template: str, **values: object) -> str:
 
 
 def _parts(table: Table) -> Iterator[Table]:
-    for columns in column_groups(least_widths(table), _LINE, _GAP):
+    """Yield the table in parts that each fit the page's column."""
+    for columns in column_groups(least_widths(table), _LINE_WIDTH, _CELL_GAP):
         yield with_columns(table, columns)
 
 
@@ -124,7 +132,7 @@ def _has_long_word(text: str) -> bool:
 
 
 def is_our_page(path: Path) -> bool:
-    return (
-        path.is_file()
-        and re.search(rb"<footer>.*arithlens \d", path.read_bytes(), re.S) is not None
-    )
+    """Say whether arithlens wrote this file, which its footer shows."""
+    if not path.is_file():
+        return False
+    return re.search(rb"<footer>.*arithlens \d", path.read_bytes(), re.DOTALL) is not None

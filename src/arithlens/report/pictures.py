@@ -15,7 +15,7 @@ from arithlens.runs.stored import StoredRun
 
 
 def pictures_of(run: StoredRun, report: Report) -> Iterator[Picture]:
-    """Call it under `our_style`."""
+    """Yield the report's pictures, finished. Call it under `our_style`."""
     for picture in report.draw(run):
         _name_every_x_axis(picture.figure)
         if has_intervals(picture.figure) and "interval" not in picture.caption:
@@ -25,6 +25,7 @@ def pictures_of(run: StoredRun, report: Report) -> Iterator[Picture]:
 
 
 def figures_of(run: StoredRun, report: Report) -> dict[str, Figure]:
+    """Return the figures by name, in our style whatever the user's is when they are shown."""
     run = without_local_paths(run)
     with our_style():
         figures = {picture.name: picture.figure for picture in pictures_of(run, report)}
@@ -44,8 +45,10 @@ def as_bytes(figure: Figure, kind: str) -> bytes:
 
 
 def _name_every_x_axis(figure: Figure) -> None:
-    """Panels that share an axis would show it only at the bottom."""
+    """Label each panel that shares its x axis. Matplotlib would label only the lowest."""
     for axes in figure.axes:
-        if len(sharing := axes.get_shared_x_axes().get_siblings(axes)) > 1:
+        sharing = axes.get_shared_x_axes().get_siblings(axes)
+        if len(sharing) > 1:
+            label = max((panel.get_xlabel() for panel in sharing), key=len)
             axes.tick_params(labelbottom=True)
-            axes.set_xlabel(max((each.get_xlabel() for each in sharing), key=len), visible=True)
+            axes.set_xlabel(label, visible=True)

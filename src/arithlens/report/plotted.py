@@ -25,6 +25,7 @@ class _Unit:
 
 _PLAIN = _Unit()
 _PERCENT = _Unit(100, "%")
+_POINTS = _Unit(100)
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,9 @@ def _label_of(axis: Axis) -> str:
 def _unit_of(axis: Axis) -> _Unit:
     """Return the unit of the axis's ticks, as seen from how it would write a half."""
     half = axis.get_major_formatter()(0.5)
-    return _PERCENT if half.startswith("50") and half.endswith("%") else _PLAIN
+    if not half.startswith("50"):
+        return _PLAIN
+    return _PERCENT if half.endswith("%") else _POINTS
 
 
 def _cell(unit: _Unit, largest: float, value: Any, low: Any = None, high: Any = None) -> str:

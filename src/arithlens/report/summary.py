@@ -98,18 +98,19 @@ class Report:
 
 
 def select(metrics: pd.DataFrame, metric: str, **conditions: Any) -> pd.DataFrame:
-    """The rows of `metric` that meet every condition."""
+    """Return the rows of `metric` that meet every condition."""
     # By position, since filtering the table would copy every column for each condition.
-    kept = np.arange(len(metrics))
+    matching = np.arange(len(metrics))
     for column, value in {"metric": metric, **conditions}.items():
         if column not in metrics:
             return metrics[:0]
-        kept = kept[(metrics[column].iloc[kept] == value).to_numpy(bool, na_value=False)]
-    return metrics.iloc[kept]
+        is_equal = metrics[column].iloc[matching] == value
+        matching = matching[is_equal.to_numpy(bool, na_value=False)]
+    return metrics.iloc[matching]
 
 
 def one(metrics: pd.DataFrame, metric: str, **conditions: Any) -> Any:
-    """The single such row, or None if it was not measured."""
+    """Return the single such row, or None if it was not measured."""
     rows = select(metrics, metric, **conditions).dropna(subset="value")
     if len(rows) > 1:
         raise LookupError(f"{len(rows)} rows of {metric} match {conditions}")
@@ -117,27 +118,32 @@ def one(metrics: pd.DataFrame, metric: str, **conditions: Any) -> Any:
 
 
 def extremes(rows: pd.DataFrame) -> list[Any]:
-    """The rows with the lowest value and the highest; only one if they are equal."""
-    return [rows.loc[index] for index in dict.fromkeys((rows.value.idxmin(), rows.value.idxmax()))]
+    """Return the rows with the lowest value and the highest, or only one if they are equal."""
+    lowest = rows.value.idxmin()
+    highest = rows.value.idxmax()
+    if lowest == highest:
+        return [rows.loc[lowest]]
+    return [rows.loc[lowest], rows.loc[highest]]
 
 
 def verdict(lead: Any, best_of: int = 1) -> str:
-    """What a paired difference allows one to say, at a site that was the `best_of` so many."""
+    """Put a paired difference into words, at a site that was the `best_of` so many."""
     if least_if_best_of(best_of, lead.value, lead.low) > 0:
         return "beats"
     return "is clearly worse than" if lead.high < 0 else "does not clearly beat"
 
 
 def percent(row: Any) -> str:
+    """Write a share with its interval, as in 99.8% [92.1, 100.0]."""
     if row is None:
         return GAP
-    if pd.isna(row.low + row.high):
+    if not _has_interval(row):
         return share(row.value)
     return f"{share(row.value)} [{100 * row.low:z.1f}, {100 * row.high:z.1f}]"
 
 
 def share(value: float, decimals: int = 1) -> str:
-    """As a percentage, which is never rounded to none or all."""
+    """Write a percentage, which is never rounded to none or all."""
     step = 10**-decimals
     text = f"{100 * value:z.{decimals}f}"
     if float(text) == 0 and value > _ROUNDING:
@@ -148,6 +154,7 @@ def share(value: float, decimals: int = 1) -> str:
 
 
 def points(row: Any) -> str:
+    """Write a difference of shares in percentage points, as in +7.6 [-0.3, +16.0]."""
     return _with_interval(row, "{:+z.1f}", 100)
 
 
@@ -156,15 +163,15 @@ def decimal(row: Any) -> str:
 
 
 def significant(row: Any, largest: float = 0) -> str:
-    """To three digits, for a quantity of no known scale. `largest` is as for `plain_number`."""
+    """Write three digits of a quantity of no known scale. `largest` is as for `plain_number`."""
     if row is None:
         return GAP
     value, low, high = (plain_number(x, largest) for x in (row.value, row.low, row.high))
-    return value if pd.isna(row.low + row.high) else f"{value} [{low}, {high}]"
+    return f"{value} [{low}, {high}]" if _has_interval(row) else value
 
 
 def plain_number(value: float, largest: float = 0, digits: int = 3) -> str:
-    """With no exponent. It is 0 if only rounding sets it off from 0, beside the `largest`."""
+    """Write a number with no exponent. What is only rounding error, beside `largest`, is 0."""
     if not np.isfinite(value):
         return str(value)
     if abs(value) <= max(_DOUBLE_ROUNDING, _ROUNDING * abs(largest)):
@@ -178,14 +185,20 @@ def _with_interval(row: Any, pattern: str, scale: float = 1) -> str:
     if row is None:
         return GAP
     value, low, high = (pattern.format(x * scale) for x in (row.value, row.low, row.high))
-    return value + ("" if pd.isna(row.low + row.high) else f" [{low}, {high}]")
+    return f"{value} [{low}, {high}]" if _has_interval(row) else value
+
+
+def _has_interval(row: Any) -> bool:
+    return bool(pd.notna(row.low) and pd.notna(row.high))
 
 
 def listed(items: Sequence[str]) -> str:
-    """As in a sentence: a, b and c."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    """Join `items` as in a sentence: a, b and c."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def visible(token: str) -> str:
-    """A token's text, with its spaces and line breaks shown."""
+    """Return a token's text, with its spaces and line breaks shown."""
     return token.replace("\n", "↵").replace(" ", "␣") or "∅"

@@ -10,7 +10,7 @@ LONGEST_WORD = 24
 
 
 def least_widths(table: Table) -> list[int]:
-    """By column, the characters that keep every word and every interval whole."""
+    """Return each column's least width, in characters, that keeps words and intervals whole."""
     widths = []
     for column in zip(table.header, *table.rows, strict=True):
         words = re.findall(r"\[\S+, \S+\]|\S+", "\n".join(column))
@@ -19,10 +19,11 @@ def least_widths(table: Table) -> list[int]:
 
 
 def column_groups(widths: Sequence[int], room: int, gap: int) -> list[list[int]]:
-    """The columns of each part. There are as few parts as fit in `room`, of even widths."""
+    """Return the columns of each part: as few parts as fit in `room`, and of even widths."""
     groups = _filled(widths, room, gap)
-    for less in range(room - 1, 0, -1):
-        narrower = _filled(widths, less, gap)
+    # Less room evens the parts out, until it takes one more part.
+    for less_room in range(room - 1, 0, -1):
+        narrower = _filled(widths, less_room, gap)
         if len(narrower) > len(groups):
             break
         groups = narrower
@@ -30,6 +31,7 @@ def column_groups(widths: Sequence[int], room: int, gap: int) -> list[list[int]]
 
 
 def _filled(widths: Sequence[int], room: int, gap: int) -> list[list[int]]:
+    """Fill each part from the left, with the first column and at least one more."""
     groups = [[0]]
     for column in range(1, len(widths)):
         taken = sum(widths[earlier] + gap for earlier in groups[-1])
@@ -40,5 +42,8 @@ def _filled(widths: Sequence[int], room: int, gap: int) -> list[list[int]]:
 
 
 def with_columns(table: Table, columns: Sequence[int]) -> Table:
-    header, *rows = ([line[column] for column in columns] for line in (table.header, *table.rows))
+    header = [table.header[column] for column in columns]
+    rows = []
+    for row in table.rows:
+        rows.append([row[column] for column in columns])
     return Table(table.title, header, rows, table.brief)
