@@ -196,6 +196,11 @@ def test_a_size_needs_a_unit(cli, size):
     assert "a size such as 8GB" in cli(f"sign --model tiny --max-memory={size}").stderr
 
 
+def test_a_limit_that_rounds_to_no_bytes_is_still_a_limit():
+    with pytest.raises(ArithlensError, match="of memory is allowed"):
+        arithlens.load_model("tiny", device="cpu", max_memory="0.0001KB")
+
+
 @pytest.mark.parametrize("use_plain", [False, True])
 def test_running_out_of_gpu_memory_shrinks_the_pack_and_goes_on(monkeypatch, use_plain):
     module, decoding = families.build("gemma2"), Decoding(4)

@@ -1,5 +1,6 @@
 """Putting a PEFT adapter on its base model, and merging it only where that changes nothing."""
 
+import math
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
@@ -17,7 +18,9 @@ from arithlens.models.quantised import quantisation_of
 from arithlens.models.sample import logit_distance, rounding_in, sample_logits
 from arithlens.models.source import ModelSource
 
-_UNSEEN, _MOST_OF_EFFECT = 1e-4, 0.2
+# A merge may move the logits by this `logit_distance`, or by this share of the adapter's effect.
+_UNSEEN = 1e-4
+_MOST_OF_EFFECT = 0.2
 _SPARE_COPIES = (".modules_to_save.weight", ".modules_to_save.bias")
 
 
@@ -38,7 +41,8 @@ def attach_adapter(module: PreTrainedModel, source: ModelSource, trainable: bool
         report = adapted.load_adapter(folder, "default", is_trainable=trainable, torch_device="cpu")
         # PEFT saves a resized embedding that it also trained under three names.
         unexpected = [key for key in report.unexpected_keys if not key.endswith(_SPARE_COPIES)]
-        if faulty := [*report.missing_keys, *unexpected]:
+        faulty = [*report.missing_keys, *unexpected]
+        if faulty:
             raise ValueError(f"{len(faulty)} weights do not match, such as {faulty[0]}")
     except torch.OutOfMemoryError:
         raise
@@ -79,7 +83,8 @@ def merge_adapter(
     except (AttributeError, RuntimeError, ValueError, TypeError) as error:
         raise unmergeable(source.adapter, f"{kind} ({str(error)[:150]})") from error
     moved = logit_distance(sample_logits(merged), expected)
-    if not moved <= min(rounding_in(merged.dtype), max(_UNSEEN, _MOST_OF_EFFECT * effect)):
+    allowed = min(rounding_in(merged.dtype), max(_UNSEEN, _MOST_OF_EFFECT * effect))
+    if math.isnan(moved) or moved > allowed:
         cure = "Use --dtype float32" if merged.dtype.itemsize < 4 else "Train it another way"
         raise ArithlensError(
             f"Merging the {kind} adapter in {source.adapter} would change the model: its logits "
@@ -108,9 +113,7 @@ def merged_copy(module: Any) -> PreTrainedModel:
         merged.config.tie_word_embeddings = False
     for name, part in list(merged.named_modules()):
         if hasattr(part, "original_module"):
-            active = () if part.disable_adapters else part.active_adapters
-            own = (copy for key, copy in part.modules_to_save.items() if key in active)
-            merged.set_submodule(name, next(own, part.original_module))
+            merged.set_submodule(name, _module_in_use(part))
         elif hasattr(part, "get_base_layer"):
             if not (part.merged or part.disable_adapters):
                 part.merge()
@@ -119,9 +122,19 @@ def merged_copy(module: Any) -> PreTrainedModel:
     return merged
 
 
+def _module_in_use(wrapper: Any) -> nn.Module:
+    """The trained copy that an active adapter keeps of a module, or else the original."""
+    if not wrapper.disable_adapters:
+        for adapter, trained in wrapper.modules_to_save.items():
+            if adapter in wrapper.active_adapters:
+                return trained
+    return wrapper.original_module
+
+
 def _resize(module: PreTrainedModel, tokens: int) -> None:
     """New rows start at the mean of the old, so that none is random if the adapter lacks it."""
-    if tokens == (before := module.config.get_text_config().vocab_size):
+    before = module.config.get_text_config().vocab_size
+    if tokens == before:
         return
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         module.resize_token_embeddings(tokens, mean_resizing=False)

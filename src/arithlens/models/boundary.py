@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
-from itertools import takewhile
 
 from transformers import PreTrainedTokenizerBase
 
@@ -37,22 +36,35 @@ class Fork:
     against: frozenset[int]
 
 
+@dataclass(frozen=True)
+class _Parting:
+    """A fork as seen from the prompt's end, which holds for any prompt that ends alike."""
+
+    dropped: int
+    """How many of the prompt's last tokens merge with the answers."""
+    added: Tokens
+    """What all answers share after the rest of the prompt."""
+    tokens: frozenset[int]
+    against: frozenset[int]
+
+
 Answers = range | tuple[int, ...]
 
 
 class Boundary:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, chat: bool):
-        self._tokenizer, self._chat = tokenizer, chat
+        self._tokenizer = tokenizer
+        self._chat = chat
         self._text = cache(partial(decode, tokenizer))
         self._special = set(tokenizer.all_special_ids)
         self._extensions: dict[int, frozenset[int]] = {}
-        self._branches: dict[object, tuple[int, Tokens, frozenset[int], frozenset[int]]] = {}
+        self._partings: dict[object, _Parting] = {}
 
     def healed(self, prompt: Tokens) -> Start:
         """Drop the last token, and allow only next tokens that begin with its text."""
         if len(prompt) == 1 or prompt[-1] in self._special:
             return Start(prompt)
-        return self._from(prompt, len(prompt) - 1, ())
+        return self._start(prompt, dropped=1, added=())
 
     def fork(
         self,
@@ -62,38 +74,57 @@ class Boundary:
         answers: Answers,
         against: Answers,
     ) -> Fork:
-        """`write` gives an answer as it follows `text`, whose ids are `prompt`."""
-        key = write(answers[0]), prompt[-1], answers, against
-        if key not in self._branches:
-            sides = ([text + write(value) for value in side] for side in (answers, against))
-            first, second = (encode(self._tokenizer, texts, self._chat) for texts in sides)
-            stem = _common([*first, *second])
-            own, other = (
-                frozenset(ids[len(stem)] for ids in side if ids != stem) for side in (first, second)
-            )
-            if not stem or own & other or stem in (*first, *second):
-                raise ArithlensError(
-                    f"After {text[-40:]!r}, this tokenizer has no one token that decides between "
-                    f"answers such as {answers[0]} and {against[0]}. Use another --template; probe "
-                    "tokens shows how it splits."
-                )
-            kept = len(_common([stem, prompt]))
-            self._branches[key] = len(prompt) - kept, stem[kept:], own, other
-        back, added, own, other = self._branches[key]
-        return Fork(self._from(prompt, len(prompt) - back, added), own, other)
+        """Find the token that decides between `answers` and those `against` them.
 
-    def _from(self, prompt: Tokens, kept: int, added: Tokens) -> Start:
-        tokens, dropped = prompt[:kept] + added, prompt[kept:]
-        allowed = self._extending(dropped[0]) if dropped and not added else None
-        return Start(tokens, allowed, self._text(dropped), self._text(added))
+        `write` gives an answer as it follows `text`, whose ids are `prompt`.
+        """
+        key = (write(answers[0]), prompt[-1], answers, against)
+        if key not in self._partings:
+            self._partings[key] = self._find_parting(text, prompt, write, answers, against)
+        parting = self._partings[key]
+        start = self._start(prompt, parting.dropped, parting.added)
+        return Fork(start, parting.tokens, parting.against)
+
+    def _find_parting(
+        self,
+        text: str,
+        prompt: Tokens,
+        write: Callable[[int], str],
+        answers: Answers,
+        against: Answers,
+    ) -> _Parting:
+        def encoded(values: Answers) -> list[Tokens]:
+            return encode(self._tokenizer, [text + write(value) for value in values], self._chat)
+
+        with_answers = encoded(answers)
+        with_others = encoded(against)
+        stem = _common_prefix([*with_answers, *with_others])
+        next_tokens = _tokens_after(stem, with_answers)
+        next_against = _tokens_after(stem, with_others)
+        ends_at_stem = stem in with_answers or stem in with_others
+        if not stem or ends_at_stem or next_tokens & next_against:
+            raise ArithlensError(
+                f"After {text[-40:]!r}, this tokenizer has no one token that decides between "
+                f"answers such as {answers[0]} and {against[0]}. Use another --template; probe "
+                "tokens shows how it splits."
+            )
+        unchanged = len(_common_prefix([stem, prompt]))
+        return _Parting(len(prompt) - unchanged, stem[unchanged:], next_tokens, next_against)
+
+    def _start(self, prompt: Tokens, dropped: int, added: Tokens) -> Start:
+        """Start from `prompt` without its last `dropped` tokens, and with `added` after it."""
+        cut = len(prompt) - dropped
+        allowed = self._extending(prompt[cut]) if dropped and not added else None
+        return Start(prompt[:cut] + added, allowed, self._text(prompt[cut:]), self._text(added))
 
     def _extending(self, token: int) -> frozenset[int]:
+        """The ordinary tokens whose text starts with that of `token`."""
         # The vocabulary's own spelling keeps the leading spaces and part-characters that decoding
         # a lone token loses.
         if token not in self._extensions:
             piece = self._pieces[token]
-            found = (other for other, text in self._pieces.items() if text.startswith(piece))
-            self._extensions[token] = frozenset(found) - self._special
+            longer = (other for other, text in self._pieces.items() if text.startswith(piece))
+            self._extensions[token] = frozenset(longer) - self._special
         return self._extensions[token]
 
     @cached_property
@@ -101,8 +132,16 @@ class Boundary:
         return {token: piece for piece, token in self._tokenizer.get_vocab().items()}
 
 
-def _common(rows: Sequence[Tokens]) -> Tokens:
-    return tuple(c[0] for c in takewhile(lambda c: len(set(c)) == 1, zip(*rows, strict=False)))
+def _common_prefix(rows: Sequence[Tokens]) -> Tokens:
+    shortest = min(rows, key=len)
+    for position, token in enumerate(shortest):
+        if any(row[position] != token for row in rows):
+            return shortest[:position]
+    return shortest
+
+
+def _tokens_after(stem: Tokens, rows: Sequence[Tokens]) -> frozenset[int]:
+    return frozenset(row[len(stem)] for row in rows if row != stem)
 
 
 @lru_cache(maxsize=8)
@@ -121,12 +160,17 @@ def first_differences(
 
     None where nothing is shared, or where one answer's tokens are the start of the other's.
     """
-    first, second = (
-        encode(tokenizer, [p + both[side] for p, both in zip(prompts, answers, strict=True)], chat)
-        for side in (0, 1)
-    )
-    stems = [(_common(both), *both) for both in zip(first, second, strict=True)]
-    return [
-        (stem, one[len(stem)], other[len(stem)]) if stem and stem not in (one, other) else None
-        for stem, one, other in stems
-    ]
+    firsts = []
+    seconds = []
+    for prompt, (first_answer, second_answer) in zip(prompts, answers, strict=True):
+        firsts.append(prompt + first_answer)
+        seconds.append(prompt + second_answer)
+    encoded = zip(encode(tokenizer, firsts, chat), encode(tokenizer, seconds, chat), strict=True)
+    return [_first_difference(first, second) for first, second in encoded]
+
+
+def _first_difference(first: Tokens, second: Tokens) -> tuple[Tokens, int, int] | None:
+    stem = _common_prefix([first, second])
+    if not stem or stem in (first, second):
+        return None
+    return stem, first[len(stem)], second[len(stem)]

@@ -4,7 +4,7 @@ from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from arithlens.errors import ArithlensError
 from arithlens.models.names import BASE_MODELS, SHORT_NAMES, is_named_base, is_named_chat
-from arithlens.models.tokens import end_of_turn
+from arithlens.models.tokens import end_of_text, end_of_turn
 
 
 def is_chat_model(
@@ -16,8 +16,7 @@ def is_chat_model(
     if location in SHORT_NAMES.values():
         return location not in BASE_MODELS.values()
     ending = end_of_turn(tokenizer)
-    own = generation.eos_token_id
-    stops_there = ending in (own if isinstance(own, list) else [own])
+    stops_there = ending in end_of_text(generation)
     if ending is None:
         doubt = "its chat template ends a reply with no token of its own"
     elif not stops_there and ending == tokenizer.eos_token_id:

@@ -24,7 +24,7 @@ Visit = Callable[[int, Tensor], Tensor]
 
 
 def shape_of(module: PreTrainedModel, component: str) -> tuple[int, ...]:
-    """That of one token's activations. `module` needs no weights."""
+    """The shape of one token's activations of `component`. `module` needs no weights."""
     if component not in COMPONENTS:
         raise ArithlensError(f"A component is one of {', '.join(COMPONENTS)}, not {component!r}.")
     config = module.config.get_text_config()
@@ -41,8 +41,11 @@ def shape_of(module: PreTrainedModel, component: str) -> tuple[int, ...]:
     (width,) = widths
     if component == NEURON:
         return (width,)
-    attentions = [block.get_submodule(s.name) for block, s in zip(blocks, sublayers, strict=True)]
-    if len(set(map(type, attentions))) > 1:
+    attentions = [
+        block.get_submodule(sublayer.name)
+        for block, sublayer in zip(blocks, sublayers, strict=True)
+    ]
+    if len({type(attention) for attention in attentions}) > 1:
         raise _lacks(module, component, "its blocks have different kinds of attention")
     # A config that also describes an encoder counts that one's heads.
     in_config = getattr(layer_configs(config)[0], "num_attention_heads", 0)
@@ -53,12 +56,17 @@ def shape_of(module: PreTrainedModel, component: str) -> tuple[int, ...]:
 
 
 def sublayers_of(module: PreTrainedModel, component: str) -> list[Sublayer]:
-    """The one that holds `component` in each block."""
+    """The sublayer that holds `component` in each block. Raises if the model lacks it."""
     sublayers = _holders(module, component, traced_sublayers(module))
     if component in (ATTN, MLP) and not all(sublayer.route for sublayer in sublayers):
         reason = f"the output of its {_CALLED[component]} is not simply added to the stream"
         raise _lacks(module, component, reason)
     return sublayers
+
+
+def require_component(module: PreTrainedModel, component: str) -> None:
+    """Refuse a model in whose blocks `component` cannot be watched."""
+    sublayers_of(module, component)
 
 
 def _holders(
@@ -110,13 +118,10 @@ def watch(
 ) -> list[RemovableHandle]:
     """Have `visit` called at each layer of `component`, until the handles are removed."""
     if component == RESID:
-        return [
-            blocks[0].register_forward_pre_hook(partial(at_input, visit, 0)),
-            *(
-                block.register_forward_hook(partial(at_output, visit, layer))
-                for layer, block in enumerate(blocks, start=1)
-            ),
-        ]
+        handles = [blocks[0].register_forward_pre_hook(partial(at_input, visit, 0))]
+        for layer, block in enumerate(blocks, start=1):
+            handles.append(block.register_forward_hook(partial(at_output, visit, layer)))
+        return handles
     handles = []
     sublayers = sublayers_of(module, component)
     for layer, (block, sublayer) in enumerate(zip(blocks, sublayers, strict=True)):
@@ -162,15 +167,19 @@ def _as_added(visit: Visit, scale: float, layer: int, output: Tensor) -> Tensor:
 
 
 def at_input(visit: Visit, layer: int, part: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A forward pre-hook, once `visit` and `layer` are bound, that visits the first input."""
     return (visit(layer, args[0]), *args[1:])
 
 
 def at_output(visit: Visit, layer: int, part: nn.Module, args: Any, output: Any) -> Any:
+    """A forward hook, once `visit` and `layer` are bound, that visits the first output."""
     return with_residual(output, visit(layer, residual_of(output)))
 
 
 def written(block: nn.Module, sublayer: Sublayer, inputs: Tensor) -> Tensor:
     """What the sublayer adds to the stream, given the activations of its heads or neurons."""
-    for name in filter(None, (sublayer.projection, *sublayer.route[1:])):
+    if sublayer.projection:
+        inputs = block.get_submodule(sublayer.projection)(inputs)
+    for name in sublayer.route[1:]:
         inputs = block.get_submodule(name)(inputs)
     return sublayer.scale * inputs

@@ -37,7 +37,8 @@ def place_of(device: torch.device) -> int | str:
 
 def visible_gpus() -> list[str]:
     """Each GPU, as a value of CUDA_VISIBLE_DEVICES."""
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else list(map(str, range(count)))
 
 
@@ -50,9 +51,8 @@ def choose_dtype(
             raise ArithlensError(f"--dtype must be auto, {', '.join(_DTYPES)}, not {name!r}.")
         return _DTYPES[name]
     text = config.get_text_config()
-    parameters = text.hidden_size * (
-        12 * text.num_hidden_layers * text.hidden_size + text.vocab_size
-    )
+    per_block = 12 * text.hidden_size**2
+    parameters = text.num_hidden_layers * per_block + text.vocab_size * text.hidden_size
     if parameters < (3e9 if device.type == "cpu" else 1e9):
         return torch.float32
     if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):

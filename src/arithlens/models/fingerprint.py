@@ -20,7 +20,8 @@ def _file_hash(file: Path) -> str:
     stamp = (str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     remembered = cache_folder() / "hashes" / content_key(stamp)
     with suppress(OSError):
-        if len(known := remembered.read_bytes()) == 64 and known.isalnum():
+        known = remembered.read_bytes()
+        if len(known) == 64 and known.isalnum():
             return known.decode()
     with file.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256").hexdigest()

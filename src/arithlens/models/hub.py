@@ -54,7 +54,8 @@ def unreachable(
     repo: str, revision: str | None, error: BaseException | None, needed: Sequence[str] = ()
 ) -> ArithlensError | None:
     """The message to give if the network is why `repo` lacks one of the files in `needed`."""
-    if not (_is_of_the_network(error) or (revision and _went_unanswered(repo, revision, needed))):
+    is_offline = _is_of_the_network(error)
+    if not is_offline and not (revision and _went_unanswered(repo, revision, needed)):
         return None
     at = f" at revision {revision!r}" if revision else ""
     return ArithlensError(
@@ -113,10 +114,14 @@ def _is_of_the_network(error: BaseException | None) -> bool:
 def _went_unanswered(repo: str, commit: str, alternatives: Sequence[str]) -> bool:
     """transformers takes a failed request for a missing file, but the cache tells them apart."""
     for name in alternatives:
-        found = try_to_load_from_cache(repo, name, revision=commit)
-        if isinstance(found, str) and name.endswith(".index.json"):
-            shards = set(json.loads(Path(found).read_bytes())["weight_map"].values())
-            return any(_went_unanswered(repo, commit, [shard]) for shard in shards)
-        if found is None or isinstance(found, str):
-            return found is None
+        cached = try_to_load_from_cache(repo, name, revision=commit)
+        if cached is None:
+            return True
+        # The Hub has said that there is no such file.
+        if not isinstance(cached, str):
+            continue
+        if not name.endswith(".index.json"):
+            return False
+        shards = set(json.loads(Path(cached).read_bytes())["weight_map"].values())
+        return any(_went_unanswered(repo, commit, [shard]) for shard in shards)
     return False

@@ -1,7 +1,7 @@
 """Computing a model's linear layers another way for a while, with their weights untouched."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,9 @@ from einops import rearrange
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from arithlens.models.overrides import overridden
+
+# How many weights are in float32 at once.
 _WIDENED = 2**23
 
 
@@ -22,21 +25,20 @@ def routed(
     layers: Iterable[nn.Module], product: Callable[[nn.Linear, Tensor], Tensor]
 ) -> Iterator[None]:
     """Compute each plain `nn.Linear` among `layers` with `product`."""
-    replaced = []
-    for layer in layers:
-        # accelerate wraps an offloaded layer's forward, and fetches the weights for the inner one.
-        name = "_old_forward" if hasattr(layer, "_hf_hook") else "forward"
-        before = vars(layer).get(name)
-        is_own = before is None or getattr(before, "__func__", None) is nn.Linear.forward
-        if type(layer) is nn.Linear and (is_own or isinstance(before, _Route)):
-            replaced.append((layer, name, before))
-            vars(layer)[name] = _Route(product, layer)
-    try:
+    with ExitStack() as overrides:
+        for layer in layers:
+            # accelerate wraps an offloaded layer's forward, and fetches weights for the inner one.
+            method = "_old_forward" if hasattr(layer, "_hf_hook") else "forward"
+            if type(layer) is nn.Linear and not _is_users(vars(layer).get(method)):
+                overrides.enter_context(overridden(layer, method, _Route(product, layer)))
         yield
-    finally:
-        for layer, name, before in replaced:
-            del vars(layer)[name]
-            vars(layer).update({name: before} if before else {})
+
+
+def _is_users(override: object) -> bool:
+    """Whether a linear layer's forward was replaced by anything but itself or a route of ours."""
+    if override is None or isinstance(override, _Route):
+        return False
+    return getattr(override, "__func__", None) is not nn.Linear.forward
 
 
 def widened_product(
@@ -48,7 +50,9 @@ def widened_product(
     """
     wide = inputs.float()
     output = inputs.new_empty(*inputs.shape[:-1], len(weight), dtype=dtype)
-    for part in _slices(weight) if inputs.numel() else ():
+    if not inputs.numel():
+        return output
+    for part in _slices(weight):
         offset = None if bias is None else bias[part].float()
         output[..., part] = nn.functional.linear(wide, weight[part].float(), offset)
     return output
@@ -72,14 +76,16 @@ class _Float32Head(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         _, for_weight, for_bias = context.needs_input_grad
-        rows, wide = (rearrange(x, "... d -> (...) d") for x in (gradients[0], inputs.float()))
+        of_output = rearrange(gradients[0], "... vocabulary -> (...) vocabulary")
+        wide = rearrange(inputs.float(), "... d_model -> (...) d_model")
         of_inputs = torch.zeros_like(wide)
         of_weight = torch.empty_like(weight) if for_weight else None
         for part in _slices(weight):
-            of_inputs += rows[:, part] @ weight[part].float()
+            of_inputs += of_output[:, part] @ weight[part].float()
             if of_weight is not None:
-                of_weight[part] = rows[:, part].T @ wide
-        return of_inputs.view_as(inputs), of_weight, rows.sum(0) if for_bias else None
+                of_weight[part] = of_output[:, part].T @ wide
+        of_bias = of_output.sum(0) if for_bias else None
+        return of_inputs.view_as(inputs), of_weight, of_bias
 
 
 def float32_head(module: PreTrainedModel) -> AbstractContextManager[None]:
@@ -92,4 +98,8 @@ def float32_head(module: PreTrainedModel) -> AbstractContextManager[None]:
         for layer in module.get_output_embeddings().modules()
         if isinstance(layer, nn.Linear) and layer.weight.dtype in (torch.bfloat16, torch.float16)
     ]
-    return routed(narrow, lambda layer, x: _Float32Head.apply(x, layer.weight, layer.bias))
+    return routed(narrow, _float32_product)
+
+
+def _float32_product(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    return _Float32Head.apply(inputs, layer.weight, layer.bias)

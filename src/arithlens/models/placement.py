@@ -30,17 +30,14 @@ class Placement:
     """None if the whole model is on one device."""
     work_bytes: int | None = None
     """What the engine may use beside the weights, if the user set a limit."""
-
     uses_scratch: bool = False
     """Whether weights that are made here, random or merged, are made in files."""
 
     @property
     def device(self) -> torch.device:
-        return (
-            torch.device("cuda", self.first)
-            if isinstance(self.first, int)
-            else torch.device(self.first)
-        )
+        if isinstance(self.first, int):
+            return torch.device("cuda", self.first)
+        return torch.device(self.first)
 
     @property
     def offloads(self) -> bool:
@@ -56,7 +53,8 @@ def place(
     may_offload: bool = False,
 ) -> Placement:
     """Fill `devices`. Weights go elsewhere if they `may_offload`, or past `most` bytes on each."""
-    if not (devices := [device for device in devices if free_memory(device)]):
+    devices = [device for device in devices if free_memory(device)]
+    if not devices:
         raise ArithlensError("The GPU is busy or full. Wait for it, or give --device another.")
     # A quantised model's config does not tell its size.
     quantisation = quantisation_of(source.config)
@@ -82,35 +80,66 @@ def place(
 
 
 def _fit(name: str, module: PreTrainedModel, devices: list[Place], most: int | None) -> Placement:
-    size, blocks = weight_bytes(module), find_blocks(module)
-    room = {device: min(free_memory(device), most or 2**62) for device in devices}
+    """Put the weights on one device, or else spread them over several, or else offload some."""
+    size = weight_bytes(module)
+    needed = size * (1 + HEADROOM)
+    room = {device: free_memory(device) for device in devices}
+    if most is not None:
+        room = {device: min(free, most) for device, free in room.items()}
     for device in devices:
-        if size * (1 + HEADROOM) <= room[device]:
-            return Placement(device, None, most and room[device] - size)
-    whole = [type(block).__name__ for block in blocks]
-    if len(devices) > 1 and size * (1 + HEADROOM) <= sum(room.values()):
-        budget = {device: int(free / (1 + HEADROOM)) for device, free in room.items()}
-        for shares in (get_balanced_memory(module, dict(budget), whole), budget):
-            spread = Placement(devices[0], dict(infer_auto_device_map(module, shares, whole)))
-            if not spread.offloads:
-                return replace(spread, work_bytes=most and _least_left(module, spread, room))
+        if needed <= room[device]:
+            return Placement(device, work_bytes=None if most is None else room[device] - size)
+    if len(devices) > 1 and needed <= sum(room.values()):
+        spread = _spread(module, room)
+        if spread:
+            work_bytes = None if most is None else _least_left(module, spread, room)
+            return replace(spread, work_bytes=work_bytes)
+    return _offloaded(name, module, room, most)
+
+
+def _unsplit(module: PreTrainedModel) -> list[str]:
+    """The names of the classes whose weights accelerate must keep on one device: the blocks."""
+    return [type(block).__name__ for block in find_blocks(module)]
+
+
+def _spread(module: PreTrainedModel, room: dict[Place, int]) -> Placement | None:
+    """Share the weights out evenly, or else fill the devices in turn. None if some are left."""
+    unsplit = _unsplit(module)
+    first = next(iter(room))
+    budget = {device: int(free / (1 + HEADROOM)) for device, free in room.items()}
+    even_budget = get_balanced_memory(module, dict(budget), unsplit)
+    for shares in (even_budget, budget):
+        placement = Placement(first, dict(infer_auto_device_map(module, shares, unsplit)))
+        if not placement.offloads:
+            return placement
+    return None
+
+
+def _offloaded(
+    name: str, module: PreTrainedModel, room: dict[Place, int], most: int | None
+) -> Placement:
+    """Give half of each device's room to weights, and leave the rest on the CPU or on disk."""
+    first = next(iter(room))
+    parts = [module.get_input_embeddings(), *find_blocks(module)]
     # The embedding stays put, one more part of that size is read at a time, and as much again is
     # left for the engine: the more tokens it holds, the fewer times the rest is read.
-    least = 4 * max(map(weight_bytes, (module.get_input_embeddings(), *blocks)))
-    if most is None or room[devices[0]] < least:
+    least = 4 * max(map(weight_bytes, parts))
+    if most is None or room[first] < least:
         raise _too_large(name, module, list(room.values()), least, most)
     if getattr(module.config, "rescale_every", 0):
         raise ArithlensError(f"{name} rewrites its weights as it runs, so it cannot be offloaded.")
     shares = {device: free // 2 for device, free in room.items()}
     shares.setdefault("cpu", min(free_memory("cpu"), most) // 2)
-    device_map = dict(infer_auto_device_map(module, shares, whole))
-    used = [free for device, free in room.items() if device in {devices[0], *device_map.values()}]
-    return Placement(devices[0], device_map, min(used) // 2)
+    device_map = dict(infer_auto_device_map(module, shares, _unsplit(module)))
+    in_use = {first, *device_map.values()}
+    least_room = min(free for device, free in room.items() if device in in_use)
+    return Placement(first, device_map, work_bytes=least_room // 2)
 
 
 def _least_left(module: PreTrainedModel, spread: Placement, room: dict[Place, int]) -> int:
     """The room beside the weights on the fullest device."""
-    sizes, left = compute_module_sizes(module), dict[Place, int]()
+    sizes = compute_module_sizes(module)
+    left: dict[Place, int] = {}
     for name, device in (spread.device_map or {}).items():
         left[device] = left.get(device, room[device]) - sizes[name]
     return min(left.values())
@@ -119,19 +148,21 @@ def _least_left(module: PreTrainedModel, spread: Placement, room: dict[Place, in
 def _too_large(
     name: str, module: PreTrainedModel, room: list[int], least: int, most: int | None
 ) -> ArithlensError:
-    size, dtype = weight_bytes(module), module.dtype
+    size = weight_bytes(module)
     # Blocks are not split, so each further device may waste the room of a few.
     needed = size * (1 + HEADROOM) + (len(room) - 1) * least
     cures = [f"{in_bytes(needed)} of memory"]
-    if dtype.itemsize > 2:
+    if module.dtype.itemsize > 2:
         cures.append(f"--dtype bfloat16, which halves it to {in_bytes(size / 2)}")
-    enough = (
-        in_bytes(max(least * 1.06, 0 if most else room[0] // 2)).replace(" ", "").replace(",", "")
-    )
     if least < size:
-        cures.append(f"--max-memory {enough}, which leaves the rest on disk (not for training)")
+        # With a margin, since the amount is rounded as it is written.
+        enough = least * 1.06
+        if most is None:
+            enough = max(enough, room[0] // 2)
+        as_option = in_bytes(enough).replace(" ", "").replace(",", "")
+        cures.append(f"--max-memory {as_option}, which leaves the rest on disk (not for training)")
+    dtype = str(module.dtype).removeprefix("torch.")
     return ArithlensError(
-        f"{name} has {in_bytes(size)} of weights in {str(dtype).removeprefix('torch.')}, and "
-        f"{in_bytes(sum(room))} of memory is {'allowed' if most else 'free'}. It would fit with: "
-        f"{'; or '.join(cures)}."
+        f"{name} has {in_bytes(size)} of weights in {dtype}, and {in_bytes(sum(room))} of memory "
+        f"is {'free' if most is None else 'allowed'}. It would fit with: {'; or '.join(cures)}."
     )

@@ -11,9 +11,9 @@ from arithlens.models.structure import input_device
 
 
 def quantisation_of(config: PreTrainedConfig) -> dict[str, Any]:
-    """Empty for a model that is not quantised."""
-    found = getattr(config, "quantization_config", None) or {}
-    return found if isinstance(found, dict) else found.to_dict()
+    """The quantisation's settings, which are empty for a model that is not quantised."""
+    quantisation = getattr(config, "quantization_config", None) or {}
+    return quantisation if isinstance(quantisation, dict) else quantisation.to_dict()
 
 
 def require_no_shared_outliers(config: PreTrainedConfig, name: str) -> None:
@@ -35,10 +35,8 @@ def require_independent_rows(module: PreTrainedModel, name: str) -> None:
     tokens = (torch.linspace(0.1, 1, 32) ** 3 * last).long().view(4, 8).to(input_device(module))
     # Equal shapes take the same kernels, so only the other rows differ between the two.
     with inference(module):
-        alone, in_company = (
-            module(input_ids=batch, use_cache=False).logits[0].float()
-            for batch in (tokens[:1].repeat(4, 1), tokens)
-        )
+        alone = module(input_ids=tokens[:1].repeat(4, 1), use_cache=False).logits[0].float()
+        in_company = module(input_ids=tokens, use_cache=False).logits[0].float()
     moved = float((alone - in_company).std() / alone.std())
     if moved > max(1e-4, 2 * torch.finfo(module.dtype).eps):
         raise ArithlensError(

@@ -11,13 +11,16 @@ import torch
 @contextmanager
 def own_random_state(device: torch.device) -> Iterator[None]:
     """Libraries seed or draw from the global generators when they load or train a model."""
-    python, numpy = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     kind = "cuda" if device.type == "cpu" else device.type
     backend = getattr(torch, kind)
+    # Work on the CPU forks CUDA's generators too, unless that would start CUDA.
     is_used = device.type != "cpu" or backend.is_initialized()
+    indices = range(backend.device_count()) if is_used else []
     try:
-        with torch.random.fork_rng(range(backend.device_count() * is_used), device_type=kind):
+        with torch.random.fork_rng(indices, device_type=kind):
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -24,6 +24,9 @@ _TOKENS = 8
 _ROWS = ((3, 4, 5), (3, 4, 6))
 _SHAPE = (len(_ROWS), len(_ROWS[0]))
 
+MODEL_FAILURES = (RuntimeError, ValueError, TypeError, AttributeError, LookupError)
+"""What a model's code may raise on inputs that it was not written for."""
+
 BLOCK = ""
 """A block's name within itself."""
 
@@ -93,13 +96,21 @@ def sample_logits(module: PreTrainedModel, wrapped: nn.Module | None = None) -> 
 
 
 def logit_distance(logits: Tensor, expected: Tensor) -> float:
-    """As a share of their spread. A shift of all of a token's logits changes no probability."""
+    """The median, over tokens, of std(logits − expected) / std(expected).
+
+    A shift of all of a token's logits changes no probability, and so counts for nothing.
+    """
     return float(((logits - expected).std(-1) / expected.std(-1)).nanmedian())
 
 
 def rounding_in(dtype: torch.dtype) -> float:
     """The `logit_distance` that rounding alone can give."""
     return max(1e-3, 16 * torch.finfo(dtype).eps)
+
+
+def relative_tolerance(dtype: torch.dtype) -> float:
+    """How far rounding alone can part two ways to compute a vector, as a share of its length."""
+    return max(1e-4, 8 * torch.finfo(dtype).eps)
 
 
 def sample_calls(module: PreTrainedModel) -> list[Calls]:
@@ -116,7 +127,7 @@ def sample_calls(module: PreTrainedModel) -> list[Calls]:
             module(input_ids=tokens, use_cache=False)
         except torch.OutOfMemoryError:
             raise
-        except (RuntimeError, ValueError, TypeError, AttributeError, LookupError) as error:
+        except MODEL_FAILURES as error:
             raise unreadable(module, f"it does not run on token ids alone ({error})") from error
     _require_stream(module, by_block)
     read = of_head[BLOCK].input if BLOCK in of_head else None
@@ -176,10 +187,13 @@ def _require_stream(module: PreTrainedModel, by_block: list[Calls]) -> None:
             if stream is None or stream.shape != shape:
                 raise unreadable(module, NOT_ONE_VECTOR)
             streams.append(stream)
-    for given, read in zip(streams[1::2], streams[2::2], strict=False):
-        # A model may rescale the stream between its blocks.
-        if (given * read).sum() < 0.9 * given.norm() * read.norm():
+    inputs = streams[0::2]
+    outputs = streams[1::2]
+    for handed_on, read in zip(outputs[:-1], inputs[1:], strict=True):
+        # A model may rescale the stream between its blocks, so only the direction is compared.
+        if (handed_on * read).sum() < 0.9 * handed_on.norm() * read.norm():
             raise unreadable(module, "its blocks do not each read what the one before gave")
-    first, second = streams[1][:, :-1]
-    if (first - second).norm() > max(1e-4, 8 * torch.finfo(module.dtype).eps) * first.norm():
+    # The two rows' outputs of the first block, at the tokens that the rows share.
+    first, second = outputs[0][:, :-1]
+    if (first - second).norm() > relative_tolerance(module.dtype) * first.norm():
         raise unreadable(module, "its tokens see those that come after them")

@@ -17,15 +17,28 @@ def find_blocks(module: PreTrainedModel) -> nn.ModuleList:
     config = module.config.get_text_config()
     depth = getattr(config, "num_hidden_layers", None)
     for scope in (module.get_decoder(), module):
-        # A tower for images or sound may be as deep, and has a config of another kind.
-        owners = [
-            m for m in scope.modules() if isinstance(getattr(m, "config", config), type(config))
-        ]
-        children = [child for owner in owners for child in owner.children()]
-        lists = [m for m in children if isinstance(m, nn.ModuleList) and len(m) == depth]
-        if lists:
-            return max(lists, key=lambda blocks: sum(p.numel() for p in blocks.parameters()))
+        stacks = [stack for stack in _module_lists(scope, config) if len(stack) == depth]
+        if stacks:
+            return max(stacks, key=_parameter_count)
     raise unreadable(module, "it has no single stack of blocks, one for each layer in its config")
+
+
+def require_blocks(module: PreTrainedModel) -> None:
+    """Refuse a model that has no stack of blocks."""
+    find_blocks(module)
+
+
+def _module_lists(scope: nn.Module, config: PreTrainedConfig) -> list[nn.ModuleList]:
+    lists = []
+    for owner in scope.modules():
+        # A tower for images or sound may be as deep, and has a config of another kind.
+        if isinstance(getattr(owner, "config", config), type(config)):
+            lists += [child for child in owner.children() if isinstance(child, nn.ModuleList)]
+    return lists
+
+
+def _parameter_count(part: nn.Module) -> int:
+    return sum(weight.numel() for weight in part.parameters())
 
 
 def unreadable(module: PreTrainedModel, reason: str) -> ArithlensError:
@@ -63,7 +76,7 @@ def context_length(config: PreTrainedConfig) -> int | None:
 def rope_switch(config: PreTrainedConfig) -> int | None:
     """The length past which LongRoPE turns to other frequencies, for all of a batch's tokens."""
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    by_layer_type = [each for each in rope.values() if isinstance(each, dict)]
+    by_layer_type = [entry for entry in rope.values() if isinstance(entry, dict)]
     for parameters in (rope, *by_layer_type):
         if parameters.get("rope_type") == "longrope":
             return parameters.get("original_max_position_embeddings", 0)
@@ -73,7 +86,8 @@ def rope_switch(config: PreTrainedConfig) -> int | None:
 def input_device(module: PreTrainedModel) -> torch.device:
     """Where token ids go. `module.device` is `meta` when the first weights are offloaded."""
     embedding = module.get_input_embeddings()
-    runs_on = getattr(getattr(embedding, "_hf_hook", None), "execution_device", None)
+    offloading_hook = getattr(embedding, "_hf_hook", None)
+    runs_on = getattr(offloading_hook, "execution_device", None)
     return next(embedding.parameters()).device if runs_on is None else torch.device(runs_on)
 
 

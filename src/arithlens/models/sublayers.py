@@ -59,18 +59,25 @@ _traced: WeakKeyDictionary[PreTrainedModel, list[Sublayers]] = WeakKeyDictionary
 
 def find_sublayers(block: nn.Module, d_model: int) -> Sublayers:
     """Those of `attn` and `mlp` that the block has. This needs no weights, and finds no routes."""
-    found = {}
+    sublayers = {}
     for kind in _NAMES:
-        names = _named_as(kind, block)
-        if len(names) == 1:
-            writers = _writers(block, names[0], kind, d_model)
-            if writers:
-                found[kind] = Sublayer(names[0], writers[-1].path, writers[-1].inputs)
-            else:
-                found[kind] = Sublayer(names[0], None, 0)
-        elif kind == MLP and not names and (loose := _loose_mlp(block, d_model)):
-            found[kind] = loose
-    return found
+        sublayer = _find_sublayer(block, kind, d_model)
+        if sublayer:
+            sublayers[kind] = sublayer
+    return sublayers
+
+
+def _find_sublayer(block: nn.Module, kind: str, d_model: int) -> Sublayer | None:
+    names = _named_as(kind, block)
+    if kind == MLP and not names:
+        return _loose_mlp(block, d_model)
+    if len(names) != 1:
+        return None
+    (name,) = names
+    writers = _writers(block, name, kind, d_model)
+    if not writers:
+        return Sublayer(name, projection=None, width=0)
+    return Sublayer(name, projection=writers[-1].path, width=writers[-1].inputs)
 
 
 def _named_as(kind: str, block: nn.Module) -> list[str]:
@@ -120,16 +127,23 @@ def _linear_layers(part: nn.Module, path: str) -> Iterator[_Linear]:
 
 def projections_after_attention(block: nn.Module, d_model: int) -> list[nn.Module]:
     """The linear layers whose results at one token reach no other token within the block."""
-    found = find_sublayers(block, d_model)
-    if len(found) < len(_NAMES) or not all(each.projection for each in found.values()):
+    sublayers = find_sublayers(block, d_model)
+    attention = sublayers.get(ATTN)
+    mlp = sublayers.get(MLP)
+    if not (attention and attention.projection and mlp and mlp.projection):
         return []
-    inner = _linear_layers(block.get_submodule(found[MLP].name), found[MLP].name)
-    paths = filter(None, [found[ATTN].projection, *(layer.path for layer in inner)])
-    return list(map(block.get_submodule, paths))
+    paths = [attention.projection]
+    paths += [layer.path for layer in _linear_layers(block.get_submodule(mlp.name), mlp.name)]
+    return [block.get_submodule(path) for path in paths]
+
+
+def require_readable_stream(module: PreTrainedModel) -> None:
+    """Refuse, with the reason, a model whose residual stream cannot be read."""
+    traced_sublayers(module)
 
 
 def traced_sublayers(module: PreTrainedModel) -> list[Sublayers]:
-    """Each block's, as a forward pass uses them. Raises if the stream itself cannot be read."""
+    """Each block's sublayers, as a forward pass uses them. Raises if the stream cannot be read."""
     if module not in _traced:
         d_model = module.config.get_text_config().hidden_size
         precision = max(1e-5, torch.finfo(module.dtype).eps)
@@ -185,18 +199,18 @@ def _ways(block: nn.Module, sublayer: Sublayer, calls: Calls, d_model: int) -> l
     children = [name for name in calls if name != BLOCK and "." not in name]
     chain = [sublayer.name]
     for name in children[children.index(sublayer.name) + 1 :]:
-        if name in _named_as(MLP, block) or not _is_same(
-            calls[name].input, calls[chain[-1]].output
-        ):
+        reads_the_last = _is_same(calls[name].input, calls[chain[-1]].output)
+        if name in _named_as(MLP, block) or not reads_the_last:
             break
         chain.append(name)
     routes = [tuple(chain[:length]) for length in range(len(chain), 0, -1)]
     if sublayer.projection:
         routes.append((sublayer.projection,))
     constants = [value for value in vars(block).values() if isinstance(value, float) and value]
+    scales = dict.fromkeys([1.0, *constants])
     return [
         replace(sublayer, route=route, scale=scale)
-        for scale, route in product(dict.fromkeys([1.0, *constants]), routes)
+        for scale, route in product(scales, routes)
         if is_by_token(calls[route[-1]].output, d_model)
     ]
 
@@ -223,16 +237,19 @@ def _adding_up(ways: dict[str, list[Sublayer]], calls: Calls, precision: float) 
 def _joining(ways: list[Sublayer], calls: Calls, precision: float) -> Sublayer | None:
     """The way in which one tensor within the block, plus the sublayer's output, gives another."""
     d_model = last_tokens(calls[BLOCK].input).shape[-1]
-    seen = [calls[BLOCK].output, *(call.input for call in calls.values())]
-    streams = torch.stack([last_tokens(x).flatten() for x in seen if is_by_token(x, d_model)])
+    tensors = [calls[BLOCK].output, *(call.input for call in calls.values())]
+    by_token = [tensor for tensor in tensors if is_by_token(tensor, d_model)]
+    streams = torch.stack([last_tokens(tensor).flatten() for tensor in by_token])
     sizes = streams.norm(dim=1)
     best = None
     least_error = torch.inf
     for way in ways:
         added = _added(way, calls).flatten()
+        # [before, after]: how far one tensor, plus the output, is from another.
         errors = torch.stack([(stream + added - streams).norm(dim=1) for stream in streams])
+        rounding = precision * (sizes[:, None] + added.norm() + sizes)
         # An output that is lost in the rounding would turn any tensor into itself.
-        allowed = (precision * (sizes[:, None] + added.norm() + sizes)).clamp(max=added.norm() / 4)
+        allowed = rounding.clamp(max=added.norm() / 4)
         error = float(errors.where(errors <= allowed, torch.inf).min())
         if error < least_error:
             best = way
@@ -250,13 +267,13 @@ def _with_checked_projection(sublayer: Sublayer, calls: Calls) -> Sublayer:
     return replace(sublayer, projection=None)
 
 
-def _is_same(found: Tensor | None, expected: Tensor | None) -> bool:
-    if found is None or expected is None:
+def _is_same(first: Tensor | None, second: Tensor | None) -> bool:
+    if first is None or second is None:
         return False
-    return torch.equal(found.flatten(), expected.flatten())
+    return torch.equal(first.flatten(), second.flatten())
 
 
 def trace_again(module: PreTrainedModel) -> None:
-    """For a model that may have been changed since."""
+    """Forget the last trace and make a new one, for a model that may have been changed since."""
     _traced.pop(module, None)
     traced_sublayers(module)

@@ -8,7 +8,9 @@ from transformers import LlamaConfig, PreTrainedConfig, PreTrainedTokenizerFast
 
 from arithlens.errors import ArithlensError
 
-LAYERS, D_MODEL, D_HEAD = 3, 64, 16
+LAYERS = 3
+D_MODEL = 64
+D_HEAD = 16
 _CHARACTERS = string.digits + string.ascii_letters + string.punctuation + " \n×−→"
 
 
@@ -32,7 +34,8 @@ def tiny_tokenizer() -> PreTrainedTokenizerFast:
 
 def tiny_config(name: str) -> LlamaConfig:
     """`tiny`, or `tiny-LAYERSxWIDTH`."""
-    layers, d_model = map(int, re.findall(r"\d+", name) or (LAYERS, D_MODEL))
+    sizes = [int(size) for size in re.findall(r"\d+", name)]
+    layers, d_model = sizes or [LAYERS, D_MODEL]
     if not (1 <= layers <= 24 and 0 < d_model <= 2048 and d_model % D_HEAD == 0):
         raise ArithlensError(
             f"{name}: a tiny model has 1 to 24 layers and a width up to 2048 that is a multiple "

@@ -20,9 +20,9 @@ def load_tokenizer(location: str, commit: str | None, trust: bool) -> PreTrained
     try:
         tokenizer = hub.fetch(partial(load, trust_remote_code=trust))
     except Exception as error:  # The tokenizers library raises bare Exceptions.
-        raise (
-            needs_remote_code(location) if "trust_remote_code" in str(error) else missing(error)
-        ) from error
+        if "trust_remote_code" in str(error):
+            raise needs_remote_code(location) from error
+        raise missing(error) from error
     # Without its files, a tokenizer can load as a handful of special tokens.
     if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 10:
         raise missing(None)

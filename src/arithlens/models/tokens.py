@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cache, lru_cache
 
 from jinja2 import TemplateError
-from transformers import PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from arithlens.answers.parsing import BOX
 from arithlens.answers.tags import REASONING_TAGS, open_reasoning
@@ -16,6 +16,7 @@ Tokens = tuple[int, ...]
 # Past any context length in use, and checked first because tokenising far more takes minutes.
 LONGEST_PROMPT = 5_000_000
 _BATCH = 1000
+_MATCHES_NOTHING = "(?!)"
 _DATE = datetime(2024, 7, 26)
 _TODAY = re.compile(r"""strftime_now\(\s*(?P<quote>["'])(?P<format>.*?)(?P=quote)\s*\)""")
 
@@ -29,27 +30,36 @@ def encode(
     """
     if not texts:
         return []
-    if (longest := max(map(len, texts))) > LONGEST_PROMPT:
+    longest = max(map(len, texts))
+    if longest > LONGEST_PROMPT:
         raise ArithlensError(
             f"A prompt has {longest:,} characters, and the limit is {LONGEST_PROMPT:,}. Shorten it."
         )
-    bos, bos_id = tokenizer.bos_token, tokenizer.bos_token_id
+    bos = tokenizer.bos_token
+    bos_twice = [tokenizer.bos_token_id, tokenizer.bos_token_id]
     appended = 0 if chat else _appended(tokenizer)
     prompts = []
     # In batches, because the tokenizer's own records are many times the size of the ids.
-    for batch in (list(texts[at : at + _BATCH]) for at in range(0, len(texts), _BATCH)):
+    for start in range(0, len(texts), _BATCH):
+        batch = list(texts[start : start + _BATCH])
         for text in batch:
             require_unicode(text, "A prompt")
         encoded = tokenizer(batch, add_special_tokens=not chat, verbose=False)["input_ids"]
         for text, ids in zip(batch, encoded, strict=True):
-            doubled = not chat and ids[:2] == [bos_id] * 2 and text.startswith(bos)
-            prompts.append(tuple(ids[doubled : len(ids) - appended]))
+            # The tokenizer adds its first token even to a text that spells it out.
+            is_doubled = not chat and ids[:2] == bos_twice and text.startswith(bos)
+            first = 1 if is_doubled else 0
+            prompts.append(tuple(ids[first : len(ids) - appended]))
     return prompts
 
 
 def _appended(tokenizer: PreTrainedTokenizerBase) -> int:
-    added = list(tokenizer("1", return_special_tokens_mask=True)["special_tokens_mask"])
-    return added[::-1].index(0) if 0 in added else 0
+    """How many special tokens the tokenizer puts after a text."""
+    is_special = tokenizer("1", return_special_tokens_mask=True)["special_tokens_mask"]
+    for count, special in enumerate(reversed(is_special)):
+        if not special:
+            return count
+    return 0
 
 
 def spell(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> str:
@@ -72,19 +82,28 @@ def decode(tokenizer: PreTrainedTokenizerBase, tokens: Sequence[int]) -> str:
     Those that end it are left out, and so are padding and the like, unless they part two digits.
     """
     special, blank = _special_tokens(tokenizer)
-    kept = list(tokens)
-    while kept and kept[-1] in special:
-        kept.pop()
-    return blank.sub(lambda found: found[1] or "", spell(tokenizer, kept))
+    trimmed = list(tokens)
+    while trimmed and trimmed[-1] in special:
+        trimmed.pop()
+    return blank.sub(r"\g<between_digits>", spell(tokenizer, trimmed))
 
 
 @lru_cache(maxsize=8)
 def _special_tokens(tokenizer: PreTrainedTokenizerBase) -> tuple[set[int], re.Pattern[str]]:
+    """The ids to trim from a continuation's end, and a pattern for padding and the like."""
     added = tokenizer.added_tokens_decoder.items()
     special = {id_ for id_, token in added if token.special and token.content not in REASONING_TAGS}
     roles = (tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token, tokenizer.unk_token)
-    blank = "|".join(re.escape(token) for token in roles if token) or "(?!)"
-    return special, re.compile(rf"(?<=\d)((?:{blank})+)(?=\d)|{blank}")
+    blank = "|".join(re.escape(token) for token in roles if token) or _MATCHES_NOTHING
+    return special, re.compile(rf"(?<=\d)(?P<between_digits>(?:{blank})+)(?=\d)|{blank}")
+
+
+def end_of_text(config: GenerationConfig) -> list[int]:
+    """The tokens at which a generation config stops. It may name none, one or a list."""
+    ends = config.eos_token_id
+    if ends is None:
+        return []
+    return ends if isinstance(ends, list) else [ends]
 
 
 @lru_cache(maxsize=8)
@@ -139,22 +158,24 @@ def answer_tokens(
     chat: bool = False,
 ) -> list[Tokens | None]:
     """Each answer's ids in the joint encoding; None where it merges with the prompt's end."""
-    joint = encode(tokenizer, [p + a for p, a in zip(prompts, answers, strict=True)], chat)
+    texts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
+    joint = encode(tokenizer, texts, chat)
     return [
-        both[len(prompt) :] if both[: len(prompt)] == prompt else None
-        for prompt, both in zip(encode(tokenizer, prompts, chat), joint, strict=True)
+        whole[len(prompt) :] if whole[: len(prompt)] == prompt else None
+        for prompt, whole in zip(encode(tokenizer, prompts, chat), joint, strict=True)
     ]
 
 
 def largest_single_token_number(tokenizer: PreTrainedTokenizerBase) -> int:
     """The largest M such that each of 0..M is one token, after a space too; -1 if 0 is not."""
     number = 0
-    while True:
-        for text in (f"{number}", f" {number}"):
-            ids = tokenizer.encode(text, add_special_tokens=False)
-            # The space, or SentencePiece's word-start marker, may be a token of its own.
-            if [piece for token in ids if (piece := decode(tokenizer, [token]).strip())] != [
-                str(number)
-            ]:
-                return number - 1
+    while _is_one_token(tokenizer, f"{number}") and _is_one_token(tokenizer, f" {number}"):
         number += 1
+    return number - 1
+
+
+def _is_one_token(tokenizer: PreTrainedTokenizerBase, text: str) -> bool:
+    ids = tokenizer.encode(text, add_special_tokens=False)
+    pieces = [decode(tokenizer, [token]).strip() for token in ids]
+    # The space, or SentencePiece's word-start marker, may be a token of its own.
+    return [piece for piece in pieces if piece] == [text.strip()]

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pickle import UnpicklingError
@@ -38,13 +38,10 @@ def make_then_spread(
     if source.random_seed is not None:
         with new_weights_on_disk() if placement.uses_scratch else nullcontext():
             module = load_weights(source, cpu, dtype)
+    elif placement.uses_scratch:
+        module = merge_adapter(_copied_to_scratch(source, dtype), source, copy=on_disk)
     else:
-        module = (
-            _copied_to_scratch(source, dtype)
-            if placement.uses_scratch
-            else load_weights(source, cpu, dtype)
-        )
-        module = merge_adapter(module, source, on_disk if placement.uses_scratch else torch.clone)
+        module = merge_adapter(load_weights(source, cpu, dtype), source)
     if placement.device_map is None:
         return module.to(placement.device)
     places = {name: "cpu" if at == "disk" else at for name, at in placement.device_map.items()}
@@ -80,10 +77,9 @@ def load_weights(
     # Safetensors are read where they lie. Only other formats are copied here.
     copies = None
     if isinstance(device, dict):
-        (cache_folder() / "offload").mkdir(parents=True, exist_ok=True)
-        copies = tempfile.mkdtemp(
-            prefix=f"arithlens-{os.getpid()}-", dir=cache_folder() / "offload"
-        )
+        offload = cache_folder() / "offload"
+        offload.mkdir(parents=True, exist_ok=True)
+        copies = tempfile.mkdtemp(prefix=f"arithlens-{os.getpid()}-", dir=offload)
     load = partial(
         AutoModelForCausalLM.from_pretrained,
         source.location,
@@ -106,7 +102,8 @@ def load_weights(
     module, report = loaded
     if copies:
         weakref.finalize(module, shutil.rmtree, copies, ignore_errors=True)
-    faulty = sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])])
+    misshapen = [key for key, *_shapes in report["mismatched_keys"]]
+    faulty = sorted([*report["missing_keys"], *misshapen])
     if faulty:
         raise ArithlensError(
             f"{source.name} is incomplete: {len(faulty)} of its weights are missing or have the "
@@ -115,15 +112,18 @@ def load_weights(
     return module
 
 
+def _hidden_bar(make_bar: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
+    hidden = options | {"disable": True}
+    return make_bar(*args, **hidden)
+
+
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Hide its load reports and weight bars. Downloads keep their own bars."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()
     logging.getLogger("accelerate.big_modeling").setLevel(logging.ERROR)
-    previous = transformers_logging.set_tqdm_hook(
-        lambda make, args, options: make(*args, **{**options, "disable": True})
-    )
+    previous = transformers_logging.set_tqdm_hook(_hidden_bar)
     try:
         yield
     finally:

@@ -26,7 +26,10 @@ def weights_of(module: nn.Module) -> list[Any]:
 
 
 def fingerprint_of(module: PreTrainedModel, weights: list[Any]) -> str:
-    """Runs store this, and their probes ask for it, so it must stay as it is."""
+    """Hash the config, the `weights_of` the model, and its logits on a sample.
+
+    Runs store this, and their probes ask for it, so it must stay as it is.
+    """
     logits = xxhash.xxh3_128_hexdigest(sample_logits(module).numpy().data)
     return content_key(module.config.to_json_string(), weights, logits)
 
