@@ -22,6 +22,7 @@ from arithlens.answers.stopping import StopRule
 from arithlens.engine import kernels
 from arithlens.engine.engine import Engine
 from arithlens.engine.limits import Limits
+from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Edit, Row, Sampling
 from arithlens.engine.tree import Tree
 from arithlens.engine.trials import shares_prefixes
@@ -221,3 +222,20 @@ def test_rows_that_start_alike_are_decoded_once_and_as_if_alone(passes):
     passes.clear()
     engine.run(rows[:4], EIGHT)
     assert passes[1] == (1, 2)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_models_first_run_may_reach_two_components(plain):
+    """Finding the MLP runs the model, which the hooks on the stream must not see."""
+    prompt = TOKENS[0]
+    end = len(prompt) - 1
+    both = Row(prompt, (end,), components=("resid", "mlp"))
+    module = build("llama")
+    activations = Engine(module, plain=plain).run([both]).activations
+    assert relative_error(activations[:, 0, 0, :32], plain_residuals(module, prompt)[:, -1]) < 1e-4
+
+    silence = Edit(1, range(end, end + 1), lambda values, _: 0 * values, "mlp")
+    readout = LogitDifference(frozenset({3}), frozenset({4}))
+    rows = [Row(prompt, edits=(silence,), readout=readout)]
+    expected = Engine(module, plain=True).read_out(rows)
+    assert Engine(build("llama"), plain=plain).read_out(rows) == pytest.approx(expected, abs=1e-4)

@@ -7,7 +7,7 @@ import arithlens
 from arithlens import ArithlensError
 from arithlens.datasets.formats import BOXED_FORMATS
 from arithlens.datasets.subtraction import difference
-from arithlens.engine.attention import NodeCache
+from arithlens.engine.key_values import NodeCache
 from arithlens.models.tiny import tiny_tokenizer
 
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from arithlens.engine.attention import NodeCache, tree_inputs
+from arithlens.engine.attention import prepare_pass
 from arithlens.engine.forward import logits_only_at
-from arithlens.engine.tree import Tree, shared_length
+from arithlens.engine.key_values import NodeCache
+from arithlens.engine.tree import Indices, Tree, shared_with_previous
 from arithlens.engine.trials import shares_prefixes
-from arithlens.models.components import watch
+from arithlens.models.components import watching
 from arithlens.models.linear import float32_head
 from arithlens.models.structure import find_blocks, input_device
 from arithlens.models.tokens import Tokens
@@ -35,17 +36,22 @@ class Example:
 
 
 StreamLoss = Callable[[Sequence[Example], Callable[[int], Tensor]], Tensor]
-"""Takes examples, and a function from a layer to the stream before each of their answer tokens."""
+"""Takes examples, and a function from a layer to the stream before each of their answer tokens.
+
+That stream is [answer token, d_model].
+"""
 
 
 def sharing_pays(module: PreTrainedModel, examples: Sequence[Example], batch_size: int) -> bool:
     """Whether a tree is exact for this model, and saves more than it costs on a typical batch."""
     rows = sorted(example.inputs for example in examples[:batch_size])
-    distinct = sum(map(len, rows)) - sum(map(shared_length, rows, rows[1:]))
-    saved = 1 - distinct / (len(rows) * max(map(len, rows)))
+    tree_nodes = sum(map(len, rows)) - sum(shared_with_previous(rows))
+    padded_tokens = len(rows) * max(map(len, rows))
+    saved = 1 - tree_nodes / padded_tokens
     # Gathering keys grows with the width, and the products that it saves with its square.
     overhead = 16 / module.config.get_text_config().hidden_size
-    return saved > overhead and shares_prefixes(module, max(len(e.inputs) for e in examples))
+    longest = max(len(example.inputs) for example in examples)
+    return saved > overhead and shares_prefixes(module, longest)
 
 
 def answer_loss(
@@ -57,34 +63,46 @@ def answer_loss(
 ) -> Tensor:
     """Mean cross-entropy over answer tokens, plus `extra`. `model` is `module` in its wrappers."""
     examples = sorted(examples, key=lambda example: example.inputs)
-    inputs, places = (_as_tree if share else as_rows)(module, [e.inputs for e in examples])
-    supervised = np.concatenate(
-        [row[len(example.prompt) - 1 :] for row, example in zip(places, examples, strict=True)]
-    )
-    at = torch.from_numpy(supervised).to(input_device(module))
+    rows = [example.inputs for example in examples]
+    inputs, places = _as_tree(module, rows) if share else as_rows(module, rows)
+
+    # An answer token is predicted at the token before it.
+    predicting = []
+    targets: list[int] = []
+    for example, row_places in zip(examples, places, strict=True):
+        predicting.append(row_places[len(example.prompt) - 1 :])
+        targets += example.answer
+    predict = torch.from_numpy(np.concatenate(predicting)).to(input_device(module))
+
     streams: dict[int, Tensor] = {}
-    with logits_only_at(module, at), float32_head(module), ExitStack() as hooks:
-        for handle in (
-            watch(module, find_blocks(module), RESID, streams.setdefault) if extra else ()
-        ):
-            hooks.enter_context(handle)
+
+    def keep_stream(layer: int, stream: Tensor) -> Tensor:
+        streams[layer] = stream
+        return stream
+
+    def stream_before_answers(layer: int) -> Tensor:
+        return streams[layer].flatten(0, 1)[predict]
+
+    with logits_only_at(module, predict), float32_head(module), ExitStack() as hooks:
+        if extra:
+            hooks.enter_context(watching(module, find_blocks(module), RESID, keep_stream))
         logits = model(**inputs).logits[0]
-    targets = [token for example in examples for token in example.answer]
     loss = nn.functional.cross_entropy(logits.float(), torch.tensor(targets, device=logits.device))
-    return loss + extra(examples, lambda layer: streams[layer].flatten(0, 1)[at]) if extra else loss
+    if extra:
+        return loss + extra(examples, stream_before_answers)
+    return loss
 
 
-def _as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Any]]:
-    tree = Tree(rows, [0, *map(shared_length, rows, rows[1:])])
-    nodes = range(tree.size)
-    packs = tree.pack(nodes, _PACK)
-    cache = NodeCache(tree.size, {})
-    cache.expect(nodes, torch.from_numpy(packs.keys).to(input_device(module)))
-    inputs = {**tree_inputs(module, tree, packs), "past_key_values": cache, "use_cache": False}
+def _as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Indices]]:
+    """As `as_rows`, with sorted rows as a prefix tree."""
+    tree = Tree(rows, shared_with_previous(rows))
+    packs = tree.pack(range(tree.size), _PACK)
+    inputs = prepare_pass(module, tree, packs, NodeCache(tree.size, {}))
+    inputs["use_cache"] = False
     return inputs, tree.paths
 
 
-def as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Any]]:
+def as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Indices]]:
     """The model's inputs as a plain batch, and each row's tokens as indices into it, flattened."""
     # Filler on the right needs no mask: no real token can see it.
     length = max(map(len, rows))

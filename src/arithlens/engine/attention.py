@@ -1,21 +1,24 @@
-"""Tree attention on an unmodified model: the masks, and the keys and values behind them."""
+"""Tree attention on an unmodified model: which models allow it, and its masks and positions."""
 
 import inspect
 from typing import Any
 
 import numpy as np
 import torch
-from einops import rearrange
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import DynamicCache, PreTrainedModel
+from transformers import PreTrainedModel
 
+from arithlens.engine.key_values import NodeCache
 from arithlens.engine.tree import Indices, Packs, Tree
 from arithlens.models.structure import input_device, rope_switch
 
 
 def why_no_tree_mask(module: PreTrainedModel, longest_row: int) -> str | None:
-    """None if tokens meet only in attention that obeys a given mask and given positions."""
+    """Why the model cannot run a tree, or None if it can.
+
+    It can if its tokens meet only in attention that obeys a given mask and given positions.
+    """
     config = module.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or ())
     if module._is_stateful or not layer_types <= {"full_attention", "sliding_attention"}:
@@ -32,79 +35,53 @@ def why_no_tree_mask(module: PreTrainedModel, longest_row: int) -> str | None:
     return None
 
 
-def tree_inputs(module: PreTrainedModel, tree: Tree, packs: Packs) -> dict[str, Any]:
-    """The model's keyword arguments for one forward pass over `packs`."""
-    tokens = torch.from_numpy(tree.token[packs.queries]).to(input_device(module))
-    depths = tree.depth[packs.queries], tree.depth[packs.keys]
-    return {"input_ids": tokens, **masked_inputs(module, *depths, packs.visible)}
+def prepare_pass(
+    module: PreTrainedModel, tree: Tree, packs: Packs, cache: NodeCache
+) -> dict[str, Any]:
+    """Make `cache` ready for a forward pass over `packs`, and return that pass's arguments."""
+    device = input_device(module)
+    cache.expect(packs.nodes, torch.from_numpy(packs.keys).to(device))
+    return {
+        "input_ids": torch.from_numpy(tree.token[packs.queries]).to(device),
+        "past_key_values": cache,
+        "use_cache": True,
+        **masked_inputs(module, tree.depth[packs.queries], tree.depth[packs.keys], packs.visible),
+    }
 
 
 def masked_inputs(
-    module: PreTrainedModel, depth: Indices, key_depth: Indices, visible: NDArray[np.bool_]
+    module: PreTrainedModel, positions: Indices, key_positions: Indices, visible: NDArray[np.bool_]
 ) -> dict[str, Any]:
-    """Positions and masks, from the positions of queries and keys and [batch, query, key] sight."""
-    device = input_device(module)
+    """The model's arguments for positions and masks.
 
-    def additive(visible: Any) -> Tensor:
-        # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
-        hidden = torch.from_numpy(~visible[:, None]).to(device)
-        mask = torch.zeros(hidden.shape, dtype=module.dtype, device=device)
-        return mask.masked_fill_(hidden, torch.finfo(module.dtype).min)
-
-    config = module.config.get_text_config()
-    mask: Tensor | dict[str, Tensor] = additive(visible)
-    # A 4-D mask replaces the model's own, sliding window included.
-    window = getattr(config, "sliding_window", None)
-    layer_types = set(getattr(config, "layer_types", None) or ["sliding_attention"])
-    if window and depth.max() >= window and "sliding_attention" in layer_types:
-        distance = depth[:, :, None] - key_depth[:, None, :]
-        sliding = additive(visible & (distance < window))
-        if "full_attention" in layer_types:
-            mask = {"full_attention": additive(visible), "sliding_attention": sliding}
-        else:
-            mask = sliding
-    return {"position_ids": torch.from_numpy(depth).to(device), "attention_mask": mask}
-
-
-class NodeCache(DynamicCache):
-    """Keys and values with one slot per tree node.
-
-    Each layer stores the new nodes before it gathers what each pack sees, so a pack may depend
-    on another pack of the same forward pass.
+    `positions` is [batch, query], `key_positions` is [batch, key], and `visible` is
+    [batch, query, key].
     """
+    return {
+        "position_ids": torch.from_numpy(positions).to(input_device(module)),
+        "attention_mask": _attention_mask(module, positions, key_positions, visible),
+    }
 
-    def __init__(self, capacity: int, prefix: dict[int, list[Tensor]]):
-        """`prefix` comes from `extract`, and fills the first slots."""
-        super().__init__()
-        self._capacity = capacity
-        self._slots = {layer: [self._room(s) for s in pair] for layer, pair in prefix.items()}
-        self._nodes = range(0)
-        self._keys = torch.empty(0)
 
-    def expect(self, nodes: range, keys: Tensor) -> None:
-        self._nodes, self._keys = nodes, keys
+def _attention_mask(
+    module: PreTrainedModel, positions: Indices, key_positions: Indices, visible: NDArray[np.bool_]
+) -> Tensor | dict[str, Tensor]:
+    """A 4-D mask replaces the model's own, so any sliding window is applied here."""
+    config = module.config.get_text_config()
+    window = getattr(config, "sliding_window", None)
+    layer_types = getattr(config, "layer_types", None) or ["sliding_attention"]
+    if not window or positions.max() < window or "sliding_attention" not in layer_types:
+        return _additive(module, visible)
+    distance = positions[:, :, None] - key_positions[:, None, :]
+    sliding = _additive(module, visible & (distance < window))
+    if "full_attention" not in layer_types:
+        return sliding
+    return {"full_attention": _additive(module, visible), "sliding_attention": sliding}
 
-    def extract(self, nodes: Indices) -> dict[int, list[Tensor]]:
-        index = torch.from_numpy(nodes).to(self._keys.device)
-        return {layer: [s[index.to(s.device)] for s in pair] for layer, pair in self._slots.items()}
 
-    def update(
-        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        nodes = self._nodes
-        by_node = "pack head query d_head -> (pack query) head d_head"
-        fresh = [rearrange(s, by_node)[: len(nodes)] for s in (key_states, value_states)]
-        if layer_idx not in self._slots:
-            self._slots[layer_idx] = [self._room(states[:0]) for states in fresh]
-        gathered = []
-        for slots, states in zip(self._slots[layer_idx], fresh, strict=True):
-            slots[nodes.start : nodes.stop] = states
-            seen = slots.index_select(0, self._keys.flatten().to(slots.device))
-            by_pack = "(pack key) head d_head -> pack head key d_head"
-            gathered.append(rearrange(seen, by_pack, pack=len(self._keys)))
-        return gathered[0], gathered[1]
-
-    def _room(self, first: Tensor) -> Tensor:
-        slots = first.new_empty((self._capacity, *first.shape[1:]))
-        slots[: len(first)] = first
-        return slots
+def _additive(module: PreTrainedModel, visible: NDArray[np.bool_]) -> Tensor:
+    """A [batch, 1, query, key] mask: 0 where a key is visible, and elsewhere the lowest float."""
+    # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
+    hidden = torch.from_numpy(~visible[:, None]).to(input_device(module))
+    mask = torch.zeros(hidden.shape, dtype=module.dtype, device=hidden.device)
+    return mask.masked_fill_(hidden, torch.finfo(module.dtype).min)

@@ -1,21 +1,23 @@
-"""Choosing each row's next token, and knowing when the row is done."""
+"""Choosing each row's next token, and knowing when the row is done.
+
+One step takes the logits of the unfinished rows:
+
+1. For a first token only: add the row's bias, take its readout, and apply its constraint.
+2. Rule out the row's banned tokens.
+3. Take the likeliest token, or sample one, and note the probability that the logits give it.
+4. End the row at a stop token, at its stop rule, or at the limit on tokens.
+"""
 
 import math
 import random
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from transformers import (
-    LogitsProcessorList,
-    MinPLogitsWarper,
-    RepetitionPenaltyLogitsProcessor,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-)
 
 from arithlens.engine.rows import Decoding, Result, Row, Sampling
+from arithlens.engine.sampling import penalise_repeats, sample
 from arithlens.errors import NonFiniteError
 
 # Temporaries for this many rows of logits stay in a CPU's cache.
@@ -23,115 +25,130 @@ _ROWS_IN_CACHE = 8
 
 
 class Continuations:
+    """What some rows have written so far. Methods name rows by their index among them."""
+
     def __init__(self, rows: Sequence[Row], decoding: Decoding):
         self.tokens: list[list[int]] = [[] for _ in rows]
-        self.confidences: list[list[float]] = [[] for _ in rows]
-        self.readouts = [math.nan] * len(rows)
+        self._confidences: list[list[float]] = [[] for _ in rows]
+        self._readouts = [math.nan] * len(rows)
+        self._is_done = [False] * len(rows)
         self._rows = rows
         self._decoding = decoding
         self._rngs = [random.Random(row.seed) for row in rows] if decoding.sampling else []
 
-    def advance(self, rows: Sequence[int], logits: Tensor) -> list[int]:
-        """Give each of `rows` one more token, and return those that are not yet done."""
+    def advance(self, rows: Sequence[int], logits: Tensor) -> None:
+        """Give each of `rows` one more token, from [row, vocabulary] logits that may be changed."""
         if not rows:
-            return []
+            return
         logits = logits.float()
-        is_first = not self.tokens[rows[0]]
-        readouts = self._start(rows, logits) if is_first else logits.new_zeros(len(rows))
-        for banned in {self._rows[row].banned for row in rows} - {frozenset()}:
-            some = [[index] for index, row in enumerate(rows) if self._rows[row].banned == banned]
-            logits[some, list(banned)] = -math.inf
-        best, chosen = logits.max(dim=-1)
-        if sampling := self._decoding.sampling:
-            self._penalise_repeats(rows, logits, sampling.repetition_penalty)
-            chosen = _sample(logits, sampling, [self._rngs[row].random() for row in rows])
-        parts = logits.split(_ROWS_IN_CACHE if logits.is_cpu else len(logits))
-        total = torch.cat([part.logsumexp(dim=-1) for part in parts])
-        chances = (logits.gather(1, chosen[:, None])[:, 0] - total).exp()
+        is_first_token = not self.tokens[rows[0]]
+        readouts = self._start(rows, logits) if is_first_token else logits.new_zeros(len(rows))
+        self._rule_out_banned(rows, logits)
+        top_logits, chosen = logits.max(dim=-1)
+        if self._decoding.sampling:
+            chosen = self._sample(rows, logits, self._decoding.sampling)
+        confidences = _probabilities(logits, chosen)
         # One copy to the host for the whole step. Token ids are exact in float32.
-        step = torch.stack([chosen.float(), chances, best, readouts], dim=1).tolist()
-        for row, (token, chance, top, readout) in zip(rows, step, strict=True):
-            if not math.isfinite(top):
+        step = torch.stack([chosen.float(), confidences, top_logits, readouts], dim=1).tolist()
+        for row, (token, confidence, top_logit, readout) in zip(rows, step, strict=True):
+            if not math.isfinite(top_logit):
                 raise NonFiniteError("the logits")
             self.tokens[row].append(int(token))
-            self.confidences[row].append(chance)
-            if is_first:
-                self.readouts[row] = readout
-        return [row for row in rows if not self._is_done(row)]
+            self._confidences[row].append(confidence)
+            if is_first_token:
+                self._readouts[row] = readout
+            self._is_done[row] = self._has_ended(row)
 
-    def leaders(self, rows: Sequence[int], ends: Sequence[int]) -> dict[int, int]:
-        """For each of `rows`, the first that is bound to go on as it does.
+    def unfinished(self, rows: Iterable[int]) -> list[int]:
+        return [row for row in rows if not self._is_done[row]]
 
-        `ends` names each row's prompt. Rows that differ in a bias or a constraint on their first
-        token often write the same one.
+    def length(self, row: int) -> int:
+        """How many tokens the row has, with those of its prompt."""
+        return len(self._rows[row].tokens) + len(self.tokens[row])
+
+    def leaders(self, prompt_ends: Sequence[int]) -> dict[int, int]:
+        """Map each unfinished row to the first one that is bound to go on as it does.
+
+        `prompt_ends` has each row's last node. Rows that differ in a bias or a constraint on their
+        first token often write the same one, and only their leader need then be decoded.
         """
-        first: dict[object, int] = {}
-        found = {}
-        for index in sorted(rows):
+        unfinished = self.unfinished(range(len(self._rows)))
+        if self._decoding.sampling:
+            return {index: index for index in unfinished}
+        first_in_state: dict[Hashable, int] = {}
+        leaders = {}
+        for index in unfinished:
             row = self._rows[index]
-            state = ends[index], *self.tokens[index], row.edits, row.banned, row.stop
-            found[index] = index if self._decoding.sampling else first.setdefault(state, index)
-        return found
+            state = (prompt_ends[index], tuple(self.tokens[index]), row.edits, row.banned, row.stop)
+            leaders[index] = first_in_state.setdefault(state, index)
+        return leaders
 
     def follow(self, leaders: Mapping[int, int]) -> None:
         """Give each row what its leader wrote after their first token."""
         for row, leader in leaders.items():
             self.tokens[row][1:] = self.tokens[leader][1:]
-            self.confidences[row][1:] = self.confidences[leader][1:]
-
-    def _start(self, rows: Sequence[int], logits: Tensor) -> Tensor:
-        """Apply biases and constraints to `logits` in place, and return the rows' readouts."""
-        alike = defaultdict(list)
-        for index, row in enumerate(self._rows[row] for row in rows):
-            alike[row.bias, row.readout, row.first_tokens].append(index)
-        readouts = logits.new_full((len(rows),), math.nan)
-        for (bias, readout, allowed), indices in alike.items():
-            if not (bias or readout or allowed):
-                continue
-            is_all = len(indices) == len(rows)
-            some = logits if is_all else logits[indices]
-            if bias:
-                some[:, list(bias[0])] += bias[1]
-            if readout:
-                readouts[indices] = readout(some)
-            if allowed:
-                penalty = torch.full_like(some[0], -math.inf)
-                penalty[list(allowed)] = 0
-                some += penalty
-            if (bias or allowed) and not is_all:
-                logits[indices] = some
-        return readouts
-
-    def _penalise_repeats(self, rows: Sequence[int], logits: Tensor, penalty: float) -> None:
-        if penalty == 1:
-            return
-        texts = [[*self._rows[row].tokens, *self.tokens[row]] for row in rows]
-        longest = max(map(len, texts))
-        seen = torch.tensor([t + t[:1] * (longest - len(t)) for t in texts], device=logits.device)
-        logits[:] = RepetitionPenaltyLogitsProcessor(float(penalty))(seen, logits)
-
-    def _is_done(self, row: int) -> bool:
-        tokens, stop, spell = self.tokens[row], self._rows[row].stop, self._decoding.spell
-        return (
-            len(tokens) >= self._decoding.max_new_tokens
-            or tokens[-1] in self._decoding.stop_tokens
-            or bool(spell and stop.can_stop and stop(spell(tokens)))
-        )
+            self._confidences[row][1:] = self._confidences[leader][1:]
 
     def result(self, activations: Tensor) -> Result:
-        return Result(activations, self.tokens, self.confidences, self.readouts)
+        return Result(activations, self.tokens, self._confidences, self._readouts)
+
+    def _start(self, rows: Sequence[int], logits: Tensor) -> Tensor:
+        """Apply biases and constraints to `logits` in place, and return the [row] readouts."""
+        alike = defaultdict(list)
+        for place, index in enumerate(rows):
+            row = self._rows[index]
+            alike[row.bias, row.readout, row.first_tokens].append(place)
+        readouts = logits.new_full((len(rows),), math.nan)
+        for (bias, readout, allowed), places in alike.items():
+            if not (bias or readout or allowed):
+                continue
+            # Indexing copies the logits, which a group of all rows can do without.
+            is_copy = len(places) < len(rows)
+            group = logits[places] if is_copy else logits
+            if bias:
+                biased_tokens, amount = bias
+                group[:, list(biased_tokens)] += amount
+            if readout:
+                readouts[places] = readout(group)
+            if allowed:
+                penalty = torch.full_like(group[0], -math.inf)
+                penalty[list(allowed)] = 0
+                group += penalty
+            if is_copy and (bias or allowed):
+                logits[places] = group
+        return readouts
+
+    def _rule_out_banned(self, rows: Sequence[int], logits: Tensor) -> None:
+        places_banning = defaultdict(list)
+        for place, index in enumerate(rows):
+            banned = self._rows[index].banned
+            if banned:
+                places_banning[banned].append(place)
+        for banned, places in places_banning.items():
+            as_column = [[place] for place in places]
+            logits[as_column, list(banned)] = -math.inf
+
+    def _sample(self, rows: Sequence[int], logits: Tensor, sampling: Sampling) -> Tensor:
+        if sampling.repetition_penalty != 1:
+            texts = [[*self._rows[row].tokens, *self.tokens[row]] for row in rows]
+            penalise_repeats(logits, texts, sampling.repetition_penalty)
+        draws = [self._rngs[row].random() for row in rows]
+        return sample(logits, sampling, draws)
+
+    def _has_ended(self, row: int) -> bool:
+        tokens = self.tokens[row]
+        decoding = self._decoding
+        if len(tokens) >= decoding.max_new_tokens or tokens[-1] in decoding.stop_tokens:
+            return True
+        stop = self._rows[row].stop
+        if decoding.spell is None or not stop.can_stop:
+            return False
+        return stop(decoding.spell(tokens))
 
 
-def _sample(logits: Tensor, sampling: Sampling, draws: list[float]) -> Tensor:
-    """Inverse-CDF sampling, so that each row uses one number from its own generator."""
-    warpers = LogitsProcessorList()
-    if sampling.top_k:
-        warpers.append(TopKLogitsWarper(sampling.top_k))
-    if sampling.top_p < 1:
-        warpers.append(TopPLogitsWarper(sampling.top_p))
-    if sampling.min_p:
-        warpers.append(MinPLogitsWarper(sampling.min_p))
-    cumulative = warpers(None, logits / sampling.temperature).softmax(-1).cumsum(-1)  # type: ignore[arg-type]
-    # Draws in (0, 1] never land on a token of zero probability.
-    targets = cumulative.new_tensor([1 - draw for draw in draws])[:, None] * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, targets)[:, 0].clamp(max=logits.shape[1] - 1)
+def _probabilities(logits: Tensor, tokens: Tensor) -> Tensor:
+    """The probability of each of [row] `tokens`, under [row, vocabulary] `logits`."""
+    parts = logits.split(_ROWS_IN_CACHE if logits.is_cpu else len(logits))
+    log_totals = torch.cat([part.logsumexp(dim=-1) for part in parts])
+    token_logits = logits.gather(1, tokens[:, None])[:, 0]
+    return (token_logits - log_totals).exp()

@@ -1,7 +1,16 @@
-"""The entry point: rows in, activations and continuations out, by the best path available."""
+"""The entry point: rows in, activations and continuations out, by the best path available.
 
+1. Equal rows are merged, and the distinct ones are sorted as the path needs them.
+2. They take the fastest path that is exact for the model: `branches` for readouts alone,
+   `shared_prefixes` for capture and decoding, and `plain` batches for any other model.
+3. If GPU memory runs out, the limits are halved and the rows that are left go on.
+4. Each result is put back at the places of the rows that asked for it.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -22,12 +31,13 @@ from arithlens.engine.trials import runs_branches, why_plain
 from arithlens.engine.unembedding import Unembedding
 from arithlens.models.loading import LanguageModel
 from arithlens.models.structure import find_blocks, input_device
-from arithlens.models.sublayers import traced_sublayers
+from arithlens.models.sublayers import require_readable_stream
 from arithlens.progress import Advance, ignore_progress, note
+from arithlens.sites import RESID
 
 _Path = Callable[[list[Row]], Iterator[Result]]
 """Yields the results of consecutive rows."""
-Found = TypeVar("Found")
+Outcome = TypeVar("Outcome")
 
 
 class Engine:
@@ -55,44 +65,48 @@ class Engine:
         advance: Advance = ignore_progress,
     ) -> Result:
         """Capture each row's positions and, given `decoding`, continue each row."""
-        new_tokens = decoding.max_new_tokens if decoding else 0
-        if self.shares_prefixes(_longest(rows) + new_tokens):
-            first_edit = _first_edit(rows)
-            if first_edit and not self.runs_branches(_longest(rows) + new_tokens):
-                first_edit = 0
-            return self._by_path(
-                rows,
-                _in_tree_order,
-                lambda some: self._shared.run(some, decoding, advance, first_edit),
-            )
-        return self._by_path(
-            rows,
-            lambda distinct: sorted(distinct, key=lambda row: len(row.tokens)),
-            lambda some: run_plain(
-                self.module, self.blocks, some, decoding, self.limits.tokens_per_pass, advance
-            ),
-        )
+        longest = _longest(rows)
+        if decoding:
+            longest += decoding.max_new_tokens
+
+        def run_in_batches(ordered: list[Row]) -> Iterator[Result]:
+            tokens_per_pass = self.limits.tokens_per_pass
+            return run_plain(self.module, self.blocks, ordered, decoding, tokens_per_pass, advance)
+
+        if not self.shares_prefixes(longest):
+            return self._by_path(rows, _by_length, run_in_batches)
+
+        first_edit = _first_edit(rows)
+        if first_edit and not self.runs_branches(longest):
+            first_edit = 0
+
+        def run_as_tree(ordered: list[Row]) -> Iterator[Result]:
+            return self._shared.run(ordered, decoding, advance, first_edit)
+
+        return self._by_path(rows, _in_tree_order, run_as_tree)
 
     def read_out(self, rows: Sequence[Row]) -> list[float]:
-        """Each row's readout and no more, which spares the work before its first edit."""
+        """Take each row's readout and no more, which spares the work before its first edit."""
         if not self.runs_branches(_longest(rows)):
             return self.run(rows, Decoding(1)).readouts
-        return self._by_path(
-            rows,
-            lambda distinct: sorted(distinct, key=lambda row: row.tokens),
-            lambda some: run_branches(self.module, self.blocks, self._shared, some, self.limits),
-        ).readouts
+
+        def run_as_branches(ordered: list[Row]) -> Iterator[Result]:
+            return run_branches(self.module, self.blocks, self._shared, ordered, self.limits)
+
+        return self._by_path(rows, _by_tokens, run_as_branches).readouts
 
     def shares_prefixes(self, longest_row: int) -> bool:
         """Whether rows take the fast path. If not, the reason is recorded."""
         if self._plain:
             reason: str | None = "hooks or code of your own are in the model"
-        elif reason := why_plain(self.module, longest_row):
-            # A model that fails the trial may have no stream to read at all, and this says why.
-            traced_sublayers(self.module)
-        if reason:
-            record_fallback(f"Prompts ran in plain batches, with no shared prefixes: {reason}.")
-        return reason is None
+        else:
+            reason = why_plain(self.module, longest_row)
+            if reason is None:
+                return True
+            # A model that fails the trial may have no stream to read at all.
+            require_readable_stream(self.module)
+        record_fallback(f"Prompts ran in plain batches, with no shared prefixes: {reason}.")
+        return False
 
     def runs_branches(self, longest_row: int) -> bool:
         """Whether a run may start at a later block and token, on stored keys and values."""
@@ -110,50 +124,61 @@ class Engine:
         self, rows: Sequence[Row], in_order: Callable[[list[Row]], list[Row]], path: _Path
     ) -> Result:
         """Run each distinct row once, in the order that the path needs."""
-        places: dict[Row, list[int]] = {}
+        places_of: dict[Row, list[int]] = defaultdict(list)
         for place, row in enumerate(rows):
-            places.setdefault(row, []).append(place)
-        distinct = in_order(list(places))
+            places_of[row].append(place)
+        distinct = in_order(list(places_of))
+        pending = iter(distinct)
+        if any(map(_reaches_into_blocks, distinct)):
+            # Tracing runs the model, which it must not do under the hooks of a pass.
+            require_readable_stream(self.module)
+
         activations = torch.empty(0, len(rows), 0, 0)
         continuations: list[list[int]] = [[] for _ in rows]
         confidences: list[list[float]] = [[] for _ in rows]
         readouts = [0.0] * len(rows)
-        pending = iter(distinct)
         with fast_inference(self.module):
             for part in self._parts(distinct, path):
-                if len(part.activations) and not len(activations):
-                    layers, _, *vectors = part.activations.shape
-                    activations = part.activations.new_empty(layers, len(rows), *vectors)
-                for index, tokens in enumerate(part.continuations):
-                    for place in places[next(pending)]:
-                        continuations[place], confidences[place] = tokens, part.confidences[index]
+                captures = len(part.activations) > 0
+                if captures and not len(activations):
+                    layers, _, positions, width = part.activations.shape
+                    activations = part.activations.new_empty(layers, len(rows), positions, width)
+                for index in range(len(part.readouts)):
+                    row = next(pending)
+                    for place in places_of[row]:
+                        continuations[place] = part.continuations[index]
+                        confidences[place] = part.confidences[index]
                         readouts[place] = part.readouts[index]
-                        if len(activations):
+                        if captures:
                             activations[:, place] = part.activations[:, index]
         return Result(activations, continuations, confidences, readouts)
 
     def _parts(self, rows: list[Row], path: _Path) -> Iterator[Result]:
-        while rows:
+        """Yield what `path` does, and start it again on the rows left if memory runs out."""
+        remaining = rows
+        while remaining:
             try:
-                for part in path(rows):
-                    rows = rows[len(part.continuations) :]
+                for part in path(remaining):
+                    remaining = remaining[len(part.readouts) :]
                     yield part
             except torch.OutOfMemoryError:
                 if not self.hold_less():
                     raise
 
     def hold_less(self) -> bool:
-        """Halve the limits, once GPU memory has run out. False if they cannot be."""
-        if smaller := self.limits.halved():
-            self.limits = smaller
-            self._shared = SharedPrefixes(self.module, self.blocks, smaller)
-            note(f"Out of GPU memory: going on with {smaller.tokens_per_pass} tokens a pass.")
-        return bool(smaller)
+        """Halve the limits, once GPU memory has run out. Return False if they cannot be."""
+        smaller = self.limits.halved()
+        if smaller is None:
+            return False
+        self.limits = smaller
+        self._shared = SharedPrefixes(self.module, self.blocks, smaller)
+        note(f"Out of GPU memory: going on with {smaller.tokens_per_pass} tokens a pass.")
+        return True
 
     def in_batches(
-        self, count: int, size: Callable[[Limits], int], work: Callable[[Indices], Found]
-    ) -> Iterator[Found]:
-        """`work` on the numbers below `count`, as many at a time as `size` allows.
+        self, count: int, size: Callable[[Limits], int], work: Callable[[Indices], Outcome]
+    ) -> Iterator[Outcome]:
+        """Do `work` on the numbers below `count`, as many at a time as `size` allows.
 
         A batch that runs out of memory is tried again under halved limits, so `work` must leave
         nothing behind when it fails.
@@ -162,33 +187,40 @@ class Engine:
         while start < count:
             stop = min(count, start + max(1, size(self.limits)))
             try:
-                found = work(np.arange(start, stop))
+                outcome = work(np.arange(start, stop))
             except torch.OutOfMemoryError:
                 if not self.hold_less():
                     raise
             else:
-                yield found
+                yield outcome
                 start = stop
 
     def through_head(
-        self, residuals: Tensor, read: Callable[[Indices, Callable[[], Tensor]], Found]
-    ) -> list[Found]:
-        """`read` on each batch of [row, d_model] `residuals`, as the stream after the last block.
+        self, residuals: Tensor, read: Callable[[Indices, Callable[[], Tensor]], Outcome]
+    ) -> list[Outcome]:
+        """Call `read` on each batch of [row, d_model] `residuals`, the stream after the last block.
 
-        It takes the batch's rows, and a function that gives their logits.
+        It takes the batch's rows, and a function that gives their [row, vocabulary] logits.
         """
 
-        def work(rows: Indices) -> Found:
+        def work(rows: Indices) -> Outcome:
             return read(rows, partial(self._unembedding, residuals[rows]))
 
+        def size(limits: Limits) -> int:
+            return 2 * limits.rows
+
         with fast_inference(self.module):
-            return list(self.in_batches(len(residuals), lambda limits: 2 * limits.rows, work))
+            return list(self.in_batches(len(residuals), size, work))
 
     def unembed(self, residuals: Tensor) -> Tensor:
-        """[row, d_model] to logits on the CPU, by the model's own final norm, head and soft cap."""
+        """Map [row, d_model] to logits on the CPU, by the model's own norm, head and soft cap."""
         if not len(residuals):
             return torch.empty(0, self.module.config.get_text_config().vocab_size)
-        return torch.cat(self.through_head(residuals, lambda _, logits: logits().cpu()))
+
+        def to_cpu(rows: Indices, logits: Callable[[], Tensor]) -> Tensor:
+            return logits().cpu()
+
+        return torch.cat(self.through_head(residuals, to_cpu))
 
     def read_residuals(self, residuals: Tensor, readouts: Sequence[Readout | None]) -> list[float]:
         """Each row's readout, were `residuals` [row, d_model] the stream after the last block."""
@@ -196,13 +228,12 @@ class Engine:
         def read(rows: Indices, logits: Callable[[], Tensor]) -> list[float]:
             return read_with_few_logits(self.module, [readouts[row] for row in rows], logits)
 
-        return [value for values in self.through_head(residuals, read) for value in values]
+        return list(chain.from_iterable(self.through_head(residuals, read)))
 
     @cached_property
     def _unembedding(self) -> Unembedding:
         if not self._plain:
-            # Raises for a model that has no stream to read.
-            traced_sublayers(self.module)
+            require_readable_stream(self.module)
         return Unembedding(self.module, self.blocks)
 
 
@@ -210,16 +241,37 @@ def _longest(rows: Sequence[Row]) -> int:
     return max(len(row.tokens) for row in rows)
 
 
+def _reaches_into_blocks(row: Row) -> bool:
+    """Whether the row captures or edits any component but the residual stream."""
+    return row.components != (RESID,) or any(edit.component != RESID for edit in row.edits)
+
+
 def _first_edit(rows: Sequence[Row]) -> int:
     """The lowest edited layer, if the blocks below it are worth running apart; else 0."""
-    if rows[0].positions or 2 * len({row.tokens for row in rows}) > len(rows):
+    captures = bool(rows[0].positions)
+    rows_per_prompt = len(rows) / len({row.tokens for row in rows})
+    if captures or rows_per_prompt < 2:
         return 0
-    return min((edit.layer for row in rows for edit in row.edits), default=0)
+    edits = chain.from_iterable(row.edits for row in rows)
+    return min((edit.layer for edit in edits), default=0)
+
+
+def _by_length(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: len(row.tokens))
+
+
+def _by_tokens(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: row.tokens)
 
 
 def _in_tree_order(rows: list[Row]) -> list[Row]:
+    """Sort rows so that those with the same prefix, edits included, are consecutive."""
     if not any(row.edits for row in rows):
-        return sorted(rows, key=lambda row: row.tokens)
-    # Edits have no order of their own, and any consistent one keeps equal prefixes together.
-    rank: dict[Hashable, int] = {}
-    return sorted(rows, key=lambda row: [rank.setdefault(step, len(rank)) for step in steps(row)])
+        return _by_tokens(rows)
+    # Edits have no order of their own, so each step is ranked by when it first appears.
+    ranks: dict[Hashable, int] = {}
+
+    def ranked_steps(row: Row) -> list[int]:
+        return [ranks.setdefault(step, len(ranks)) for step in steps(row)]
+
+    return sorted(rows, key=ranked_steps)

@@ -4,10 +4,11 @@ Tokens are addressed by their index in the flattened [batch, token] input.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -17,12 +18,24 @@ from transformers import PreTrainedModel
 
 from arithlens.engine.rows import Edit
 from arithlens.errors import NonFiniteError
-from arithlens.models.components import watch
+from arithlens.models.components import watching
 from arithlens.models.structure import NOT_ONCE_EACH, NOT_ONE_VECTOR, input_device, unreadable
 from arithlens.sites import RESID
 
-Edits = Mapping[Edit, Sequence[tuple[int, int]]]
+Edits = dict[Edit, list[tuple[int, int]]]
 """For each edit, its tokens: their index in the input, and their position in their row."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to do at which tokens of one forward pass."""
+
+    read: Sequence[int] = ()
+    """The tokens at which `components` are captured."""
+    predict: Sequence[int] = ()
+    """The tokens after which logits are computed."""
+    edits: Edits = field(default_factory=dict)
+    components: Sequence[str] = (RESID,)
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class Pass:
     logits: Tensor
     """[predict, vocabulary]"""
     output: Any
+    """All that the model returned."""
 
 
 @contextmanager
@@ -47,73 +61,78 @@ def logits_only_at(module: PreTrainedModel, tokens: Tensor) -> Iterator[None]:
 
 
 def forward(
-    module: PreTrainedModel,
-    blocks: nn.ModuleList,
-    inputs: Mapping[str, Any],
-    read: Sequence[int],
-    predict: Sequence[int],
-    edits: Edits,
-    components: Sequence[str] = (RESID,),
+    module: PreTrainedModel, blocks: nn.ModuleList, inputs: Mapping[str, Any], request: Request
 ) -> Pass:
+    """Run the model on `inputs`. A site that is both edited and read is read after its edits."""
     device = input_device(module)
-    index = partial(torch.tensor, dtype=torch.long, device=device)
-    read_index = index(read)
-    # One copy to the device, however many edits there are.
-    edited = index([place for places in edits.values() for place in places]).view(-1, 2)
-    by_site = defaultdict(list)
-    for edit, places in zip(edits, edited.split(list(map(len, edits.values()))), strict=True):
-        by_site[edit.component, edit.layer].append((edit, places))
-    found: dict[str, list[Tensor]] = {component: [] for component in components if read}
+    read = torch.tensor(request.read, dtype=torch.long, device=device)
+    predict = torch.tensor(request.predict, dtype=torch.long, device=device)
+    edits_at = _by_site(request.edits, device)
+    captured: dict[str, list[Tensor]] = {}
+    if request.read:
+        captured = {component: [] for component in request.components}
 
     def visit(component: str, layer: int, activations: Tensor) -> Tensor:
         if activations.shape[1:-1] != inputs["input_ids"].shape[1:]:
             raise unreadable(module, NOT_ONE_VECTOR)
         flat = rearrange(activations, "batch token width -> (batch token) width")
-        if here := by_site.get((component, layer), ()):
-            flat = flat.clone()
-        for edit, places in here:
-            tokens, positions = places.to(flat.device).unbind(1)
-            flat[tokens] = edit.apply(flat[tokens], positions).to(flat.dtype)
-        if component in found:
-            found[component].append(flat.index_select(0, read_index.to(flat.device)))
+        if (component, layer) in edits_at:
+            flat = _edited(flat, edits_at[component, layer])
+        if component in captured:
+            captured[component].append(flat.index_select(0, read.to(flat.device)))
         return flat.view_as(activations)
 
+    edited_components = [edit.component for edit in request.edits]
     with ExitStack() as hooks:
-        for component in dict.fromkeys([*found, *(edit.component for edit in edits)]):
-            for handle in watch(module, blocks, component, partial(visit, component)):
-                hooks.enter_context(handle)
-        hooks.enter_context(logits_only_at(module, index(predict)))
+        for component in dict.fromkeys([*captured, *edited_components]):
+            hooks.enter_context(watching(module, blocks, component, partial(visit, component)))
+        hooks.enter_context(logits_only_at(module, predict))
         output = module(**inputs)
-    if RESID in found and len(found[RESID]) != len(blocks) + 1:
+
+    if not captured:
+        return Pass(torch.empty(0), output.logits[0], output)
+    if RESID in captured and len(captured[RESID]) != len(blocks) + 1:
         raise unreadable(module, NOT_ONCE_EACH)
-    stacked = _side_by_side(list(found.values()), device).cpu() if read else torch.empty(0)
-    if read and not all(finite := stacked.isfinite().flatten(1).all(dim=1).tolist()):
-        raise NonFiniteError(f"layer {finite.index(False)}")
-    return Pass(stacked, output.logits[0], output)
+    activations = _side_by_side(list(captured.values()), device).cpu()
+    _require_finite(activations)
+    return Pass(activations, output.logits[0], output)
+
+
+def _by_site(edits: Edits, device: torch.device) -> dict[tuple[str, int], dict[Edit, Tensor]]:
+    """Group edits by component and layer, each with [token, 2] indices and positions."""
+    # One copy to the device, however many edits there are.
+    every_token = list(chain.from_iterable(edits.values()))
+    on_device = torch.tensor(every_token, dtype=torch.long, device=device).view(-1, 2)
+    by_edit = on_device.split([len(tokens) for tokens in edits.values()])
+    by_site: dict[tuple[str, int], dict[Edit, Tensor]] = defaultdict(dict)
+    for edit, tokens in zip(edits, by_edit, strict=True):
+        by_site[edit.component, edit.layer][edit] = tokens
+    return by_site
+
+
+def _edited(activations: Tensor, edits: dict[Edit, Tensor]) -> Tensor:
+    """A copy of [token, width] `activations`, with the edits applied in order."""
+    edited = activations.clone()
+    for edit, tokens in edits.items():
+        indices, positions = tokens.to(edited.device).unbind(1)
+        edited[indices] = edit.apply(edited[indices], positions).to(edited.dtype)
+    return edited
 
 
 def _side_by_side(components: list[list[Tensor]], device: torch.device) -> Tensor:
-    """[layer, read, width], from each component's layers."""
-    layers = max(map(len, components))
-    padded = ([*own, *[torch.zeros_like(own[0])] * (layers - len(own))] for own in components)
-    stacked = [torch.stack([layer.to(device) for layer in own]) for own in padded]
-    return torch.cat(stacked, dim=-1) if len(stacked) > 1 else stacked[0]
+    """Join each component's [read, width] layers into one [layer, read, all widths] tensor."""
+    layer_count = max(map(len, components))
+    stacks = []
+    for component in components:
+        layers = [layer.to(device) for layer in component]
+        # The stream has one layer more than any other component.
+        while len(layers) < layer_count:
+            layers.append(torch.zeros_like(layers[0]))
+        stacks.append(torch.stack(layers))
+    return torch.cat(stacks, dim=-1) if len(stacks) > 1 else stacks[0]
 
 
-@contextmanager
-def wrapped(parts: Iterable[nn.Module], wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Call `wrapper` in place of each part's forward, with that forward as its first argument."""
-    own = {part: vars(part).get("forward") for part in parts}
-    for part in own:
-        vars(part)["forward"] = partial(wrapper, part.forward)
-    try:
-        yield
-    finally:
-        for part, before in own.items():
-            del vars(part)["forward"]
-            vars(part).update({"forward": before} if before else {})
-
-
-def skipped(blocks: Iterable[nn.Module]) -> AbstractContextManager[None]:
-    """Make these blocks hand on their input. Offloaded ones then read no weights either."""
-    return wrapped(blocks, lambda _, residual, *args, **kwargs: residual)
+def _require_finite(activations: Tensor) -> None:
+    is_finite = activations.isfinite().flatten(1).all(dim=1).tolist()  # [layer]
+    if not all(is_finite):
+        raise NonFiniteError(f"layer {is_finite.index(False)}")

@@ -1,6 +1,6 @@
 """How much the engine holds at once."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from transformers import PreTrainedConfig, PreTrainedModel
 
@@ -15,23 +15,26 @@ class Limits:
     pack: int = 32
     """Prompt tokens that share one attention matrix, whose cost is quadratic."""
     decode_pack: int = 16
+    """The same for generated tokens."""
     rows: int = 256
     """Rows decoded together."""
     key_value_bytes: int = 2**30
+    """For the keys and values of one wave of rows."""
     held_bytes: int = 2**62
     """For activations that are kept at every layer, to be patched in or for a backward pass."""
 
     def halved(self) -> "Limits | None":
-        """None if there is nothing left to give up."""
+        """Halve every limit. Return None if there is nothing left to give up."""
         if self.tokens_per_pass == self.rows == 1:
             return None
-        return Limits(*(max(1, limit // 2) for limit in astuple(self)))
+        return Limits(**{name: max(1, limit // 2) for name, limit in asdict(self).items()})
 
 
 def default_limits(module: PreTrainedModel, work_bytes: int | None = None) -> Limits:
     """`work_bytes` is what may be used beside the weights, where the user has set a limit."""
-    on_gpu = input_device(module).type == "cuda"
-    limits = Limits(4096, pack=128, decode_pack=64, rows=512) if on_gpu else Limits()
+    limits = Limits()
+    if input_device(module).type == "cuda":
+        limits = Limits(tokens_per_pass=4096, pack=128, decode_pack=64, rows=512)
     if work_bytes is None:
         gpus = {weight.device.index for weight in module.parameters() if weight.is_cuda}
         free = min(map(free_memory, gpus), default=None)
@@ -51,9 +54,10 @@ def default_limits(module: PreTrainedModel, work_bytes: int | None = None) -> Li
 
 def _temporaries(config: PreTrainedConfig) -> int:
     """How many values a block makes for one token."""
-    inner = getattr(config, "intermediate_size", None)
-    inner = inner if isinstance(inner, int) else 4 * config.hidden_size
-    return 4 * inner + 16 * config.hidden_size
+    d_mlp = getattr(config, "intermediate_size", None)
+    if not isinstance(d_mlp, int):
+        d_mlp = 4 * config.hidden_size
+    return 4 * d_mlp + 16 * config.hidden_size
 
 
 def rows_with_gradients(module: PreTrainedModel, limits: Limits, length: int) -> int:
@@ -68,9 +72,11 @@ def rows_with_gradients(module: PreTrainedModel, limits: Limits, length: int) ->
 
 
 def bytes_per_node(module: PreTrainedModel) -> int:
+    """The size of one token's keys and values, over all blocks."""
     width = 0
     for config in layer_configs(module.config):
         heads = config.num_attention_heads
         d_head = getattr(config, "head_dim", None) or config.hidden_size // heads
-        width += d_head * (getattr(config, "num_key_value_heads", None) or heads)
+        key_heads = getattr(config, "num_key_value_heads", None) or heads
+        width += key_heads * d_head
     return 2 * width * module.dtype.itemsize

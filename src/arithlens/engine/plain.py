@@ -1,6 +1,11 @@
-"""The path that suits any architecture: unpadded batches of rows of equal length."""
+"""The path that suits any architecture: unpadded batches of rows of equal length.
+
+1. A batch's prompts run in one pass, which captures their activations.
+2. Each decoding step feeds the latest tokens, with whatever state the model returned last.
+"""
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -12,8 +17,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from arithlens.engine.decoding import Continuations
-from arithlens.engine.forward import Edits, forward
-from arithlens.engine.rows import Decoding, Edit, Result, Row
+from arithlens.engine.forward import Edits, Request, forward
+from arithlens.engine.rows import Decoding, Result, Row
 from arithlens.models.structure import input_device, rope_switch
 from arithlens.progress import Advance
 
@@ -32,9 +37,10 @@ def run_plain(
 ) -> Iterator[Result]:
     """Yield the results of consecutive batches of `rows`, which are sorted by length."""
     for length, group in groupby(rows, key=lambda row: len(row.tokens)):
-        equal, size = list(group), max(1, tokens_per_pass // length)
-        for start in range(0, len(equal), size):
-            batch = equal[start : start + size]
+        equally_long = list(group)
+        size = max(1, tokens_per_pass // length)
+        for start in range(0, len(equally_long), size):
+            batch = equally_long[start : start + size]
             yield _run_batch(module, blocks, batch, decoding)
             advance(len(batch))
 
@@ -44,30 +50,54 @@ def _run_batch(
 ) -> Result:
     tokens = torch.tensor([row.tokens for row in rows], device=input_device(module))
     length = tokens.shape[1]
-    read = [i * length + position for i, row in enumerate(rows) for position in row.positions]
+    read = []
+    for index, row in enumerate(rows):
+        read += [index * length + position for position in row.positions]
     active = list(range(len(rows))) if decoding else []
-    continuations = Continuations(rows, decoding or Decoding(0))
+
+    inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": decoding is not None}
+    done = forward(module, blocks, inputs, _request(rows, range(length), active, read))
     activations = torch.empty(0, len(rows), 0, 0)
-    state: dict[str, Any] = {}
+    if read:
+        by_row = "layer (row position) width -> layer row position width"
+        activations = rearrange(done.activations, by_row, row=len(rows))
+    if decoding is None:
+        return Result.undecoded(activations, [math.nan] * len(rows))
+
+    continuations = Continuations(rows, decoding)
     while True:
-        fed = range(tokens.shape[1] - 1 if state else 0, tokens.shape[1])
-        inputs = {"input_ids": tokens[:, fed.start :], "use_cache": bool(decoding), **state}
-        if state and _takes_rotary_positions(module):
-            inputs["position_ids"] = tokens.new_full((len(rows), 1), fed.start)
-        last = [(row + 1) * len(fed) - 1 for row in active]
-        done = forward(module, blocks, inputs, read, last, _edits(rows, fed), rows[0].components)
-        if read:
-            by_row = "layer (row position) width -> layer row position width"
-            activations, read = rearrange(done.activations, by_row, row=len(rows)), []
-        active = continuations.advance(active, done.logits)
+        continuations.advance(active, done.logits)
+        active = continuations.unfinished(active)
         if not active:
             return continuations.result(activations)
-        state = {name: done.output[name] for name in _STATE_NAMES if name in done.output}
         # Finished rows ride along, since not every kind of state can drop a row.
-        latest = tokens.new_tensor([row[-1:] for row in continuations.tokens])
+        latest = tokens.new_tensor([written[-1:] for written in continuations.tokens])
         tokens = torch.cat([tokens, latest], dim=1)
-        if _starts_afresh(module, tokens, state):
-            state = {}
+        inputs = _next_inputs(module, tokens, done.output)
+        length = tokens.shape[1]
+        fed = range(length - inputs["input_ids"].shape[1], length)
+        done = forward(module, blocks, inputs, _request(rows, fed, active, read=[]))
+
+
+def _request(rows: list[Row], fed: range, active: list[int], read: list[int]) -> Request:
+    """Ask for logits after the `active` rows, in a pass over the `fed` positions of all `rows`."""
+    edits: Edits = defaultdict(list)
+    for index, row in enumerate(rows):
+        for edit in row.edits:
+            edits[edit] += edit.tokens_among(fed, start=index * len(fed))
+    last_tokens = [(index + 1) * len(fed) - 1 for index in active]
+    return Request(read, last_tokens, edits, rows[0].components)
+
+
+def _next_inputs(module: PreTrainedModel, tokens: Tensor, last_output: Any) -> dict[str, Any]:
+    """The arguments that continue [row, token] `tokens`, of which all but the last have run."""
+    state = {name: last_output[name] for name in _STATE_NAMES if name in last_output}
+    if not state or _starts_afresh(module, tokens, state):
+        return {"input_ids": tokens, "use_cache": True}
+    inputs = {"input_ids": tokens[:, -1:], "use_cache": True, **state}
+    if _takes_rotary_positions(module):
+        inputs["position_ids"] = tokens.new_full((len(tokens), 1), tokens.shape[1] - 1)
+    return inputs
 
 
 def _takes_rotary_positions(module: PreTrainedModel) -> bool:
@@ -83,12 +113,3 @@ def _starts_afresh(module: PreTrainedModel, tokens: Tensor, state: dict[str, Any
     generator: Any = module
     prepared = generator.prepare_inputs_for_generation(tokens, **state)
     return prepared.get("past_key_values") is None
-
-
-def _edits(rows: list[Row], fed: range) -> Edits:
-    edits: dict[Edit, list[tuple[int, int]]] = defaultdict(list)
-    for index, row in enumerate(rows):
-        for edit in row.edits:
-            touched = (position for position in fed if position in edit.positions)
-            edits[edit] += [(index * len(fed) + p - fed.start, p) for p in touched]
-    return edits

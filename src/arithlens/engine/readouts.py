@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
@@ -25,12 +25,20 @@ class LogitDifference:
     against: frozenset[int]
 
     def __call__(self, logits: Tensor) -> Tensor:
-        first, second = (logits[..., list(side)].float() for side in (self.tokens, self.against))
-        return first.logsumexp(-1) - second.logsumexp(-1)
+        in_favour = logits[..., list(self.tokens)].float().logsumexp(-1)
+        against = logits[..., list(self.against)].float().logsumexp(-1)
+        return in_favour - against
+
+    def renumbered(self, number_of: Mapping[int, int]) -> "LogitDifference":
+        """The same readout, for logits in which each token has another number."""
+        return LogitDifference(
+            frozenset(number_of[token] for token in self.tokens),
+            frozenset(number_of[token] for token in self.against),
+        )
 
 
 def read(readouts: Sequence[Readout | None], logits: Tensor) -> Tensor:
-    """Each row's readout of its own row of `logits`; NaN for a row that has none."""
+    """Map [row, vocabulary] logits to [row], by each row's readout; NaN for a row with none."""
     alike = defaultdict(list)
     for row, readout in enumerate(readouts):
         alike[readout].append(row)
@@ -54,23 +62,34 @@ def narrowed_head(module: PreTrainedModel, tokens: list[int]) -> AbstractContext
 def read_with_few_logits(
     module: PreTrainedModel, readouts: Sequence[Readout | None], logits_of: Callable[[], Tensor]
 ) -> list[float]:
-    """`read` on `logits_of()`, which for logit differences computes only their own tokens' logits.
+    """As `read` on `logits_of()`, which for logit differences computes only their tokens' logits.
 
     The whole head can cost as much as half the blocks.
     """
-    differences = {each for each in set(readouts) if isinstance(each, LogitDifference)}
-    is_narrow = differences == set(readouts)
-    tokens = sorted({token for each in differences for token in each.tokens | each.against})
-    with narrowed_head(module, tokens) if is_narrow else nullcontext():
+    distinct = set(readouts)
+    differences = [readout for readout in distinct if isinstance(readout, LogitDifference)]
+    if len(differences) < len(distinct):
+        return _finite(read(readouts, logits_of()))
+
+    needed: set[int] = set()
+    for difference in differences:
+        needed |= difference.tokens | difference.against
+    tokens = sorted(needed)
+    with narrowed_head(module, tokens):
         logits = logits_of()
-    if is_narrow and logits.shape[-1] == len(tokens):
-        place = {token: index for index, token in enumerate(tokens)}.__getitem__
-        narrowed: dict[Readout | None, Readout] = {
-            each: LogitDifference(*(frozenset(map(place, s)) for s in (each.tokens, each.against)))
-            for each in differences
-        }
-        readouts = [narrowed[each] for each in readouts]
-    values = read(readouts, logits).tolist()
-    if not all(map(math.isfinite, values)):
+    # A head that is no plain linear layer has given all of its logits.
+    if logits.shape[-1] != len(tokens):
+        return _finite(read(readouts, logits))
+
+    number_of = {token: number for number, token in enumerate(tokens)}
+    narrowed: dict[Readout | None, Readout] = {
+        difference: difference.renumbered(number_of) for difference in differences
+    }
+    return _finite(read([narrowed[readout] for readout in readouts], logits))
+
+
+def _finite(values: Tensor) -> list[float]:
+    numbers = values.tolist()
+    if not all(map(math.isfinite, numbers)):
         raise NonFiniteError("the logits")
-    return values
+    return numbers

@@ -1,13 +1,17 @@
 """A run of prompts that can be taken up again at any layer and token, with gradients.
 
-Only the blocks above that layer and the tokens from that one on are run again.
+1. The tokens with which all rows start run once.
+2. The rest run in batches, which keep every block's keys and values, and the stream at some layers.
+3. A later pass replaces the stream at one of those layers, from some token on. It runs only the
+   blocks above that layer and the tokens from that one on, against the recorded keys and values.
+
+A model that cannot start at a later block and token runs each pass whole, with the same results.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,21 +21,40 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from arithlens.engine.attention import masked_inputs
-from arithlens.engine.engine import Engine
-from arithlens.engine.forward import logits_only_at, skipped
+from arithlens.engine.engine import Engine, Outcome
+from arithlens.engine.forward import logits_only_at
 from arithlens.engine.kernels import fast_inference
+from arithlens.engine.key_values import ByBlock, KeysAndValues
 from arithlens.engine.limits import Limits
 from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
-from arithlens.models.components import Visit, watch
+from arithlens.models.components import Visit, watching
+from arithlens.models.overrides import skipped
 from arithlens.progress import Advance, ignore_progress
 from arithlens.sites import RESID
 
 Change = Callable[[Tensor], Tensor]
 """Maps one token's [row, d_model] stream, in float32, to the one that the model goes on with."""
-_KeysAndValues = dict[int, list[Tensor]]
-"""By block, two of [row, head, token, d_head]."""
-Found = TypeVar("Found")
+
+# Keys and values are [row, head, token, d_head].
+_ROW_AXIS = 0
+_TOKEN_AXIS = 2
+_NO_POSITIONS = range(0)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    logits: Tensor
+    """[row, predicted, vocabulary]"""
+    states: ByBlock
+    """The keys and values of the tokens that ran."""
+
+
+@dataclass(frozen=True)
+class _RecordedBatch:
+    top_tokens: NDArray[np.int64]
+    states: ByBlock
+    streams: dict[int, Tensor]
 
 
 class Recording:
@@ -43,98 +66,80 @@ class Recording:
         predicted: range,
         advance: Advance = ignore_progress,
     ):
-        """Run [row, token] `tokens`, keeping the stream at `layers` from where the rows differ.
-
-        `top_tokens` then has the model's choice after each of the `predicted` positions.
-        """
-        self.engine, self.module, self.tokens = engine, engine.module, tokens
+        """Run [row, token] `tokens`, keeping the stream at `layers` from where the rows differ."""
+        self.engine = engine
+        self.module = engine.module
+        self.tokens = tokens
+        self.first = min(predicted.start, _first_difference(tokens))
+        """The first position at which the stream is kept."""
         self._tokens = torch.from_numpy(tokens).to(engine.device)
-        differ = np.flatnonzero((tokens != tokens[0]).any(0))
-        self.first = int(min([predicted.start, *differ[:1]]))
-        self._resumes = engine.runs_branches(tokens.shape[1])
-        self._inputs = cache(partial(_causal_inputs, engine))
-        self._shared: _KeysAndValues = {}
-        self._own: _KeysAndValues = {}
-        streams: dict[int, list[Tensor]] = {layer: [] for layer in layers}
-        own, tops = defaultdict(list), []
-        span = range(self.first * self._resumes, tokens.shape[1])
+        self._can_resume = engine.runs_branches(tokens.shape[1])
+        self._causal_inputs = cache(partial(_causal_inputs, engine))
+        self._prefix_states: ByBlock = {}
+        """Of the tokens before `first`, for one row."""
+        self._row_states: ByBlock = {}
+        """Of the tokens from `first` on, for every row."""
 
-        def record(rows: Indices) -> tuple[NDArray[np.int64], _KeysAndValues, dict[int, Tensor]]:
-            kept = {}
-
-            def keep(layer: int, stream: Tensor) -> Tensor:
-                if layer in streams:
-                    kept[layer] = stream[:, self.first - span.start :]
-                return stream
-
-            logits, new = self._run(rows, span, predicted, keep)
-            return top_tokens(logits), new, kept
-
-        with fast_inference(self.module):
-            if span.start:
-                _, self._shared = self._run(np.zeros(1, int), range(span.start), range(0))
-            for top, new, kept in self.in_batches(len(tokens), self.first, predicted, record):
-                tops.append(top)
-                for block, states in new.items():
-                    own[block].append(states)
-                for layer, stream in kept.items():
-                    streams[layer].append(stream)
-                advance(len(top))
-        self._streams = {layer: torch.cat(streams.pop(layer)) for layer in layers}
-        self._own = {k: [*map(torch.cat, zip(*own.pop(k), strict=True))] for k in list(own)}
-        self.top_tokens = np.concatenate(tops)
+        batches = self._record(layers, predicted, advance)
+        self.top_tokens = np.concatenate([batch.top_tokens for batch in batches])
+        """[row, predicted]: the model's choice after each of the `predicted` positions."""
+        # Each part is dropped as it is joined, so that the whole is never held twice.
+        self._streams: dict[int, Tensor] = {}
+        for layer in layers:
+            self._streams[layer] = torch.cat([batch.streams.pop(layer) for batch in batches])
+        for block in list(batches[0].states):
+            parts = [batch.states.pop(block) for batch in batches]
+            self._row_states[block] = KeysAndValues.joined(parts, _ROW_AXIS)
 
     def stream(self, layer: int, position: int) -> Tensor:
-        """[row, d_model], in float32."""
+        """The recorded stream as [row, d_model], in float32."""
         return self._streams[layer][:, position - self.first].float()
 
     def streams(self, layer: int, rows: Indices, span: range) -> Tensor:
-        """[row, position in `span`, d_model], in the model's dtype."""
+        """The recorded stream as [row, position in `span`, d_model], in the model's dtype."""
         return self._streams[layer][rows, span.start - self.first : span.stop - self.first]
 
     def streams_if(self, layer: int, rows: Indices, span: range, tokens: Tensor) -> Tensor:
         """What `streams` would be for [row, token] `tokens`, which differ only in `span`."""
-        run = range(span.start * self._resumes, span.stop)
+        running = self._span_to_run(span.start, span.stop)
 
         def streams_of(batch: Indices) -> Tensor:
-            kept = []
+            streams: dict[int, Tensor] = {}
+            keep = partial(_keep_stream, streams, [layer], span.start - running.start)
+            self._run(rows[batch], running, _NO_POSITIONS, keep, tokens[batch])
+            return streams[layer]
 
-            def keep(at: int, stream: Tensor) -> Tensor:
-                if at == layer:
-                    kept.append(stream[:, span.start - run.start :])
-                return stream
-
-            self._run(rows[batch], run, range(0), keep, tokens[batch])
-            return kept[0]
-
-        last = range(span.stop - 1, span.stop)
-        later_blocks = list(self.engine.blocks)[layer:] if self._resumes else []
+        later_blocks = list(self.engine.blocks)[layer:] if self._can_resume else []
+        last_position = range(span.stop - 1, span.stop)
         with fast_inference(self.module), skipped(later_blocks):
-            return torch.cat(list(self.in_batches(len(rows), span.start, last, streams_of)))
+            batches = self.in_batches(len(rows), span.start, last_position, streams_of)
+            return torch.cat(list(batches))
 
     def logits_from(self, rows: Indices, layer: int, streams: Tensor, predicted: range) -> Tensor:
-        """[row, predicted, vocabulary], with `streams` in place of the stream at `layer`.
+        """Compute [row, predicted, vocabulary], with `streams` in place of the stream at `layer`.
 
         `streams` is [row, position, d_model], and ends at the last of the `predicted` positions.
         """
-        first = predicted.stop - streams.shape[1]
-        span = range(first * self._resumes, predicted.stop)
+        first_replaced = predicted.stop - streams.shape[1]
+        running = self._span_to_run(first_replaced, predicted.stop)
 
-        def put(at: int, stream: Tensor) -> Tensor:
-            if at != layer:
+        def replace_stream(visited_layer: int, stream: Tensor) -> Tensor:
+            if visited_layer != layer:
                 return stream
-            return torch.cat([stream[:, : first - span.start], streams.to(stream)], 1)
+            untouched = stream[:, : first_replaced - running.start]
+            return torch.cat([untouched, streams.to(stream)], 1)
 
-        with skipped(list(self.engine.blocks)[: layer * self._resumes]):
-            return self._run(rows, span, predicted, put)[0]
+        earlier_blocks = list(self.engine.blocks)[:layer] if self._can_resume else []
+        with skipped(earlier_blocks):
+            return self._run(rows, running, predicted, replace_stream).logits
 
     def logits(
         self, rows: Indices, layer: int, position: int, predicted: range, change: Change
     ) -> Tensor:
-        """[row, predicted, vocabulary], with the stream changed at one layer and token."""
-        streams = self.streams(layer, rows, range(position, predicted.stop))
-        changed = change(streams[:, 0].float()).to(streams)
-        streams = torch.cat([changed[:, None], streams[:, 1:]], 1)
+        """Compute [row, predicted, vocabulary], with the stream changed at one layer and token."""
+        recorded = self.streams(layer, rows, range(position, predicted.stop))
+        changed = change(recorded[:, 0].float()).to(recorded)
+        streams = torch.cat([changed[:, None], recorded[:, 1:]], 1)
         return self.logits_from(rows, layer, streams, predicted)
 
     def top_tokens_after(
@@ -145,7 +150,10 @@ class Recording:
         predicted: range,
         change_for: Callable[[Indices], Change],
     ) -> NDArray[np.int64]:
-        """[row, predicted] over the whole vocabulary. `change_for` takes places in `rows`."""
+        """The [row, predicted] choices over the whole vocabulary, under a change as in `logits`.
+
+        `change_for` gives the change for a batch, from the batch's places in `rows`.
+        """
 
         def choose(batch: Indices) -> NDArray[np.int64]:
             change = change_for(batch)
@@ -155,9 +163,9 @@ class Recording:
             return np.concatenate(list(self.in_batches(len(rows), position, predicted, choose)))
 
     def in_batches(
-        self, count: int, first: int, predicted: range, work: Callable[[Indices], Found]
-    ) -> Iterator[Found]:
-        """`work` on the numbers below `count`, in batches that fit a pass from `first` on."""
+        self, count: int, first: int, predicted: range, work: Callable[[Indices], Outcome]
+    ) -> Iterator[Outcome]:
+        """Do `work` on the numbers below `count`, in batches that fit a pass from `first` on."""
         length = self.tokens_run(first, predicted.stop)
 
         def size(limits: Limits) -> int:
@@ -167,63 +175,119 @@ class Recording:
 
     def tokens_run(self, first: int, stop: int) -> int:
         """How many of a row's tokens run again for a change to those from `first` to `stop`."""
-        return stop - first if self._resumes else stop
+        return len(self._span_to_run(first, stop))
+
+    def _span_to_run(self, first: int, stop: int) -> range:
+        """The positions that must run, to compute those from `first` to `stop`."""
+        return range(first, stop) if self._can_resume else range(stop)
+
+    def _record(
+        self, layers: Collection[int], predicted: range, advance: Advance
+    ) -> list[_RecordedBatch]:
+        running = self._span_to_run(self.first, self.tokens.shape[1])
+
+        def record(rows: Indices) -> _RecordedBatch:
+            streams: dict[int, Tensor] = {}
+            keep = partial(_keep_stream, streams, layers, self.first - running.start)
+            done = self._run(rows, running, predicted, keep)
+            return _RecordedBatch(top_tokens(done.logits), done.states, streams)
+
+        batches = []
+        with fast_inference(self.module):
+            if running.start > 0:
+                first_row = np.array([0])
+                prefix = self._run(first_row, range(running.start), _NO_POSITIONS, _leave_stream)
+                self._prefix_states = prefix.states
+            for batch in self.in_batches(len(self.tokens), self.first, predicted, record):
+                batches.append(batch)
+                advance(len(batch.top_tokens))
+        return batches
 
     def _run(
         self,
         rows: Indices,
         span: range,
         predicted: range,
-        visit: Visit = lambda _, stream: stream,
+        visit: Visit,
         tokens: Tensor | None = None,
-    ) -> tuple[Tensor, _KeysAndValues]:
-        def earlier(block: int) -> Iterator[list[Tensor]]:
-            if block in self._shared:
-                yield [states.expand(len(rows), -1, -1, -1) for states in self._shared[block]]
-            if span.start > self.first:
-                yield [states[rows, :, : span.start - self.first] for states in self._own[block]]
-
-        past = _Past(earlier)
+    ) -> _Pass:
+        """Run the positions in `span` of `rows`, with [row, token] `tokens` in place of theirs."""
         tokens = self._tokens[rows] if tokens is None else tokens.to(self._tokens)
         inputs = {"input_ids": tokens[:, span.start : span.stop], "use_cache": False}
-        if self._resumes:
-            inputs |= {**self._inputs(span), "past_key_values": past, "use_cache": True}
-        at = np.add.outer(np.arange(len(rows)) * len(span) - span.start, np.array(predicted, int))
-        with self._watched(visit), logits_only_at(self.module, torch.from_numpy(at.ravel())):
-            logits = self.module(**inputs).logits[0]
-        return rearrange(logits, "(row token) choice -> row token choice", row=len(rows)), past.new
+        past = _Past(partial(self._states_before, span.start, rows))
+        if self._can_resume:
+            inputs |= {**self._causal_inputs(span), "past_key_values": past, "use_cache": True}
 
-    @contextmanager
-    def _watched(self, visit: Visit) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for handle in watch(self.module, self.engine.blocks, RESID, visit):
-                hooks.enter_context(handle)
-            yield
+        row_starts = np.arange(len(rows)) * len(span)
+        within_row = np.array(predicted, np.int64) - span.start
+        predict = torch.from_numpy(np.add.outer(row_starts, within_row).ravel())
+        with (
+            watching(self.module, self.engine.blocks, RESID, visit),
+            logits_only_at(self.module, predict),
+        ):
+            flat = self.module(**inputs).logits[0]
+        logits = rearrange(flat, "(row token) choice -> row token choice", row=len(rows))
+        return _Pass(logits, past.new_states)
+
+    def _states_before(self, position: int, rows: Indices, block: int) -> list[KeysAndValues]:
+        """One block's recorded keys and values for the tokens before `position`, in order."""
+        parts = []
+        if block in self._prefix_states:
+            prefix = self._prefix_states[block]
+            shape = (len(rows), -1, -1, -1)
+            parts.append(KeysAndValues(prefix.keys.expand(shape), prefix.values.expand(shape)))
+        if position > self.first:
+            parts.append(self._row_states[block][rows, :, : position - self.first])
+        return parts
 
 
 class _Past(DynamicCache):
-    """Puts the earlier tokens' keys and values before the new ones, and keeps those."""
+    """Puts the earlier tokens' keys and values before the new ones, and keeps the new ones."""
 
-    def __init__(self, earlier: Callable[[int], Iterator[list[Tensor]]]):
+    def __init__(self, earlier_states: Callable[[int], list[KeysAndValues]]):
         super().__init__()
-        self._earlier = earlier
-        self.new: _KeysAndValues = {}
+        self._earlier_states = earlier_states
+        self.new_states: ByBlock = {}
 
     def update(
         self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
     ) -> tuple[Tensor, Tensor]:
-        self.new[layer_idx] = [key_states, value_states]
-        keys, values = zip(*self._earlier(layer_idx), self.new[layer_idx], strict=True)
-        return torch.cat(keys, 2), torch.cat(values, 2)
-
-
-def _causal_inputs(engine: Engine, span: range) -> dict[str, Any]:
-    queries, keys = np.array([span]), np.arange(span.stop)[None]
-    return masked_inputs(engine.module, queries, keys, keys[:, None] <= queries[..., None])
+        new = KeysAndValues(key_states, value_states)
+        self.new_states[layer_idx] = new
+        whole = KeysAndValues.joined([*self._earlier_states(layer_idx), new], _TOKEN_AXIS)
+        return whole.keys, whole.values
 
 
 def top_tokens(logits: Tensor) -> NDArray[np.int64]:
-    values, tokens = logits.max(-1)
-    if not values.isfinite().all():
+    """The likeliest token for each vector of [..., vocabulary] logits."""
+    top_logits, tokens = logits.max(-1)
+    if not top_logits.isfinite().all():
         raise NonFiniteError("the logits")
     return tokens.cpu().numpy()
+
+
+def _first_difference(tokens: NDArray[np.int64]) -> int:
+    """The first position at which [row, token] rows differ, or their length if none do."""
+    differs = (tokens != tokens[0]).any(axis=0)
+    return int(differs.argmax()) if differs.any() else tokens.shape[1]
+
+
+def _keep_stream(
+    streams: dict[int, Tensor], layers: Collection[int], start: int, layer: int, stream: Tensor
+) -> Tensor:
+    """A visit that puts the stream at `layers` into `streams`, from the token at `start` on."""
+    if layer in layers:
+        streams[layer] = stream[:, start:]
+    return stream
+
+
+def _leave_stream(layer: int, stream: Tensor) -> Tensor:
+    return stream
+
+
+def _causal_inputs(engine: Engine, span: range) -> dict[str, Any]:
+    """Positions and masks for the tokens in `span`, which see every token up to their own."""
+    queries = np.array([span])  # [1, query]
+    keys = np.array([range(span.stop)])  # [1, key]
+    visible = keys[:, None, :] <= queries[:, :, None]
+    return masked_inputs(engine.module, queries, keys, visible)

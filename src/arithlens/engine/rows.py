@@ -25,6 +25,22 @@ class Edit:
     apply: Callable[[Tensor, Tensor], Tensor]
     component: str = RESID
 
+    @property
+    def first_position(self) -> int:
+        """The earliest of its positions, which may run backwards."""
+        return min(self.positions[0], self.positions[-1])
+
+    def tokens_among(self, fed: range, start: int) -> list[tuple[int, int]]:
+        """The index and the position of each token that it changes, among a row's `fed` positions.
+
+        The first of those has the index `start` in the forward pass.
+        """
+        return [
+            (index, position)
+            for index, position in enumerate(fed, start)
+            if position in self.positions
+        ]
+
 
 @dataclass(frozen=True)
 class Row:
@@ -83,8 +99,14 @@ class Result:
     readouts: list[float]
     """NaN for rows that have none."""
 
+    @classmethod
+    def undecoded(cls, activations: Tensor, readouts: list[float]) -> "Result":
+        """The result of rows that wrote nothing."""
+        return cls(activations, [[] for _ in readouts], [[] for _ in readouts], readouts)
+
 
 def counted_from_start(positions: Sequence[int], length: int, whose: str) -> tuple[int, ...]:
+    """Count negative positions from 0 too, in a row of `length` tokens that errors call `whose`."""
     for position in positions:
         if not -length <= position < length:
             raise ArithlensError(f"{whose} has {length} tokens, so it has no position {position}.")

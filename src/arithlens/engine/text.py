@@ -10,7 +10,7 @@ from arithlens.answers.stopping import StopRule
 from arithlens.engine.rows import Decoding, Sampling
 from arithlens.errors import ArithlensError
 from arithlens.models.structure import context_length
-from arithlens.models.tokens import Tokens, end_of_turn, spell
+from arithlens.models.tokens import Tokens, end_of_text, end_of_turn, spell
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,16 @@ def decoding_for(
     sampling: Sampling | None = None,
 ) -> Decoding:
     """Decoding that ends at any of the model's end-of-text tokens, or at the end of its turn."""
-    own = config.eos_token_id
-    ends = (
-        tokenizer.eos_token_id,
-        end_of_turn(tokenizer),
-        *(own if isinstance(own, list) else [own]),
-    )
+    ends = [tokenizer.eos_token_id, end_of_turn(tokenizer), *end_of_text(config)]
     stop_tokens = frozenset(token for token in ends if token is not None)
     return Decoding(max_new_tokens, stop_tokens, sampling, partial(spell, tokenizer))
 
 
 def is_cut_off(tokens: Sequence[int], stop: StopRule, decoding: Decoding) -> bool:
     """Whether only the limit on tokens ended a continuation."""
-    ended = len(tokens) < decoding.max_new_tokens or tokens[-1] in decoding.stop_tokens
-    return not (ended or (decoding.spell and stop(decoding.spell(tokens))))
+    if len(tokens) < decoding.max_new_tokens or tokens[-1] in decoding.stop_tokens:
+        return False
+    return decoding.spell is None or not stop(decoding.spell(tokens))
 
 
 def own_sampling(config: GenerationConfig) -> Sampling | None:
@@ -63,9 +59,11 @@ def require_fit(
     max_new_tokens: int,
     names: Sequence[str] = (),
 ) -> None:
+    """Refuse prompts that the model cannot run. Errors call them by their `names`, if any."""
     if not prompts:
         raise ArithlensError("There are no prompts. Give at least one.")
-    limit, vocabulary = context_length(config), config.get_text_config().vocab_size
+    limit = context_length(config)
+    vocabulary = config.get_text_config().vocab_size
     for index, tokens in enumerate(prompts):
         name = names[index] if names else f"Prompt {index}"
         if not tokens:

@@ -1,6 +1,7 @@
 """Which fast paths are exact for a model: by its structure, then by one small trial each."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,17 +16,34 @@ from arithlens.engine.plain import run_plain
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Edit, Row
 from arithlens.engine.shared_prefixes import SharedPrefixes
+from arithlens.models.sample import MODEL_FAILURES, relative_tolerance
 from arithlens.models.structure import find_blocks
 from arithlens.progress import ignore_progress
 
-_Trial = Callable[[PreTrainedModel], tuple[Tensor, Tensor]]
-"""Gives the vectors that a fast path finds, and those of the plain one."""
-_passed: WeakKeyDictionary[PreTrainedModel, dict[_Trial, bool]] = WeakKeyDictionary()
+
+@dataclass(frozen=True)
+class _Comparison:
+    """The [..., width] vectors that a fast path computes, and those of plain batches."""
+
+    fast: Tensor
+    plain: Tensor
+
+    def agrees(self, dtype: torch.dtype) -> bool:
+        """Whether every vector is the same in both, but for rounding in `dtype`."""
+        plain = self.plain.float()
+        errors = (self.fast.float() - plain).norm(dim=-1)
+        return bool((errors <= relative_tolerance(dtype) * plain.norm(dim=-1)).all())
+
+
+_Trial = Callable[[PreTrainedModel], _Comparison]
+_verdicts: WeakKeyDictionary[PreTrainedModel, dict[_Trial, bool]] = WeakKeyDictionary()
+_TOKENS_PER_PASS = 64
 
 
 def why_plain(module: PreTrainedModel, longest_row: int) -> str | None:
     """Why the model cannot share prefixes, or None if it can."""
-    if reason := why_no_tree_mask(module, longest_row):
+    reason = why_no_tree_mask(module, longest_row)
+    if reason:
         return reason
     if not _passes(module, _tree_and_plain):
         return "a trial of shared prefixes did not give the model's own values"
@@ -44,35 +62,38 @@ def runs_branches(module: PreTrainedModel, longest_row: int) -> bool:
 
 
 def forget_trials(module: PreTrainedModel) -> None:
-    """For a model that may have been changed since."""
-    _passed.pop(module, None)
+    """Have the trials run again, for a model that may have been changed since."""
+    _verdicts.pop(module, None)
 
 
 def _passes(module: PreTrainedModel, trial: _Trial) -> bool:
-    known = _passed.setdefault(module, {})
-    if trial not in known:
-        try:
-            with fast_inference(module):
-                found, expected = (vectors.float() for vectors in trial(module))
-        except torch.OutOfMemoryError:
-            raise
-        except (RuntimeError, ValueError, TypeError, AttributeError, LookupError):
-            known[trial] = False
-        else:
-            tolerance = max(1e-4, 8 * torch.finfo(module.dtype).eps) * expected.norm(dim=-1)
-            known[trial] = bool(((found - expected).norm(dim=-1) <= tolerance).all())
-    return known[trial]
+    verdicts = _verdicts.setdefault(module, {})
+    if trial not in verdicts:
+        verdicts[trial] = _run_trial(module, trial)
+    return verdicts[trial]
 
 
-def _tree_and_plain(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
-    rows = [Row(tokens, (2,)) for tokens in [(3, 4, 5), (3, 4, 6), (3, 7, 5)]]
+def _run_trial(module: PreTrainedModel, trial: _Trial) -> bool:
+    try:
+        with fast_inference(module):
+            comparison = trial(module)
+    except torch.OutOfMemoryError:
+        raise
+    except MODEL_FAILURES:
+        return False
+    return comparison.agrees(module.dtype)
+
+
+def _tree_and_plain(module: PreTrainedModel) -> _Comparison:
+    """Compare the stream at the last token of three rows that share prefixes."""
+    rows = [Row(tokens, positions=(2,)) for tokens in [(3, 4, 5), (3, 4, 6), (3, 7, 5)]]
     blocks = find_blocks(module)
-    (plain,) = run_plain(module, blocks, rows, None, 64, ignore_progress)
+    (plain,) = run_plain(module, blocks, rows, None, _TOKENS_PER_PASS, ignore_progress)
     (tree,) = SharedPrefixes(module, blocks, Limits(pack=3)).run(rows, None, ignore_progress)
-    return tree.activations, plain.activations
+    return _Comparison(tree.activations, plain.activations)
 
 
-def _past_the_window(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
+def _past_the_window(module: PreTrainedModel) -> _Comparison:
     """The window is narrowed for the trial, as rows longer than the real one would be costly."""
     config = module.config.get_text_config()
     window = config.sliding_window
@@ -83,16 +104,23 @@ def _past_the_window(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
         config.sliding_window = window
 
 
-def _branches_and_plain(module: PreTrainedModel) -> tuple[Tensor, Tensor]:
-    blocks, limits = find_blocks(module), Limits(tokens_per_pass=64, pack=3)
+def _branches_and_plain(module: PreTrainedModel) -> _Comparison:
+    """Compare the readouts of one prompt, unedited and with its stream halved at a few layers."""
+    blocks = find_blocks(module)
     # The last block too, since late blocks may read the keys of earlier ones.
     layers = sorted({1, len(blocks) // 2 + 1, len(blocks) - 1})
-    edits = [(Edit(layer, range(1, 3), lambda x, _: x / 2),) for layer in layers]
-    rows = [
-        Row((3, 4, 5), edits=own, readout=LogitDifference(frozenset({3}), frozenset({token})))
-        for own in ((), *edits)
-        for token in (4, 5, 6)
-    ]
-    (plain,) = run_plain(module, blocks, rows, Decoding(1), 64, ignore_progress)
+    readouts = [LogitDifference(frozenset({3}), frozenset({token})) for token in (4, 5, 6)]
+    unedited = [Row((3, 4, 5), readout=readout) for readout in readouts]
+    rows = list(unedited)
+    for layer in layers:
+        edit = Edit(layer, range(1, 3), _halve)
+        rows += [replace(row, edits=(edit,)) for row in unedited]
+
+    limits = Limits(tokens_per_pass=_TOKENS_PER_PASS, pack=3)
+    (plain,) = run_plain(module, blocks, rows, Decoding(1), _TOKENS_PER_PASS, ignore_progress)
     (fast,) = run_branches(module, blocks, SharedPrefixes(module, blocks, limits), rows, limits)
-    return torch.tensor(fast.readouts), torch.tensor(plain.readouts)
+    return _Comparison(torch.tensor(fast.readouts), torch.tensor(plain.readouts))
+
+
+def _halve(activations: Tensor, positions: Tensor) -> Tensor:
+    return activations / 2

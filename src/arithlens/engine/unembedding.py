@@ -1,4 +1,10 @@
-"""Logits from a residual stream, by whatever the model itself does after its last block."""
+"""Logits from a residual stream, by whatever the model itself does after its last block.
+
+1. One token goes through the model, to show the form of what each block returns.
+2. Every block is then replaced by a stand-in, which returns the given stream in that form. So no
+   final norm or head is named here.
+3. That token's own last stream must give its own logits, or the model is refused.
+"""
 
 from contextlib import ExitStack
 from functools import partial
@@ -9,8 +15,9 @@ from einops import rearrange
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from arithlens.engine.forward import wrapped
 from arithlens.errors import ArithlensError
+from arithlens.models.overrides import wrapped
+from arithlens.models.sample import relative_tolerance
 from arithlens.models.structure import input_device, residual_of, with_residual
 
 # They differ, so that logits which depend on the token that was fed are found out.
@@ -19,27 +26,24 @@ _FED_TOKEN = 4
 
 
 class Unembedding:
-    """Runs the model with stand-ins for its blocks, so no final norm or head is named here."""
-
     def __init__(self, module: PreTrainedModel, blocks: nn.ModuleList):
-        """One token goes through the blocks, to show the form of what each returns."""
         self._module = module
         self._last = blocks[-1]
         self._outputs: dict[nn.Module, Any] = {}
         with ExitStack() as hooks:
             for block in blocks:
                 hooks.enter_context(block.register_forward_hook(self._keep))
-            expected = self._logits(_SAMPLE_TOKEN, 1).float()
-        found = self(residual_of(self._outputs[self._last])[0]).float()
-        tolerance = max(1e-4, 8 * torch.finfo(module.dtype).eps)
-        if (found - expected).norm() > tolerance * expected.norm():
+            expected = self._logits(_SAMPLE_TOKEN, rows=1).float()
+        last_stream = residual_of(self._outputs[self._last])[0]
+        error = (self(last_stream).float() - expected).norm()
+        if error > relative_tolerance(module.dtype) * expected.norm():
             raise ArithlensError(
                 f"This {module.config.model_type} model has no logit lens or direct effects: its "
                 "logits depend on more than its last block's output. Take the total effect."
             )
 
     def __call__(self, residuals: Tensor) -> Tensor:
-        """[row, d_model] to [row, vocabulary]."""
+        """Map a [row, d_model] stream to [row, vocabulary] logits."""
         stream = rearrange(residuals, "row d_model -> row 1 d_model")
         stream = stream.to(residual_of(self._outputs[self._last]))
 
