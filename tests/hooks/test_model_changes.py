@@ -12,7 +12,7 @@ from transformers.models.llama import modeling_llama
 
 import arithlens
 from arithlens import ArithlensError
-from arithlens.hooks.library_changes import is_patched
+from arithlens.hooks.foreign_code import is_patched
 from arithlens.models.tiny import tiny_tokenizer
 
 

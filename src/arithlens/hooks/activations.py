@@ -18,6 +18,7 @@ class Part:
 
     size: int
     read_layer: Callable[[int], Tensor]
+    """Gives one layer's [prompt, position, width] activations."""
 
 
 class Activations:
@@ -32,25 +33,26 @@ class Activations:
         parts: Sequence[Part],
         order: Sequence[int],
         n_layers: int,
-        vector: tuple[int, ...],
+        row_shape: tuple[int, ...],
         component: str = RESID,
     ):
+        """`order` gives each prompt's place among those of the `parts`, laid end to end."""
         self.component = component
         self._parts = parts
         self._order = np.asarray(order)
-        self.shape = (len(order), n_layers, *vector)
+        self.shape = (len(order), n_layers, *row_shape)
         """The shape of `values`."""
 
     def layer(self, index: int) -> NDArray[np.float32]:
         """`values[:, index]`, read alone. Negative indices count back."""
-        _, layers, *vector = self.shape
+        _, layers, *row_shape = self.shape
         if not -layers <= index < layers:
             raise ArithlensError(f"There is no layer {index}: layers run from 0 to {layers - 1}.")
-        distinct = np.empty((sum(part.size for part in self._parts), *vector), np.float32)
+        distinct = np.empty((sum(part.size for part in self._parts), *row_shape), np.float32)
         start = 0
         for part in self._parts:
             values = part.read_layer(index % layers).float().numpy()
-            distinct[start : start + part.size] = values.reshape(part.size, *vector)
+            distinct[start : start + part.size] = values.reshape(part.size, *row_shape)
             start += part.size
         return distinct[self._order]
 

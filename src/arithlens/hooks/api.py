@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,9 @@ def capture(
     temporary files, unless `cache` is false.
     """
     tokens = _tokens(model, prompts)
-    places = [()] * len(tokens) if positions is None else _positions(positions, tokens)
-    rows = [Row(*each, components=(component,)) for each in zip(tokens, places, strict=True)]
+    rows = [Row(prompt, components=(component,)) for prompt in tokens]
+    if positions is not None:
+        rows = _with_positions(rows, positions)
     return _observe(model, rows, interventions, cache).activations
 
 
@@ -92,16 +94,17 @@ def generate(
         raise ArithlensError(f"max_new_tokens must be at least 1, not {max_new_tokens}.")
     rule = StopRule((stop,) if isinstance(stop, str) else tuple(stop))
     rows = [Row(tokens, stop=rule) for tokens in _tokens(model, prompts)]
-    seen = _observe(model, rows, interventions, cache, capture=False, max_new_tokens=max_new_tokens)
-    return [continuation.text for continuation in seen.continuations]
+    observation = _observe(model, rows, interventions, cache, max_new_tokens)
+    return [continuation.text for continuation in observation.continuations]
 
 
 def unembed(model: HookedModel, residuals: ArrayLike) -> NDArray[np.float32]:
     """The logit lens: [..., d_model] to [..., vocabulary], by the model's own norm and head."""
-    given = as_tensor(residuals)
-    if given.shape[-1:] != (d_model := checked(model)._model.d_model,):
-        raise ArithlensError(f"The last axis must have size {d_model}, not {tuple(given.shape)}.")
-    rows, shapes = pack([given], "* d_model")
+    streams = as_tensor(residuals)
+    d_model = checked(model)._model.d_model
+    if streams.shape[-1:] != (d_model,):
+        raise ArithlensError(f"The last axis must have size {d_model}, not {tuple(streams.shape)}.")
+    rows, shapes = pack([streams], "* d_model")
     logits = Engine(model.hf_model).unembed(rows).float().cpu().numpy()
     return unpack(logits, shapes, "* vocabulary")[0]
 
@@ -111,55 +114,73 @@ def _observe(
     rows: list[Row],
     interventions: Sequence[Steer | Patch],
     cache: bool,
-    **options: Any,
+    max_new_tokens: int = 0,
 ) -> Observation:
-    changes = [interventions] if isinstance(interventions, Steer | Patch) else interventions
-    with model._in_use(identified=False) as used:
-        for change in changes:
-            rows = as_intervention(change)(used, rows)
-        _require_a_token(rows, options.get("max_new_tokens", 0))
-        return observe(used, rows, use_disk=cache, **options)
+    """Continue the rows under the interventions, or capture them if they are to write nothing."""
+    if isinstance(interventions, Steer | Patch):
+        interventions = [interventions]
+    with model._in_use(identified=False) as language_model:
+        for change in interventions:
+            intervene = as_intervention(change)
+            rows = intervene(language_model, rows)
+        _require_edits_to_apply(rows, max_new_tokens)
+        return observe(
+            language_model,
+            rows,
+            capture=not max_new_tokens,
+            max_new_tokens=max_new_tokens,
+            use_disk=cache,
+        )
 
 
-def _require_a_token(rows: list[Row], max_new_tokens: int) -> None:
+def _require_edits_to_apply(rows: list[Row], max_new_tokens: int) -> None:
     # The last token that is chosen is never fed back.
-    fed = max(0, max_new_tokens - 1)
+    fed_back = max(0, max_new_tokens - 1)
     for index, row in enumerate(rows):
-        if any(
-            not e.positions or min(e.positions[0], e.positions[-1]) >= len(row.tokens) + fed
-            for e in row.edits
-        ):
-            raise ArithlensError(
-                f"An intervention touches no token of prompt {index}, which has "
-                f"{len(row.tokens)}. Check its positions."
-            )
+        for edit in row.edits:
+            if not edit.positions or edit.first_position >= len(row.tokens) + fed_back:
+                raise ArithlensError(
+                    f"An intervention touches no token of prompt {index}, which has "
+                    f"{len(row.tokens)}. Check its positions."
+                )
 
 
 def _tokens(model: HookedModel, prompts: Prompts) -> list[Tokens]:
-    checked(model)
+    tokenizer = checked(model).tokenizer
     if isinstance(prompts, str):
         raise ArithlensError("Give a list of prompts, even for one: [prompt].")
-    given: list[Any] = list(prompts)
-    if all(isinstance(prompt, str) for prompt in given):
-        return encode(model.tokenizer, given)
+    texts_or_ids: list[Any] = list(prompts)
+    if all(isinstance(prompt, str) for prompt in texts_or_ids):
+        return encode(tokenizer, texts_or_ids)
     try:
-        return [tuple(map(operator.index, prompt)) for prompt in given]
+        return [_integers(prompt) for prompt in texts_or_ids]
     except TypeError:
         raise ArithlensError("Prompts must all be texts, or all be lists of token ids.") from None
 
 
-def _positions(positions: Sequence[Any], prompts: list[Tokens]) -> list[tuple[int, ...]]:
+def _with_positions(rows: list[Row], positions: Sequence[Any]) -> list[Row]:
+    """Give the rows `positions`: one list of token indices for them all, or one list for each."""
     try:
-        per_prompt = isinstance(positions[0], Iterable)
-        lists = [list(map(operator.index, p)) for p in (positions if per_prompt else [positions])]
+        if isinstance(positions[0], Iterable):
+            by_row = [_integers(indices) for indices in positions]
+        else:
+            by_row = [_integers(positions)] * len(rows)
     except (TypeError, IndexError):
         raise ArithlensError(
             "positions must be a list of token indices, or one such list per prompt."
         ) from None
-    lists *= 1 if per_prompt else len(prompts)
-    if prompts and (len(lists) != len(prompts) or {len(p) for p in lists} != {len(lists[0]) or 1}):
+    if not rows:
+        return []
+    lengths = {len(indices) for indices in by_row}
+    if len(by_row) != len(rows) or len(lengths) > 1 or 0 in lengths:
         raise ArithlensError("Give every prompt a list of positions, all of one length.")
-    return [
-        counted_from_start(own, len(tokens), f"Prompt {index}")
-        for index, (tokens, own) in enumerate(zip(prompts, lists, strict=False))
-    ]
+    placed = []
+    for index, row in enumerate(rows):
+        from_start = counted_from_start(by_row[index], len(row.tokens), f"Prompt {index}")
+        placed.append(replace(row, positions=from_start))
+    return placed
+
+
+def _integers(values: Iterable[Any]) -> tuple[int, ...]:
+    """Take integers of Python, NumPy or torch. Any other value raises a TypeError."""
+    return tuple(operator.index(value) for value in values)

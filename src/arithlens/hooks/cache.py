@@ -28,8 +28,10 @@ class Shard:
     def is_whole(self) -> bool:
         try:
             with safe_open(self.path, "pt") as file:
-                sums = {name: _checksum(file.get_tensor(name)) for name in file.keys()}  # noqa: SIM118
-                return sums == json.loads((file.metadata() or {})["checksums"])
+                names = file.keys()
+                sums = {name: _checksum(file.get_tensor(name)) for name in names}
+                metadata = file.metadata() or {}
+                return sums == json.loads(metadata["checksums"])
         except (OSError, SafetensorError, KeyError, ValueError):
             return False
 
@@ -63,7 +65,8 @@ class Shard:
 
 
 def require_cache_room(size: int) -> None:
-    if size > (free := free_disk(cache_folder())):
+    free = free_disk(cache_folder())
+    if size > free:
         raise ArithlensError(
             f"These activations take {in_bytes(size)} in {cache_folder()}, and {in_bytes(free)} of "
             "disk is free. Run probe cache --clear, or set ARITHLENS_CACHE to a larger disk."
@@ -77,6 +80,7 @@ def _checksum(tensor: Tensor) -> list[object]:
 
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
+    """Turn a failure to write the shard at `path` into an error that says what to do."""
     try:
         yield
     except (OSError, SafetensorError) as error:

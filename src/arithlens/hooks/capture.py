@@ -1,34 +1,34 @@
-"""Capture and decoding in one pass over the prompts, through the cache."""
+"""Capture and decoding in one pass over the prompts, through the cache.
+
+1. The distinct rows are sorted, and cut into shards.
+2. Each shard is read from the cache, or run and then stored there. Where the cache may not be
+   used, its activations stay in memory, or in temporary files if the whole request is large.
+3. Results are handed back in the order of the prompts. Activations are read a layer at a time.
+"""
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import astuple, dataclass, replace
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
-import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig
 
 from arithlens.engine.engine import Engine
-from arithlens.engine.rows import Result, Row, Sampling
+from arithlens.engine.rows import Decoding, Result, Row, Sampling
 from arithlens.engine.text import Continuation, decoding_for, is_cut_off, require_fit
-from arithlens.files import content_key
 from arithlens.hooks.activations import Activations, Part
-from arithlens.hooks.cache import Shard, require_cache_room
-from arithlens.hooks.library_changes import is_patched
+from arithlens.hooks.cache import require_cache_room
+from arithlens.hooks.cached_results import CachedResults
+from arithlens.hooks.foreign_code import is_patched
 from arithlens.models.disk_weights import on_disk
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.tokens import Tokens, decode
 from arithlens.progress import Advance, stage
-from arithlens.sites import RESID
 
 SHARD_ROWS = 512
 SHARD_BYTES = 2**28
-
-_Answer = tuple[list[int], list[float], float]
 
 
 @dataclass(frozen=True)
@@ -53,113 +53,122 @@ def observe(
     """
     rows = [prompt if isinstance(prompt, Row) else Row(prompt) for prompt in prompts]
     require_fit(model.source.config, [row.tokens for row in rows], max_new_tokens)
-    (component,), has_positions = rows[0].components, bool(rows[0].positions)
-    vector = (len(rows[0].positions),) * has_positions + model.shape_of(component)
-    layers = model.layers_of(component)
-    if capture and not rows[0].positions:
+    (component,) = rows[0].components
+    row_shape = model.shape_of(component)
+    if rows[0].positions:
+        row_shape = (len(rows[0].positions), *row_shape)
+    elif capture:
         rows = [replace(row, positions=(len(row.tokens) - 1,)) for row in rows]
-    distinct = sorted(dict.fromkeys(rows), key=lambda row: (row.tokens, row.positions))
-    # The cache holds only what the model does when left alone, and no readouts.
-    is_changed = any(row.edits or row.bias or row.banned or row.readout for row in distinct)
-    use_cache = use_disk and not (is_changed or model.source.in_memory)
-    use_cache = use_cache and not is_patched(model.source.config, model.device)
-    weights = model.source.fingerprint, str(model.dtype)
-    row_bytes = layers * math.prod(vector) * model.dtype.itemsize
-    # Each shard reads all the weights, so an offloaded model gets longer ones.
-    size = max(1, min(SHARD_ROWS * (8 if model.is_limited else 1), SHARD_BYTES // row_bytes))
-    spills = use_disk and capture and len(distinct) * row_bytes > SHARD_BYTES
-    engine = cache(lambda: Engine.of(model))
-    decoding = partial(
-        decoding_for, model.tokenizer, max_new_tokens=max_new_tokens, sampling=sampling
-    )
+    layers = model.layers_of(component)
+    row_bytes = layers * math.prod(row_shape) * model.dtype.itemsize
 
-    def compute(shard: list[Row]) -> Result:
-        if spills or (use_cache and capture):
-            # Only this shard is known to be missing, but the later ones usually are too.
-            require_cache_room((len(distinct) - len(parts) * size) * row_bytes)
-        asked = decoding(model.module.generation_config) if max_new_tokens else None
-        return engine().run(shard, asked, advance)
+    distinct = sorted(dict.fromkeys(rows), key=lambda row: (row.tokens, row.positions))
+    use_cache = use_disk and _may_be_cached(model, distinct)
+    spills = use_disk and capture and len(distinct) * row_bytes > SHARD_BYTES
+    writes_activations = spills or (use_cache and capture)
+    shard_size = _shard_size(model, row_bytes)
 
     parts: list[Part] = []
-    answers: list[_Answer] = []
-    with stage(what and f"Running {len(rows):,} prompts: {what}", len(rows)) as advance:
-        for start in range(0, len(distinct), size):
-            shard = distinct[start : start + size]
-            if start:
+    continuations: list[Continuation] = []
+    title = f"Running {len(rows):,} prompts: {what}" if what else ""
+    with stage(title, len(rows)) as advance:
+        runner = _ShardRunner(model, max_new_tokens, sampling, advance)
+        for start in range(0, len(distinct), shard_size):
+            shard = distinct[start : start + shard_size]
+            if start > 0:
                 release_freed_memory()
+            # If this shard is missing, the later ones usually are too.
+            disk_bytes = (len(distinct) - start) * row_bytes if writes_activations else 0
             if use_cache:
-                key = _decoding_key(shard, max_new_tokens, sampling)
-                read, found = _through_cache(weights, shard, key, compute, advance)
+                observed = runner.through_cache(shard, disk_bytes)
             else:
-                result = compute(shard)
-                read = (on_disk(result.activations) if spills else result.activations).__getitem__
-                found = list(
-                    zip(result.continuations, result.confidences, result.readouts, strict=True)
-                )
-            parts.append(Part(len(shard), read))
-            answers += found
-    index = {row: place for place, row in enumerate(distinct)}
-    order = [index[row] for row in rows]
-    activations = Activations(parts, order, layers, vector, component)
+                observed = runner.afresh(shard, disk_bytes)
+            parts.append(Part(len(shard), observed.read_layer))
+            continuations += observed.continuations
+
+    place_of = {row: place for place, row in enumerate(distinct)}
+    order = [place_of[row] for row in rows]
+    activations = Activations(parts, order, layers, row_shape, component)
     if not max_new_tokens:
         return Observation(activations, [])
-    # From the model's files, since cached continuations load no weights.
-    ends = decoding(model.source.generation_config)
-    written = [
-        Continuation(
-            decode(model.tokenizer, new), is_cut_off(new, row.stop, ends), new, chances, readout
-        )
-        for row, (new, chances, readout) in zip(distinct, answers, strict=True)
-    ]
-    return Observation(activations, [written[place] for place in order])
+    return Observation(activations, [continuations[place] for place in order])
 
 
-def _decoding_key(
-    rows: list[Row], max_new_tokens: int, sampling: Sampling | None
-) -> list[object] | None:
-    if not max_new_tokens:
-        return None
-    digest = cache(lambda allowed: content_key(sorted(allowed or ())))
-    by_row = [(astuple(row.stop), digest(row.first_tokens), row.seed) for row in rows]
-    return [max_new_tokens, sampling and astuple(sampling), by_row]
+def _may_be_cached(model: LanguageModel, rows: list[Row]) -> bool:
+    """The cache holds only what a model's files do when left alone, and no readouts."""
+    if model.source.in_memory:
+        return False
+    if any(row.edits or row.bias or row.banned or row.readout for row in rows):
+        return False
+    return not is_patched(model.source.config, model.device)
 
 
-def _through_cache(
-    weights: tuple[object, ...],
-    rows: list[Row],
-    decoding_key: list[object] | None,
-    compute: Callable[[list[Row]], Result],
-    advance: Advance,
-) -> tuple[Callable[[int], Tensor], list[_Answer]]:
-    key = *weights, [row.tokens for row in rows]
-    components = [name for name in rows[0].components if name != RESID]
-    activations = Shard("activations", *key, [row.positions for row in rows], *components)
-    generations = Shard("generations", *key, decoding_key)
-    wanted = [activations] * bool(rows[0].positions) + [generations] * bool(decoding_key)
-    absent = [shard for shard in wanted if not shard.is_whole()]
-    with ExitStack() as claims:
-        for shard in absent:
-            claims.enter_context(shard.claimed())
-        # Another process may have finished them while this one waited.
-        absent = [shard for shard in absent if not shard.is_whole()]
-        if absent:
-            result = compute(rows)
-        else:
-            advance(len(rows))
-        if activations in absent:
-            activations.write({str(i): layer for i, layer in enumerate(result.activations)})
-        if generations in absent:
-            lists = {"tokens": result.continuations, "confidences": result.confidences}
-            generations.write({name: _padded(rows) for name, rows in lists.items()})
-    names = ("tokens", "confidences") if decoding_key else ()
-    stored = ([[x for x in row if x >= 0] for row in generations.read(n).tolist()] for n in names)
-    answers = [(tokens, chances, math.nan) for tokens, chances in zip(*stored, strict=True)]
-    return partial(_read_layer, activations), answers
+def _shard_size(model: LanguageModel, row_bytes: int) -> int:
+    # Each shard reads all the weights, so an offloaded model gets longer ones.
+    most_rows = 8 * SHARD_ROWS if model.is_limited else SHARD_ROWS
+    return max(1, min(most_rows, SHARD_BYTES // row_bytes))
 
 
-def _padded(rows: Any) -> Tensor:
-    return pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=-1)
+@dataclass(frozen=True)
+class _ObservedShard:
+    read_layer: Callable[[int], Tensor]
+    """Gives one layer's [row, position, width] activations."""
+    continuations: list[Continuation]
 
 
-def _read_layer(shard: Shard, layer: int) -> Tensor:
-    return shard.read(str(layer))
+@dataclass
+class _ShardRunner:
+    """Observes one request's shards. It loads the weights only when a shard has to be run."""
+
+    model: LanguageModel
+    max_new_tokens: int
+    sampling: Sampling | None
+    advance: Advance
+
+    def through_cache(self, rows: list[Row], disk_bytes: int) -> _ObservedShard:
+        """Read the shard, or run and store it if `disk_bytes` are free."""
+        cached = CachedResults(self.model, rows, self.max_new_tokens, self.sampling)
+        has_run = cached.fill(partial(self._run, rows, disk_bytes))
+        if not has_run:
+            self.advance(len(rows))
+        if not self.max_new_tokens:
+            return _ObservedShard(cached.read_layer, [])
+        return _ObservedShard(cached.read_layer, self._as_text(rows, cached.read_continuations()))
+
+    def afresh(self, rows: list[Row], disk_bytes: int) -> _ObservedShard:
+        """Run the shard. With any `disk_bytes`, its activations go to a temporary file."""
+        result = self._run(rows, disk_bytes)
+        activations = on_disk(result.activations) if disk_bytes else result.activations
+        continuations = self._as_text(rows, result) if self.max_new_tokens else []
+        return _ObservedShard(lambda layer: activations[layer], continuations)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine.of(self.model)
+
+    def _run(self, rows: list[Row], disk_bytes: int) -> Result:
+        if disk_bytes:
+            require_cache_room(disk_bytes)
+        decoding = None
+        if self.max_new_tokens:
+            decoding = self._decoding(self.model.module.generation_config)
+        return self._engine.run(rows, decoding, self.advance)
+
+    def _decoding(self, config: GenerationConfig) -> Decoding:
+        return decoding_for(self.model.tokenizer, config, self.max_new_tokens, self.sampling)
+
+    def _as_text(self, rows: list[Row], result: Result) -> list[Continuation]:
+        # From the model's files, since cached continuations load no weights.
+        decoding = self._decoding(self.model.source.generation_config)
+        continuations = []
+        for index, row in enumerate(rows):
+            tokens = result.continuations[index]
+            continuation = Continuation(
+                text=decode(self.model.tokenizer, tokens),
+                cut_off=is_cut_off(tokens, row.stop, decoding),
+                tokens=tokens,
+                confidences=result.confidences[index],
+                readout=result.readouts[index],
+            )
+            continuations.append(continuation)
+        return continuations

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from itertools import cycle
 
 import numpy as np
 import torch
@@ -57,33 +56,54 @@ Columns = slice | Tensor
 Intervention = Callable[[LanguageModel, Sequence[Row]], list[Row]]
 """Gives rows the changes under which a model is to run them."""
 
+_Combine = Callable[[Tensor, Tensor], Tensor]
+"""Maps [token, width] activations and a [width] vector to the activations that replace them."""
+
 
 def add(site: Site, vector: ArrayLike | Tensor) -> Intervention:
-    """`vector` has the shape of the site's activations, perhaps after an axis of rows."""
-    return partial(_edited, site, torch.add, vector)
+    """Turn the site's activations h into h + `vector`.
+
+    `vector` has the shape of those activations, perhaps after an axis of rows.
+    """
+    return partial(_with_edits, site, torch.add, vector)
+
+
+def scale(site: Site, factors: ArrayLike | Tensor) -> Intervention:
+    """Multiply the site's activations by `factors`, which are shaped as the vector of `add`."""
+    return partial(_with_edits, site, torch.mul, factors)
 
 
 def put(
     site: Site, vector: ArrayLike | Tensor, subspace: ArrayLike | Tensor | None = None
 ) -> Intervention:
+    """Replace the site's activations by `vector`, or only their part within `subspace`."""
     if subspace is None:
-        return partial(_edited, site, lambda old, new: new.expand_as(old), vector)
+        return partial(_with_edits, site, _replace_whole, vector)
     basis = as_tensor(subspace).cpu()
     if basis.ndim != 2 or not torch.allclose(basis.T @ basis, torch.eye(basis.shape[1]), atol=1e-2):
         raise ArithlensError("A subspace is a [d_model, rank] array with orthonormal columns.")
+    return partial(_with_edits, site, partial(_replace_within, basis), vector)
 
-    def within(old: Tensor, new: Tensor) -> Tensor:
-        if len(basis) != old.shape[-1]:
-            raise ArithlensError(
-                f"The subspace has {len(basis)} rows, and these activations {old.shape[-1]} values."
-            )
-        return interchanged(old.float(), new, basis.to(old.device))
 
-    return partial(_edited, site, within, vector)
+def unchanged(model: LanguageModel, rows: Sequence[Row]) -> list[Row]:
+    """The intervention that does nothing."""
+    return list(rows)
+
+
+def as_intervention(change: Steer | Patch) -> Intervention:
+    if not isinstance(change, Steer | Patch):
+        raise ArithlensError(f"An intervention is a Steer or a Patch, not {change!r}.")
+    site = Site(change.layer, change.positions, change.component, change.index)
+    if isinstance(change, Steer):
+        return add(site, change.vector)
+    return put(site, change.vector, change.subspace)
 
 
 def interchanged(base: Tensor, source: Tensor, basis: Tensor) -> Tensor:
-    """h + R Rᵀ (h_source − h), for [..., d_model] streams and a [d_model, rank] basis R."""
+    """Compute h + R Rᵀ (h_source − h), for [..., d_model] streams and a [d_model, rank] basis R.
+
+    This is the distributed interchange intervention of Geiger et al. (2024).
+    """
     return base + (source - base) @ basis @ basis.mT
 
 
@@ -93,58 +113,62 @@ def columns_of(model: LanguageModel, site: Site) -> Columns:
     return columns if isinstance(columns, slice) else torch.tensor(columns, dtype=torch.long)
 
 
-def scale(site: Site, factors: ArrayLike | Tensor) -> Intervention:
-    return partial(_edited, site, torch.mul, factors)
+def as_tensor(values: ArrayLike | Tensor) -> Tensor:
+    """Convert to float32, with no gradient."""
+    if isinstance(values, Tensor):
+        return values.detach().float()
+    # NumPy's copy also takes reversed views and Activations, which torch refuses.
+    return torch.from_numpy(np.array(values, np.float32))
 
 
-def unchanged(model: LanguageModel, rows: Sequence[Row]) -> list[Row]:
-    return list(rows)
+def _replace_whole(activations: Tensor, vector: Tensor) -> Tensor:
+    return vector.expand_as(activations)
 
 
-def as_intervention(given: Steer | Patch) -> Intervention:
-    if not isinstance(given, Steer | Patch):
-        raise ArithlensError(f"An intervention is a Steer or a Patch, not {given!r}.")
-    site = Site(given.layer, given.positions, given.component, given.index)
-    if isinstance(given, Steer):
-        return add(site, given.vector)
-    return put(site, given.vector, given.subspace)
+def _replace_within(basis: Tensor, activations: Tensor, vector: Tensor) -> Tensor:
+    width = activations.shape[-1]
+    if len(basis) != width:
+        raise ArithlensError(
+            f"The subspace has {len(basis)} rows, and these activations {width} values."
+        )
+    return interchanged(activations.float(), vector, basis.to(activations.device))
 
 
-def _edited(
+def _with_edits(
     site: Site,
-    combine: Callable[[Tensor, Tensor], Tensor],
-    given: ArrayLike | Tensor,
+    combine: _Combine,
+    values: ArrayLike | Tensor,
     model: LanguageModel,
     rows: Sequence[Row],
 ) -> list[Row]:
-    def apply(vector: Tensor, old: Tensor, positions: Tensor) -> Tensor:
-        old[:, columns] = combine(old[:, columns], vector.to(old.device)).to(old.dtype)
-        return old
-
+    """Give each row one more edit, which combines the site's activations with its vector."""
     shape = model.shape_of(site.component)
-    layer, columns = site.layer_among(model.layers_of(site.component)), columns_of(model, site)
+    layer = site.layer_among(model.layers_of(site.component))
+    columns = columns_of(model, site)
     if site.index is not None:
         shape = (*np.shape(site.index), *shape[1:])
-    vectors = _vectors(given, len(rows), shape).to(model.placement.device)
-    # Rows that get one vector get one function, and so go on sharing their prefixes.
-    changes = cycle([partial(apply, vector) for vector in vectors])
-    edits = (Edit(layer, site.span(len(r.tokens)), next(changes), site.component) for r in rows)
-    return [replace(row, edits=(*row.edits, edit)) for row, edit in zip(rows, edits, strict=True)]
+    vectors = _vectors(values, len(rows), shape).to(model.placement.device)
+
+    def apply(vector: Tensor, activations: Tensor, positions: Tensor) -> Tensor:
+        combined = combine(activations[:, columns], vector.to(activations.device))
+        activations[:, columns] = combined.to(activations.dtype)
+        return activations
+
+    changes = [partial(apply, vector) for vector in vectors]
+    if len(changes) == 1:
+        # Rows that get one vector get the very same function, and so go on sharing their prefixes.
+        changes *= len(rows)
+    edited = []
+    for row, change in zip(rows, changes, strict=True):
+        edit = Edit(layer, site.span(len(row.tokens)), change, site.component)
+        edited.append(replace(row, edits=(*row.edits, edit)))
+    return edited
 
 
-def as_tensor(given: ArrayLike | Tensor) -> Tensor:
-    # NumPy's copy also takes reversed views and Activations, which torch refuses.
-    return (
-        given.detach().float()
-        if isinstance(given, Tensor)
-        else torch.from_numpy(np.array(given, np.float32))
-    )
-
-
-def _vectors(given: ArrayLike | Tensor, prompts: int, shape: tuple[int, ...]) -> Tensor:
-    """[1 or prompt, width]"""
-    vectors = as_tensor(given)
-    if not vectors.ndim and not vectors:
+def _vectors(values: ArrayLike | Tensor, prompts: int, shape: tuple[int, ...]) -> Tensor:
+    """Check `values` against the site's `shape`, and flatten them to [1 or prompt, width]."""
+    vectors = as_tensor(values)
+    if vectors.ndim == 0 and vectors == 0:
         vectors = vectors.new_zeros(shape)
     if vectors.shape not in (shape, (1, *shape), (prompts, *shape)):
         raise ArithlensError(

@@ -1,4 +1,7 @@
-"""The logit lens: each layer's activations, read through the model's own final norm and head."""
+"""The logit lens: each layer's activations, read through the model's own final norm and head.
+
+The logits at layer k are head(norm(h_k)), as if h_k had left the last block (nostalgebraist, 2020).
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +21,7 @@ from arithlens.progress import tracked
 def logit_lens(
     model: LanguageModel, activations: Activations, readouts: Sequence[Readout]
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """[layer, row] values of each row's readout, and top tokens."""
+    """Return each row's readout and its likeliest token, both as [layer, row]."""
     engine = Engine.of(model)
     values = np.zeros((model.layers, len(readouts)))
     top = np.zeros((model.layers, len(readouts)), np.int64)

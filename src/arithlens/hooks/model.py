@@ -1,25 +1,21 @@
-"""TransformerLens hook points on an unmodified Hugging Face model."""
+"""The model that users hold: an unmodified Hugging Face model with TransformerLens's calls."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import torch
-from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
+from torch import Tensor
 from transformer_lens import HookedRootModule
-from transformer_lens.hook_points import HookPoint
-from transformers import PreTrainedModel
 
 from arithlens.engine.trials import forget_trials
 from arithlens.errors import ArithlensError
-from arithlens.hooks.library_changes import is_patched
-from arithlens.models.adopted import as_it_stands, require_uncompiled, runs_users_code
-from arithlens.models.components import at_input, at_output, sublayers_of, watch
+from arithlens.hooks.foreign_code import is_patched, runs_users_code
+from arithlens.hooks.hook_points import HookPoints, ModulesByName
+from arithlens.models.adopted import as_it_stands, require_uncompiled
 from arithlens.models.linear import float32_head
 from arithlens.models.loading import LanguageModel
 from arithlens.models.sample import without_dropout
@@ -27,45 +23,9 @@ from arithlens.models.structure import find_blocks, input_device
 from arithlens.models.sublayers import trace_again
 from arithlens.models.tokens import encode
 from arithlens.models.weights_hash import fingerprint_of, weights_of
-from arithlens.sites import ATTN, HEAD, MLP, NEURON
 
 if TYPE_CHECKING:
     from transformer_lens.model_bridge import TransformerBridge
-
-
-# TransformerLens's names for them within a block.
-_NAMES = {
-    ATTN: "hook_attn_out",
-    MLP: "hook_mlp_out",
-    HEAD: "attn.hook_z",
-    NEURON: "mlp.hook_post",
-}
-
-
-def _add_point(block: nn.Module, name: str) -> HookPoint:
-    *owner, own = name.split(".")
-    if owner:
-        block.add_module(owner[0], nn.Module())
-    block.get_submodule(".".join(owner)).add_module(own, point := HookPoint())
-    return point
-
-
-def _through(
-    points: list[list[HookPoint]], shape: tuple[int, ...], layer: int, x: Tensor
-) -> Tensor:
-    shaped = x.unflatten(-1, shape) if len(shape) > 1 else x
-    for point in points[layer]:
-        shaped = point(shaped)
-    return shaped.flatten(-2) if len(shape) > 1 else shaped
-
-
-class _HookPoints(dict[str, nn.Module]):
-    def __missing__(self, name: str) -> nn.Module:
-        first = [key for key in self if key.startswith("blocks.0.") and "hook" in key]
-        raise ArithlensError(
-            f"This model has no hook point {name}. Each block has {', '.join(first)}, under its "
-            "own number. For TransformerLens's others, use model.to_bridge()."
-        )
 
 
 class HookedModel(HookedRootModule):
@@ -75,47 +35,19 @@ class HookedModel(HookedRootModule):
         super().__init__()
         self._model = model
         self.tokenizer = model.tokenizer
-        self._attach = self._add_hook_points(model.module)
+        self._points = HookPoints(model)
+        self.blocks = self._points.blocks
         # `setup` writes a name into every module that it finds, so the model comes after it.
         self.setup()
-        self.mod_dict = _HookPoints(self.mod_dict)
+        self.mod_dict = ModulesByName(self.mod_dict)
         self.hf_model = model.module
-        self._weights_of_its_files = model.source.fingerprint and weights_of(model.module)
-
-    def _add_hook_points(self, module: PreTrainedModel) -> list[Callable[[], Any]]:
-        """For the stream, under both of its names, and each other component that the model has.
-
-        Returns the calls that put them into the model.
-        """
-        blocks = find_blocks(module)
-        self.blocks = nn.ModuleList(nn.Module() for _ in blocks)
-        attach: list[Callable[[], Any]] = []
-        for block, points in zip(blocks, self.blocks, strict=True):
-            for register, hook, names in (
-                (block.register_forward_pre_hook, at_input, ("hook_in", "hook_resid_pre")),
-                (block.register_forward_hook, at_output, ("hook_resid_post", "hook_out")),
-            ):
-                own = [[_add_point(points, name) for name in names]]
-                attach.append(partial(register, partial(hook, partial(_through, own, ()), 0)))
-        for component, name in _NAMES.items():
-            with suppress(ArithlensError):
-                shape = self._model.shape_of(component)
-                sublayers_of(module, component)
-                own = [[_add_point(points, name)] for points in self.blocks]
-                visit = partial(_through, own, shape)
-                attach.append(partial(watch, module, blocks, component, visit))
-        return attach
-
-    def _attached(self) -> list[RemovableHandle]:
-        made = [attach() for attach in self._attach]
-        return [handle for each in made for handle in (each if isinstance(each, list) else [each])]
+        comes_from_files = bool(model.source.fingerprint)
+        self._weights_of_its_files = weights_of(model.module) if comes_from_files else None
 
     @contextmanager
     def _hooked(self) -> Iterator[None]:
         """The model has our hook points only during our calls."""
-        with without_dropout(self.hf_model), ExitStack() as stack:
-            for handle in self._attached():
-                stack.enter_context(handle)
+        with without_dropout(self.hf_model), self._points.attached():
             yield
 
     def forward(self, tokens: str | Tensor, **options: Any) -> Tensor:
@@ -126,8 +58,9 @@ class HookedModel(HookedRootModule):
             raise ArithlensError("Call the model on one text, or on a tensor of token ids.")
         require_uncompiled(self.hf_model)
         inputs = tokens.to(input_device(self.hf_model))
+        options.setdefault("use_cache", False)
         with self._hooked(), float32_head(self.hf_model):
-            return self.hf_model(input_ids=inputs, **{"use_cache": False, **options}).logits
+            return self.hf_model(input_ids=inputs, **options).logits
 
     def to_bridge(self) -> "TransformerBridge":
         """A full TransformerLens bridge, on a copy of the weights. Give it token ids."""
@@ -182,11 +115,12 @@ class HookedModel(HookedRootModule):
 
 
 def checked(model: object) -> HookedModel:
+    """Return `model`, or refuse it if it is not from `load_model`."""
     if isinstance(model, HookedModel):
         return model
-    cure = (
-        "load_model(name)" if isinstance(model, str) else "load_model(model, tokenizer=tokenizer)"
-    )
+    cure = "load_model(model, tokenizer=tokenizer)"
+    if isinstance(model, str):
+        cure = "load_model(name)"
     raise ArithlensError(
         f"model must come from arithlens.load_model, and this is a {type(model).__name__}. Give it "
         f"{cure}."

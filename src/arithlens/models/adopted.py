@@ -2,8 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +10,27 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from arithlens.errors import ArithlensError
 from arithlens.models.adapter_folder import require_only_weights
+from arithlens.models.devices import place_of
 from arithlens.models.loading import LanguageModel
+from arithlens.models.memory_budget import Place
 from arithlens.models.placement import Placement
 from arithlens.models.quantised import require_independent_rows
 from arithlens.models.source import ModelSource
-from arithlens.models.structure import find_blocks, input_device
-
-_LIBRARIES = ("torch", "transformers", "transformers_modules", "accelerate", "peft", "bitsandbytes")
+from arithlens.models.structure import input_device, require_blocks
 
 
-def adopt(given: Any, tokenizer: Any) -> LanguageModel:
-    """Its source has no fingerprint. A PEFT model's adapters stay in their layers, unmerged."""
-    module = _causal_model(given)
+def adopt(users_model: Any, tokenizer: Any) -> LanguageModel:
+    """Take a Hugging Face or PEFT model that the user holds.
+
+    Its source has no fingerprint. A PEFT model's adapters stay in their layers, unmerged.
+    """
+    module = _causal_model(users_model)
     _require_fitting_tokenizer(module, tokenizer)
-    find_blocks(module)
+    require_blocks(module)
     location = module.config.name_or_path or type(module).__name__
     is_folder = Path(location).is_absolute() or Path(location).is_dir()
     name = Path(location).resolve().name if is_folder else location
-    if module is not given:
+    if module is not users_model:
         name += " with an adapter"
     source = ModelSource(name, location, None, module.config, tokenizer, fingerprint="")
     model = as_it_stands(LanguageModel(source), module, tokenizer)
@@ -57,31 +58,11 @@ def as_it_stands(loaded: LanguageModel, module: PreTrainedModel, tokenizer: Any)
     device = input_device(module)
     dtype = str(module.dtype).removeprefix("torch.")
     model = LanguageModel(source, str(device), dtype, loaded.max_memory)
-    places = {name: _place(weight.device) for name, weight in module.named_parameters()}
-    placement = Placement(_place(device), places if len(set(places.values())) > 1 else None)
-    if loaded.max_memory:
-        placement = loaded.placement
+    placement = loaded.placement if loaded.max_memory else _placement_of(module)
+    # These are cached properties, which would otherwise load the weights and choose their place.
     vars(model).update(module=module, device=device, placement=placement)
     model.is_users = True
     return model
-
-
-def runs_users_code(module: torch.nn.Module) -> bool:
-    """Whether any part has a hook, a function or a class that is not the libraries' own."""
-    for part in module.modules():
-        hooks = chain(part._forward_pre_hooks.values(), part._forward_hooks.values())
-        functions = (value for value in vars(part).values() if callable(value))
-        if not all(map(_is_a_librarys, (type(part), *hooks, *functions))):
-            return True
-    return False
-
-
-def _is_a_librarys(code: object) -> bool:
-    if isinstance(code, partial):
-        return _is_a_librarys(code.func)
-    # A function's `__module__` may be that of another, which it wraps.
-    home = getattr(code, "__globals__", {}).get("__name__") or getattr(code, "__module__", "")
-    return str(home).partition(".")[0] in _LIBRARIES
 
 
 def _require_fitting_tokenizer(module: PreTrainedModel, tokenizer: Any) -> None:
@@ -90,10 +71,11 @@ def _require_fitting_tokenizer(module: PreTrainedModel, tokenizer: Any) -> None:
             "A Hugging Face model needs its tokenizer: load_model(model, tokenizer=tokenizer). "
             f"This one is a {type(tokenizer).__name__}."
         )
-    if len(tokenizer) > (rows := module.config.get_text_config().vocab_size):
+    vocabulary = module.config.get_text_config().vocab_size
+    if len(tokenizer) > vocabulary:
         raise ArithlensError(
-            f"The tokenizer has {len(tokenizer):,} tokens, and the model only {rows:,}. Give the "
-            "model's own tokenizer."
+            f"The tokenizer has {len(tokenizer):,} tokens, and the model only {vocabulary:,}. "
+            "Give the model's own tokenizer."
         )
 
 
@@ -101,7 +83,8 @@ def require_uncompiled(module: torch.nn.Module) -> None:
     """Compiled code does not see hooks that are added later, so a patch would do nothing."""
     for name, part in module.named_modules():
         place = f"model.{name}" if name else "model"
-        if inner := _wrapped_in(part):
+        inner = _wrapped_in(part)
+        if inner:
             cure = f"{place} = {place}.{inner}"
         elif hasattr(vars(part).get("forward"), "_torchdynamo_orig_callable"):
             cure = f"{place}.forward = {place}.forward._torchdynamo_orig_callable"
@@ -122,18 +105,19 @@ def _wrapped_in(part: torch.nn.Module) -> str:
     return "_orig_mod" if "_orig_mod" in part._modules else ""
 
 
-def _causal_model(given: Any) -> PreTrainedModel:
-    module = given
-    if isinstance(given, torch.nn.Module):
-        require_uncompiled(given)
-    if hasattr(given, "get_base_model") and hasattr(given, "peft_config"):
-        for config in given.peft_config.values():
-            require_only_weights(config.to_dict() | {"peft_type": config.peft_type.value}, "memory")
-        module = given.get_base_model()
+def _causal_model(users_model: Any) -> PreTrainedModel:
+    module = users_model
+    if isinstance(users_model, torch.nn.Module):
+        require_uncompiled(users_model)
+    if hasattr(users_model, "get_base_model") and hasattr(users_model, "peft_config"):
+        for config in users_model.peft_config.values():
+            as_saved = config.to_dict() | {"peft_type": config.peft_type.value}
+            require_only_weights(as_saved, "memory")
+        module = users_model.get_base_model()
     if not isinstance(module, PreTrainedModel):
         raise ArithlensError(
             "load_model takes a name, a folder, a Hugging Face model or a PEFT model, not a "
-            f"{type(given).__name__}."
+            f"{type(users_model).__name__}."
         )
     if module.config.is_encoder_decoder or module.get_output_embeddings() is None:
         raise ArithlensError(
@@ -143,5 +127,13 @@ def _causal_model(given: Any) -> PreTrainedModel:
     return module
 
 
-def _place(device: torch.device) -> Any:
-    return device.index if device.type == "cuda" else {"meta": "disk"}.get(device.type, device.type)
+def _placement_of(module: PreTrainedModel) -> Placement:
+    """Where the weights are now."""
+    first = _place(input_device(module))
+    device_map = {name: _place(weight.device) for name, weight in module.named_parameters()}
+    is_spread = len(set(device_map.values())) > 1
+    return Placement(first, device_map if is_spread else None)
+
+
+def _place(device: torch.device) -> Place:
+    return "disk" if device.type == "meta" else place_of(device)
