@@ -59,7 +59,7 @@ def write_inputs():
     rows = [(f"{a}+{b}=", (a + b) % 3, 10 * a + b, a) for a in range(6) for b in range(5)]
     pd.DataFrame(rows, columns=["prompt", "rest", "total", "group"]).to_csv("own.csv", index=False)
     for name in ("lens", "patch", "eval"):
-        shutil.copytree(next(GOLDEN.parent.glob(f"released/{name}-*")), f"stored/{name}")
+        shutil.copytree(next(GOLDEN.parent.glob(f"released/0.4/{name}-*")), f"stored/{name}")
 
 
 def assert_same(found, expected):

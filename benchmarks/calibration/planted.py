@@ -164,7 +164,7 @@ def runs_differ(subjects, case):
         for name, share in zip("xy", shares, strict=True)
     ]
     empty = {"command": "eval", "command_line": "", "models": {}, "findings": [], "caveats": []}
-    runs = [{"name": name, "tables": []} | empty for name in "xy"]
+    runs = [{"name": name, "tables": [], "about_models": []} | empty for name in "xy"]
     run = Run(Path(), {"runs": runs, "differences": [], "settings": {"runs": ["x", "y"]}})
     vars(run)["metrics"] = pd.DataFrame(as_table(scores))
     return summarise_comparison(run).findings[0].startswith("The runs differ")

@@ -17,7 +17,7 @@ from arithlens.report.local_paths import LocalPaths, without_local_paths
 from arithlens.studies.registry import summary_of
 
 RELEASED = Path(__file__).parents[1] / "released"
-STORED = sorted(RELEASED.glob("*/"))
+STORED = sorted(RELEASED.glob("0.4/*/"))
 
 
 def copy_with(stored, old, new):
@@ -55,7 +55,7 @@ def test_no_study_shows_where_its_model_was(stored):
 
 
 def test_a_stored_runs_page_has_no_path_and_its_own_files_keep_theirs():
-    run = copy_with(RELEASED / "adder-circuit", "runs/adder", "/home/annika/private/adder")
+    run = copy_with(RELEASED / "0.4/adder-circuit", "runs/adder", "/home/annika/private/adder")
     text = sent_on(arithlens.make_report(run.path.resolve()))
     assert not re.search(f"annika|private|{Path.cwd()}", text)
     assert "probe circuit a+b+10 --model adder --pairs 12" in text

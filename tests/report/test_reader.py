@@ -21,7 +21,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 
 
 def stored(name):
-    return arithlens.Run.open(next(RELEASED.glob(f"{name}*")))
+    return arithlens.Run.open(next(RELEASED.glob(f"0.4/{name}*")))
 
 
 @pytest.fixture(autouse=True)
@@ -113,9 +113,8 @@ def test_a_circuits_task_is_explained_with_a_pair():
 
 def test_an_algorithms_headline_accounts_for_every_step():
     run = stored("adder-algorithm")
-    run.info["algorithms"] = [run.info["answer"] | {"name": "addition"}]
+    del run.info["judged_on"]
     for step, verdict in zip(run.info["steps"], ["yes", "yes", "no", "not testable"], strict=True):
-        step["algorithm"] = "addition"
         step["used"]["verdict"] = verdict
     rest = "It is not shown to use column1, and the use of carry1 is not testable."
     assert rest in summary_of(run).headline

@@ -9,7 +9,7 @@ import pytest
 import arithlens
 from arithlens import ArithlensError, Run
 from arithlens.runs import tables
-from arithlens.runs.writer import claim
+from arithlens.runs.claim import claim
 from arithlens.stats.metrics import Estimate
 from arithlens.studies.entropy.settings import EntropySettings
 from arithlens.studies.sign.settings import SignSettings

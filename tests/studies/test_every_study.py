@@ -22,7 +22,7 @@ from arithlens.report.style import our_style
 from arithlens.studies.registry import report_of, summary_of
 from arithlens.studies.report.comparison import compare
 
-STORED = sorted((Path(__file__).parents[1] / "released").glob("*/"))
+STORED = sorted((Path(__file__).parents[1] / "released").glob("0.4/*/"))
 LONG_NAME = "/data/shared/checkpoints/Meta-Llama-3.1-8B-Instruct-finetuned-on-subtraction-v2"
 TABLES = """
 return [...document.querySelectorAll("h3")].map(title => [
@@ -308,12 +308,6 @@ def test_a_chat_template_that_was_chosen_by_default_counts_as_a_difference():
     assert any("differ in chat" in text for text in compare(runs).details["differences"])
 
 
-def test_a_products_run_without_the_control_on_digit_sizes_says_so():
-    assert "lacks the control on digit sizes" in " ".join(
-        summary_of(stored_run("products")).caveats
-    )
-
-
 @pytest.mark.parametrize(
     ("control", "low", "said"),
     [
@@ -327,7 +321,12 @@ def test_product_gains_are_set_beside_digit_sizes(control, low, said):
         {"metric": "best_gain_over_sizes", "series": "probe", "value": 0.5, "low": low},
     ]
     added = pd.DataFrame(rows).assign(target="A2*B2", split="pair")
-    run = stored_run("products", lambda metrics: pd.concat([metrics, added], ignore_index=True))
+
+    def with_added(metrics):
+        others = metrics[~metrics.metric.isin(added.metric)]
+        return pd.concat([others, added], ignore_index=True)
+
+    run = stored_run("products", with_added)
     assert summary_of(run).findings[1].endswith(said)
 
 

@@ -7,7 +7,7 @@ import arithlens
 from arithlens import ArithlensError, Run
 from arithlens.report.page import write_report
 from arithlens.report.summary import one, select
-from arithlens.runs.writer import outlook
+from arithlens.runs.claim import outlook
 from arithlens.studies.calls import run_study
 from arithlens.studies.diagnostics.settings import DiagnosticsSettings
 from arithlens.studies.registry import report_of, summary_of

@@ -57,6 +57,24 @@ def test_a_change_that_no_hash_sees_gives_a_new_run_and_replaces_none(model):
     assert named.metrics.equals(first.metrics)
 
 
+def test_a_run_that_lost_a_file_gets_it_back_only_from_the_same_results(model, monkeypatch):
+    def draw(run, report):
+        (run.path / "figures").mkdir(exist_ok=True)
+        (run.path / "figures/blocks.png").touch()
+
+    monkeypatch.setattr("arithlens.studies.study.write_report", draw)
+    metrics = circuit(model, out="run").metrics
+    figure = Path("run/figures/blocks.png")
+    figure.unlink()
+    model.tokenizer.add_bos_token = True
+    with pytest.raises(ArithlensError, match="holds a different run"):
+        circuit(model, out="run")
+    assert arithlens.Run.open("run").metrics.equals(metrics)
+    model.tokenizer.add_bos_token = False
+    assert circuit(model, out="run").metrics.equals(metrics)
+    assert figure.exists()
+
+
 def test_an_edited_models_run_is_not_taken_for_that_of_its_files(llama, folder_of):
     llama.hf_model.model.layers[0].mlp.act_fn = torch.nn.ReLU()
     circuit(llama, out="run")
@@ -68,7 +86,7 @@ def test_an_interrupted_repeat_never_replaces_its_run(model, monkeypatch):
     first = circuit(model, out="run")
     model.tokenizer.add_bos_token = True
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("arithlens.runs.writer.settle_repeat", interrupt)
+        patch.setattr("arithlens.runs.claim.settle_repeat", interrupt)
         circuit(model, out="run")
     model.tokenizer.add_bos_token = False
     assert circuit(model, out="run").info == first.info

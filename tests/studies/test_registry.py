@@ -74,7 +74,7 @@ def test_a_forgotten_part_stops_even_the_help(studies, forget, said):
 
 
 def test_a_run_of_an_unknown_study_is_refused_by_name():
-    run = shutil.copytree(next(ROOT.glob("tests/released/entropy*")), Path("run"))
+    run = shutil.copytree(next(ROOT.glob("tests/released/0.4/entropy*")), Path("run"))
     edit(run / "run.json", '"command": "entropy"', '"command": "future"')
     with pytest.raises(arithlens.ArithlensError, match="probe future, which this version"):
         arithlens.make_report(run)

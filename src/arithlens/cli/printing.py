@@ -18,9 +18,9 @@ from arithlens.report.latex import as_latex
 from arithlens.report.local_paths import without_local_paths
 from arithlens.report.summary import Table
 from arithlens.report.wide_tables import column_groups, least_widths, with_columns
+from arithlens.runs.claim import outlook
 from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import records
-from arithlens.runs.writer import outlook
 from arithlens.settings.base import Settings
 from arithlens.studies.registry import summary_of
 from arithlens.studies.report.settings import ReportSettings

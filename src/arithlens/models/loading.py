@@ -91,7 +91,7 @@ class LanguageModel:
 
     def layers_of(self, component: str) -> int:
         """Only the residual stream is there both before the first block and after the last."""
-        return self.layers - (component != RESID)
+        return self.layers if component == RESID else self.layers - 1
 
     def shape_of(self, component: str) -> tuple[int, ...]:
         """That of one token's activations. Raises if the architecture lacks the component."""
@@ -116,7 +116,8 @@ class LanguageModel:
             return self._load()
 
     def _load(self) -> PreTrainedModel:
-        source, placement = self.source, self.placement
+        source = self.source
+        placement = self.placement
         if source.random_seed is not None or (source.adapter and placement.device_map):
             return make_then_spread(source, self.dtype, placement).eval()
         module = load_weights(source, placement.device_map or placement.device, self.dtype)
@@ -135,10 +136,15 @@ class LanguageModel:
         control._is_control = True
         return control
 
+    def require_room(self) -> Placement:
+        """Raise if the model cannot fit on its devices, and otherwise return where it goes."""
+        return self.placement
+
     def require_room_for_random_weights(self) -> None:
         """Refuse now, and not after the model itself has run for an hour."""
         if self.is_limited or self.is_users or quantisation_of(self.source.config):
-            self.placement, self.with_random_weights(0).placement
+            self.require_room()
+            self.with_random_weights(0).require_room()
 
     def unload(self) -> None:
         if self.is_users:

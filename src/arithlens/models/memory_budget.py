@@ -11,6 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from arithlens.errors import ArithlensError
 from arithlens.files import cache_folder, free_disk
+from arithlens.models.quantised import quantisation_of
 from arithlens.models.skeleton import skeleton, weight_bytes
 from arithlens.models.source import ModelSource
 from arithlens.runs import ranks
@@ -45,7 +46,9 @@ def release_freed_memory() -> None:
 def _control_group_limits() -> Iterator[int]:
     """What a container or a Slurm job allows, on Linux."""
     groups = Path("/proc/self/cgroup")
-    for line in groups.read_text().splitlines() if groups.exists() else ():
+    if not groups.exists():
+        return
+    for line in groups.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
         file = "memory.limit_in_bytes" if controllers else "memory.max"
         for group in (Path(name), *Path(name).parents):
@@ -55,24 +58,30 @@ def _control_group_limits() -> Iterator[int]:
 
 
 def require_scratch_room(source: ModelSource, size: int) -> None:
-    if size > (free := free_disk(cache_folder())):
-        cure = ", or pass --skip-control random_weights" * (source.random_seed is not None)
-        raise ArithlensError(
-            f"Making {'random' if cure else 'merged'} weights takes {in_bytes(size)} of disk "
-            f"in {cache_folder()}, and {in_bytes(free)} is free. Set ARITHLENS_CACHE to a larger "
-            f"disk{cure}."
-        )
+    free = free_disk(cache_folder())
+    if size <= free:
+        return
+    kind = "merged"
+    cure = "Set ARITHLENS_CACHE to a larger disk"
+    if source.random_seed is not None:
+        kind = "random"
+        cure += ", or pass --skip-control random_weights"
+    raise ArithlensError(
+        f"Making {kind} weights takes {in_bytes(size)} of disk in {cache_folder()}, and "
+        f"{in_bytes(free)} is free. {cure}."
+    )
 
 
 def require_download_room(source: ModelSource, parameters: int) -> None:
     if source.commit is None or source.random_seed is not None:
         return
-    snapshot = Path(
-        str(try_to_load_from_cache(source.location, "config.json", revision=source.commit))
-    ).parent
+    config_file = try_to_load_from_cache(source.location, "config.json", revision=source.commit)
+    snapshot = Path(str(config_file)).parent
     held = sum(file.stat().st_size for file in snapshot.glob("*") if file.is_file())
     stored = source.config.dtype if isinstance(source.config.dtype, torch.dtype) else torch.float16
-    if (needed := parameters * stored.itemsize - held) > (free := free_disk(snapshot)):
+    needed = parameters * stored.itemsize - held
+    free = free_disk(snapshot)
+    if needed > free:
         raise ArithlensError(
             f"Downloading {source.name} takes {in_bytes(needed)} more, and {in_bytes(free)} of "
             "disk is free. Set HF_HOME to a larger disk."
@@ -82,21 +91,27 @@ def require_download_room(source: ModelSource, parameters: int) -> None:
 def require_training_room(
     source: ModelSource, dtype: torch.dtype, device: Place, full: bool, shards: int
 ) -> None:
-    """Training all weights also holds their gradients and two AdamW moments."""
-    if getattr(source.config, "quantization_config", None):
+    """Raise if training cannot fit. If `full`, each weight has a gradient and two moments too."""
+    if quantisation_of(source.config):
         return
     size = weight_bytes(skeleton(source, dtype))
     # Each process reads the whole model into main memory before it keeps only its shard.
     copies = ranks.on_this_machine() if shards > 1 else 0
-    if copies * size > (free := free_memory("cpu")):
+    free = free_memory("cpu")
+    if copies * size > free:
         raise ArithlensError(
             f"Under --fsdp, each of the {copies} processes on this machine first loads all "
             f"{in_bytes(size)} of {source.name}, and {in_bytes(free)} of main memory is free. "
             "Ask for more memory, or start fewer processes on each machine."
         )
     needed = size * (4 if full else 1 + HEADROOM) / shards
-    if needed > (free := free_memory(device)):
-        cures = ["--method lora"] * full + ["--dtype bfloat16"] * (dtype.itemsize > 2)
+    free = free_memory(device)
+    if needed > free:
+        cures = []
+        if full:
+            cures.append("--method lora")
+        if dtype.itemsize > 2:
+            cures.append("--dtype bfloat16")
         raise ArithlensError(
             f"Training {source.name} needs at least {in_bytes(needed)} on each device, and "
             f"{in_bytes(free)} is free. Use {', '.join([*cures, 'a smaller model'])}, or --fsdp "

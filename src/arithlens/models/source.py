@@ -31,9 +31,9 @@ from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
 from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.progress import note
 from arithlens.runs.integrity import require_whole_model
-from arithlens.runs.parts import MANIFEST
-from arithlens.runs.stored import StoredRun, require_whole
-from arithlens.runs.writer import is_complete
+from arithlens.runs.manifest import has_manifest
+from arithlens.runs.parts import inner_runs
+from arithlens.runs.stored import StoredRun, is_complete, require_whole
 from arithlens.settings.in_memory import InMemory
 
 
@@ -80,13 +80,13 @@ class ModelSource:
         return is_chat_model(self.name, self.location, self.tokenizer, self.generation_config)
 
     def require_unchanged(self) -> None:
-        """Files that were saved again since they were hashed would be cached as the old ones."""
-        found = self.base_fingerprint or self.fingerprint
+        """Raise if its files changed since they were hashed: the cache would mix the two up."""
+        now = self.base_fingerprint or self.fingerprint
         if self.commit is None:
-            found = folder_fingerprint(Path(self.location))
+            now = folder_fingerprint(Path(self.location))
         if self.adapter:
-            found = content_key(found, folder_fingerprint(self.adapter))
-        if found != self.fingerprint:
+            now = content_key(now, folder_fingerprint(self.adapter))
+        if now != self.fingerprint:
             raise ArithlensError(
                 f"The files of {self.name} changed while it was in use. Run the command again."
             )
@@ -142,40 +142,64 @@ def find_model(
     if isinstance(name, InMemory):
         return name.value.source
     if is_tiny_name(name):
-        if revision:
-            raise ArithlensError("--revision is for models on the Hub, and tiny is built here.")
-        if is_complete(Path(name)):
-            note(
-                f"Warning: {name} is the untrained model. For the run of that name, give ./{name}."
-            )
-        untrained = ModelSource(name, name, None, tiny_config(name), tiny_tokenizer(), "")
-        return untrained.with_random_weights(0)
-    folder = user_path(name)
+        return _find_tiny(name, revision)
     if not name.strip():
         raise hub.unknown_model(name)
+    folder = user_path(name)
     if folder.is_file():
         raise ArithlensError(f"{name} is a file. Give --model the folder of a model or a run.")
-    if not folder.is_dir() or (hub_id(name) != name and not any(folder.glob("*config.json"))):
-        repo = hub_id(name)
-        try:
-            if repo.count("/") != 1 or repo.startswith((".", "/", "~")):
-                raise hub.unknown_model(name)
-            commit = hub.resolve_commit(repo, revision)
-        except ArithlensError as error:
-            if "/" in name.rstrip("/") and (hint := likely_meant(folder)):
-                raise ArithlensError(f"There is no folder {name}.{hint}") from error
-            raise
-        return _describe(name, repo, commit, content_key(repo, commit), trust_remote_code)
+    if _is_on_hub(name, folder):
+        return _find_on_hub(name, revision, trust_remote_code)
     if revision:
         raise ArithlensError(f"--revision is for models on the Hub, and {name} is a folder.")
-    if (folder / MANIFEST).exists() and not (folder / "config.json").exists():
+    if has_manifest(folder) and not (folder / "config.json").exists():
         return _find_in_run(name, StoredRun.open(folder), folder / "model", trust_remote_code)
     weights = folder.resolve()
-    owner = weights.parents[1] if weights.parent.name == "epochs" else weights.parent
-    if (weights.name == "model" or owner != weights.parent) and is_complete(owner):
-        # Taken alone, a run's weights would be tested on pairs that they trained on.
-        return _find_in_run(name, StoredRun.open(owner), weights, trust_remote_code)
+    # Taken alone, a run's weights would be tested on pairs that they trained on.
+    if run := _run_that_trained(weights):
+        return _find_in_run(name, run, weights, trust_remote_code)
     return _find_in_folder(name, folder, trust_remote_code)
+
+
+def _find_tiny(name: str, revision: str | None) -> ModelSource:
+    if revision:
+        raise ArithlensError("--revision is for models on the Hub, and tiny is built here.")
+    if is_complete(Path(name)):
+        note(f"Warning: {name} is the untrained model. For the run of that name, give ./{name}.")
+    untrained = ModelSource(name, name, None, tiny_config(name), tiny_tokenizer(), "")
+    return untrained.with_random_weights(0)
+
+
+def _is_on_hub(name: str, folder: Path) -> bool:
+    """A folder that has a model's short name stands for that model only if it holds a config."""
+    if not folder.is_dir():
+        return True
+    is_short_name = hub_id(name) != name
+    return is_short_name and not any(folder.glob("*config.json"))
+
+
+def _find_on_hub(name: str, revision: str | None, trust_remote_code: bool) -> ModelSource:
+    repo = hub_id(name)
+    try:
+        if repo.count("/") != 1 or repo.startswith((".", "/", "~")):
+            raise hub.unknown_model(name)
+        commit = hub.resolve_commit(repo, revision)
+    except ArithlensError as error:
+        if "/" in name.rstrip("/") and (hint := likely_meant(user_path(name))):
+            raise ArithlensError(f"There is no folder {name}.{hint}") from error
+        raise
+    return _describe(name, repo, commit, content_key(repo, commit), trust_remote_code)
+
+
+def _run_that_trained(weights: Path) -> StoredRun | None:
+    """The finished run whose model/ or epochs/N/ this folder is, if there is one."""
+    if weights.parent.name == "epochs":
+        folder = weights.parent.parent
+    elif weights.name == "model":
+        folder = weights.parent
+    else:
+        return None
+    return StoredRun.open(folder) if is_complete(folder) else None
 
 
 def _find_in_folder(name: str, folder: Path, trust_remote_code: bool) -> ModelSource:
@@ -197,7 +221,8 @@ def find_starting_model(run: StoredRun, trust_remote_code: bool) -> ModelSource:
     if run.info["from_scratch"]:
         return find_model(began["name"]).with_random_weights(run.info["settings"]["seed"])
     had_adapter = began["fingerprint"] != began["base_fingerprint"]
-    name, commit = (began["name"], None) if had_adapter else (began["location"], began["commit"])
+    name = began["name"] if had_adapter else began["location"]
+    commit = None if had_adapter else began["commit"]
     source = find_model(name, commit, trust_remote_code)
     if source.fingerprint != began["fingerprint"]:
         raise ArithlensError(f"The weights in {name} have changed since {run.path} was trained.")
@@ -205,11 +230,13 @@ def find_starting_model(run: StoredRun, trust_remote_code: bool) -> ModelSource:
 
 
 def _find_in_run(name: str, run: StoredRun, weights: Path, trust_remote_code: bool) -> ModelSource:
-    if run.info["command"] == "addition" and len(arms := list(run.path.glob("jobs/*/"))) == 1:
-        return _find_in_run(name, StoredRun.open(arms[0]), arms[0] / "model", trust_remote_code)
-    if run.info["command"] not in ("finetune", "addition arm"):
-        jobs = f" Give one of those in {run.path / 'jobs'}." if (run.path / "jobs").exists() else ""
-        raise ArithlensError(f"{name} is a run of probe {run.info['command']}, not a model.{jobs}")
+    command = run.info["command"]
+    jobs = inner_runs(run.path)
+    if command == "addition" and len(jobs) == 1:
+        return _find_in_run(name, StoredRun.open(jobs[0]), jobs[0] / "model", trust_remote_code)
+    if command not in ("finetune", "addition arm"):
+        cure = f" Give one of those in {jobs[0].parent}." if jobs else ""
+        raise ArithlensError(f"{name} is a run of probe {command}, not a model.{cure}")
     if run.info["status"] != "complete" or not weights.is_dir():
         raise ArithlensError(
             f"{name} holds no finished model (its status is {run.info['status']!r}). "
@@ -242,7 +269,8 @@ def _find_adapter(name: str, folder: Path, trust_remote_code: bool) -> ModelSour
             f"The base model of {name} is {base.name}, which has no whole weights of its own. "
             "Save that as a model folder, and name it in adapter_config.json."
         )
-    tokenizer, shape = base.tokenizer, copy.deepcopy(base.config)
+    tokenizer = base.tokenizer
+    shape = copy.deepcopy(base.config)
     if (folder / "tokenizer_config.json").exists():
         tokenizer = load_tokenizer(str(folder), None, trust_remote_code)
     text = shape.get_text_config()

@@ -13,11 +13,15 @@ _OURS = re.compile(r"\.?[0-9a-f]{32}(\.safetensors|\.lock)?(\.[0-9a-f]{8}\.parti
 
 
 def cached_files(kind: str) -> list[Path]:
+    """The files of one kind that may be deleted."""
     if kind == "offload":
-        # Those of a running command are its model's weights.
-        found = cache_folder().glob("offload/arithlens-[0-9]*-*/*.safetensors")
-        return [
-            path for path in found if not psutil.pid_exists(int(path.parent.name.split("-")[1]))
-        ]
-    found = cache_folder().glob(f"{kind}/*")
-    return [path for path in found if _OURS.fullmatch(path.name) and path.is_file()]
+        weights = cache_folder().glob("offload/arithlens-[0-9]*-*/*.safetensors")
+        return [path for path in weights if not _is_in_use(path.parent)]
+    paths = cache_folder().glob(f"{kind}/*")
+    return [path for path in paths if _OURS.fullmatch(path.name) and path.is_file()]
+
+
+def _is_in_use(offload_folder: Path) -> bool:
+    """Whether the process that it is named for still runs, with its model's weights in there."""
+    process_id = int(offload_folder.name.split("-")[1])
+    return psutil.pid_exists(process_id)

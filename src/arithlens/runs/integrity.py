@@ -11,7 +11,10 @@ _OF_A_MODEL = ("*model*.safetensors", "*config.json", "tokenizer.json", "*.index
 
 
 def is_cut_short(file: Path, size: int | None = None) -> bool:
-    """`size` is what it had when written. Tensors and JSON show the damage themselves."""
+    """Whether a file has lost its end. `size` is what it had when written, if that is known.
+
+    Tensors and JSON show the damage themselves.
+    """
     try:
         if file.suffix == ".safetensors":
             with safe_open(file, "numpy"):
@@ -34,6 +37,9 @@ def cut_short(file: Path, cure: str) -> ArithlensError:
 
 
 def require_whole_model(folder: Path) -> None:
-    for file in sorted(file for pattern in _OF_A_MODEL for file in folder.glob(pattern)):
+    files: list[Path] = []
+    for pattern in _OF_A_MODEL:
+        files += folder.glob(pattern)
+    for file in sorted(files):
         if file.is_file() and is_cut_short(file):
             raise cut_short(file, "save or download the model again")

@@ -16,6 +16,7 @@ from arithlens.errors import ArithlensError
 from arithlens.progress import silenced
 
 Job = TypeVar("Job")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
 def run_jobs(
@@ -23,29 +24,29 @@ def run_jobs(
 ) -> Iterator[tuple[str, str | None]]:
     """Yield each job's name as it ends, with why it failed, or None. Workers share out `gpus`."""
     if workers == 1:
-        yield from ((name, _attempt(work, job)) for name, job in jobs.items())
+        for name, job in jobs.items():
+            yield name, _attempt(work, job)
         return
+    environments = [_environment(slot, workers, gpus) for slot in range(workers)]
     # One pool per worker: a process that is killed takes its whole pool with it.
-    threads = str(max(1, cpu_count() // workers))
-    environment = dict.fromkeys(
-        ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), threads
-    )
-    own = [{"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]} if gpus else {} for i in range(workers)]
-    pools = [_new_worker(environment | variables) for variables in own]
-    waiting, idle = list(jobs), list(range(workers))
+    pools = [_new_worker(environment) for environment in environments]
+    waiting = list(jobs)
+    idle = list(range(workers))
     running: dict[Future[str | None], tuple[str, int]] = {}
     try:
         while waiting or running:
             while waiting and idle:
-                name, slot = waiting.pop(0), idle.pop(0)
-                running[pools[slot].submit(_attempt, work, jobs[name])] = name, slot
+                name = waiting.pop(0)
+                slot = idle.pop(0)
+                future = pools[slot].submit(_attempt, work, jobs[name])
+                running[future] = (name, slot)
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 name, slot = running.pop(future)
                 try:
                     failure = future.result()
                 except BrokenProcessPool:
                     failure = "Its process was killed, perhaps for lack of memory. Lower --jobs."
-                    pools[slot] = _new_worker(environment | own[slot])
+                    pools[slot] = _new_worker(environments[slot])
                 idle.append(slot)
                 yield name, failure
     finally:
@@ -53,14 +54,24 @@ def run_jobs(
             pool.shutdown(kill_workers=slot not in idle)
 
 
+def _environment(slot: int, workers: int, gpus: Sequence[str]) -> dict[str, str]:
+    """The variables that give one worker its share of the cores, and its GPU."""
+    threads = str(max(1, cpu_count() // workers))
+    environment = dict.fromkeys(_THREAD_VARIABLES, threads)
+    if gpus:
+        environment["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+    return environment
+
+
 def _attempt(work: Callable[[Job], Any], job: Job) -> str | None:
+    """Do the job, and return why it failed if it did."""
     try:
         with silenced():
             work(job)
+    except ArithlensError as error:
+        return str(error)
     except Exception as error:
-        return (
-            str(error) if isinstance(error, ArithlensError) else f"{type(error).__name__}: {error}"
-        )
+        return f"{type(error).__name__}: {error}"
     return None
 
 

@@ -4,13 +4,15 @@ from pathlib import Path
 
 from arithlens.errors import ArithlensError
 from arithlens.files import Record
-from arithlens.runs.corrections import FORMER_DEFAULTS, is_outdated
-from arithlens.runs.parts import MANIFEST, SUCCESSOR, parts_in
+from arithlens.runs.manifest import has_manifest
+from arithlens.runs.migrations import had_former_default, is_outdated
+from arithlens.runs.parts import SUCCESSOR, fellow_runs, parts_in
 from arithlens.runs.stored import StoredRun
 from arithlens.settings.base import Settings
 from arithlens.settings.models import LoadSettings
 
 Identities = list[Record]
+"""What identifies each model of a run, as run.json has it under `models`."""
 
 
 def working_folder(settings: Settings, models: Identities | None = None) -> Path:
@@ -19,10 +21,12 @@ def working_folder(settings: Settings, models: Identities | None = None) -> Path
     successor = folder / SUCCESSOR
     if settings.overwrite:
         return successor if parts_in(folder) else folder
-    if not (successor / MANIFEST).exists():
+    if not has_manifest(successor):
+        return folder
+    begun = StoredRun.open(successor)
+    if is_outdated(begun.info):
         return folder
     # Finishing it replaces the run, so only the very command that began it goes on with it.
-    begun = StoredRun.open(successor)
     is_same = has_same_extent(begun, settings) and not changes(begun, settings, models)
     return successor if is_same else folder
 
@@ -36,55 +40,76 @@ def has_same_extent(earlier: StoredRun, settings: Settings) -> bool:
 def refuse_changes(
     earlier: StoredRun, settings: Settings, models: Identities | None = None
 ) -> None:
-    if found := changes(earlier, settings, models):
+    if differences := changes(earlier, settings, models):
         raise ArithlensError(
-            f"{earlier.path} holds a different run ({'; '.join(found)}). Give --out another "
+            f"{earlier.path} holds a different run ({'; '.join(differences)}). Give --out another "
             "folder, or pass --overwrite to replace it."
         )
 
 
 def changes(earlier: StoredRun, settings: Settings, models: Identities | None) -> list[str]:
     """How the command differs from the one that made `earlier`. None leaves `models` unchecked."""
-    if (found := _changed_settings(earlier.info, settings)) or models is None:
-        return found
-    if [model["fingerprint"] for model in models] == [m["fingerprint"] for m in earlier.models]:
+    if earlier.info["command"] != settings.command:
+        return [f"made by probe {earlier.info['command']}"]
+    hashes = settings.input_hashes()
+    differences = _changed_settings(earlier.info, settings, hashes)
+    for flag, content in hashes.items():
+        if earlier.info["inputs"].get(flag) != content:
+            differences.append(f"{flag} has changed")
+    if differences or models is None:
+        return differences
+    if _fingerprints(models) == _fingerprints(earlier.models):
         return []
     names = ", ".join(model["name"] for model in earlier.models)
     return [f"the weights of --model differ from those of {names} then"]
+
+
+def _fingerprints(models: Identities) -> list[str]:
+    return [model["fingerprint"] for model in models]
+
+
+def _changed_settings(info: Record, settings: Settings, hashes: dict[str, str]) -> list[str]:
+    values = settings.as_json()
+    differences = []
+    for setting in settings.described():
+        # Models and files are known by their content, whatever name or path they go by.
+        is_by_content = setting.name in ("model", "revision") or setting.flag in hashes
+        if is_by_content or setting.option.runtime or setting.option.extends:
+            continue
+        before = setting.value_in(info["settings"])
+        now = values[setting.name]
+        if before == now:
+            continue
+        is_left_out = getattr(settings, setting.name) == setting.default
+        if is_left_out and had_former_default(info, setting.name):
+            continue
+        differences.append(f"{setting.flag} was {before}, now {now}")
+    return differences
 
 
 def dtype_to_resume_in(settings: LoadSettings, fingerprint: str) -> str:
     """`--dtype auto` depends on the device, so it means whatever the run began with."""
     if settings.dtype != "auto" or settings.overwrite:
         return settings.dtype
+    for model in _models_to_match(settings, fingerprint):
+        if "dtype" in model:
+            return model["dtype"]
+    return "auto"
+
+
+def _models_to_match(settings: LoadSettings, fingerprint: str) -> Identities:
+    """The model as this command's run recorded it, or else the models of its fellow runs."""
     folder = settings.folder()
-    own = _begun([folder / SUCCESSOR, folder], settings)
-    models = [model for run in own for model in run.models if model["fingerprint"] == fingerprint]
-    if not models and folder.parent.name == "jobs" and (folder.parents[1] / MANIFEST).exists():
-        # The jobs of one grid are compared with each other.
-        models = [model for run in _begun(sorted(folder.parent.glob("*"))) for model in run.models]
-    return next((model["dtype"] for model in models if "dtype" in model), "auto")
-
-
-def _begun(folders: list[Path], settings: Settings | None = None) -> list[StoredRun]:
-    runs = [StoredRun.open(folder) for folder in folders if (folder / MANIFEST).exists()]
-    return [run for run in runs if settings is None or not changes(run, settings, None)]
-
-
-def _changed_settings(info: Record, settings: Settings) -> list[str]:
-    if info["command"] != settings.command:
-        return [f"made by probe {info['command']}"]
-    now, hashes = settings.as_json(), settings.input_hashes()
-    found = []
-    for setting in settings.described():
-        # Models and files are known by their content, whatever name or path they go by.
-        by_content = setting.name in ("model", "revision") or setting.flag in hashes
-        if by_content or setting.option.runtime or setting.option.extends:
+    models = []
+    for path in (folder / SUCCESSOR, folder):
+        if not has_manifest(path):
             continue
-        default = list(setting.default) if isinstance(setting.default, tuple) else setting.default
-        before = info["settings"].get(setting.name, default)
-        was_default = is_outdated(info) and (setting.name, before) in FORMER_DEFAULTS.items()
-        if before != now[setting.name] and not (was_default and now[setting.name] == default):
-            found.append(f"{setting.flag} was {before}, now {now[setting.name]}")
-    changed = [name for name, content in hashes.items() if info["inputs"].get(name) != content]
-    return found + [f"{name} has changed" for name in changed]
+        begun = StoredRun.open(path)
+        if not changes(begun, settings, None):
+            models += [model for model in begun.models if model["fingerprint"] == fingerprint]
+    if models:
+        return models
+    # Runs inside one run are compared with each other.
+    for path in fellow_runs(folder):
+        models += StoredRun.open(path).models
+    return models

@@ -3,7 +3,8 @@
 import json
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from arithlens.errors import ArithlensError
 from arithlens.files import write_json
 from arithlens.progress import note
 from arithlens.runs.integrity import cut_short, is_cut_short
-from arithlens.runs.parts import MANIFEST, SUCCESSOR
+from arithlens.runs.manifest import has_manifest
+from arithlens.runs.parts import SUCCESSOR
 from arithlens.runs.stored import StoredRun
 from arithlens.settings.jobs import JobSettings
 
@@ -24,10 +26,15 @@ class Queue:
     def __init__(self, run: Path):
         self._folder = run.absolute() / "slurm"
         self._record = self._folder / "submitted.json"
-        known = self._record.exists()
-        if known and is_cut_short(self._record):
+        self._ids = self._submitted_ids()
+
+    def _submitted_ids(self) -> dict[str, str]:
+        """The Slurm id of each job that was ever submitted, by the job's name."""
+        if not self._record.exists():
+            return {}
+        if is_cut_short(self._record):
             raise cut_short(self._record, "delete it once none of the run's jobs is queued")
-        self._ids: dict[str, str] = json.loads(self._record.read_bytes()) if known else {}
+        return json.loads(self._record.read_bytes())
 
     def waiting(self) -> dict[str, str]:
         """The Slurm id of each of the run's jobs that is queued or running."""
@@ -35,13 +42,14 @@ class Queue:
         if not (self._ids and shutil.which("squeue")):
             return {}
         # Not sacct, which submitit asks: a cluster need not keep accounts.
-        asked = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
-        listed = subprocess.run(asked, capture_output=True, text=True, check=False)
+        command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i"]
+        listed = subprocess.run(command, capture_output=True, text=True, check=False)
         if listed.returncode:
             raise ArithlensError(
                 f"squeue failed, so nothing was submitted: {listed.stderr.strip()}"
             )
-        return {name: id_ for name, id_ in self._ids.items() if id_ in listed.stdout.split()}
+        in_queue = set(listed.stdout.split())
+        return {name: job_id for name, job_id in self._ids.items() if job_id in in_queue}
 
     def submit(
         self,
@@ -51,7 +59,7 @@ class Queue:
     ) -> dict[str, str]:
         """One array task per chain, which runs its jobs in order. Returns each job's id."""
         executor = _submitit().SlurmExecutor(self._folder)
-        gpus = int(settings.device != "cpu") if settings.gpus is None else settings.gpus
+        gpus = _gpus_for_each_job(settings)
         executor.update_parameters(
             job_name=f"probe-{settings.command.replace(' ', '-')}",
             partition=settings.partition,
@@ -62,21 +70,36 @@ class Queue:
             signal_delay_s=10,
             stderr_to_stdout=True,
         )
-        for name in (name for chain in chains for name in chain if name in self._ids):
-            note(f"{name} ended unfinished. Its log: {self._folder / self._ids[name]}_0_log.out")
+        for chain in chains:
+            self._note_earlier_logs(chain)
+        jobs_by_task = [list(chain.values()) for chain in chains]
         try:
-            tasks = executor.map_array(_run_chain, [(work, [*c.values()], gpus) for c in chains])
+            tasks = executor.map_array(partial(_run_chain, work, gpus), jobs_by_task)
         except RuntimeError as error:
             raise ArithlensError(f"Slurm refused the jobs. {error}") from error
-        ids = {name: t.job_id for chain, t in zip(chains, tasks, strict=True) for name in chain}
+        ids: dict[str, str] = {}
+        for chain, task in zip(chains, tasks, strict=True):
+            ids |= dict.fromkeys(chain, task.job_id)
         self._ids |= ids
         write_json(self._record, self._ids)
         return ids
+
+    def _note_earlier_logs(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._ids:
+                log = self._folder / f"{self._ids[name]}_0_log.out"
+                note(f"{name} ended unfinished. Its log: {log}")
 
     def tidy(self) -> None:
         """Remove submitit's pickles, once every job is done. The logs stay."""
         for pickle in self._folder.glob("*.pkl"):
             pickle.unlink()
+
+
+def _gpus_for_each_job(settings: JobSettings) -> int:
+    if settings.gpus is not None:
+        return settings.gpus
+    return 0 if settings.device == "cpu" else 1
 
 
 def refuse_to_overwrite_submitted(settings: JobSettings) -> None:
@@ -90,8 +113,10 @@ def _refuse_submitted(folder: Path, settings: JobSettings) -> None:
             "Slurm jobs would still write to this run. Before --overwrite, cancel them: "
             f"scancel {' '.join(dict.fromkeys(queued.values()))}"
         )
-    info = StoredRun.open(folder).info if (folder / MANIFEST).exists() else {}
-    if (info.get("status"), info.get("command_line")) == ("submitted", settings.command_line()):
+    if not has_manifest(folder):
+        return
+    info = StoredRun.open(folder).info
+    if info["status"] == "submitted" and info["command_line"] == settings.command_line():
         raise ArithlensError(
             f"The Slurm jobs of {folder} have not been collected. Leave out --overwrite to collect "
             "them, or delete the folder."
@@ -114,7 +139,6 @@ def _submitit() -> Any:
     return submitit
 
 
-def _run_chain(task: tuple[Callable[[Any, int], Any], list[Any], int]) -> None:
-    work, jobs, gpus = task
+def _run_chain(work: Callable[[Any, int], Any], gpus: int, jobs: list[Any]) -> None:
     for job in jobs:
         work(job, gpus)

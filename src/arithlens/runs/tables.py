@@ -17,44 +17,70 @@ _FIGURES = ["value", "low", "high"]
 _FORMULA = re.compile(r"'*[-=+@\t\r]")
 
 
-# Format 1's columns of numbers. A run lists any others that it has.
-_COUNTS = (
-    *("n", "layer", "seed", "epoch", "step", "digits", "train_size", "budget", "a_digits"),
-    *("b_digits", "column", "trailing_run", "shots", "token", "direction"),
+# The types of the usual columns of numbers. A run lists any others that it has.
+_FLOATS = (*_FIGURES, "dose", "depth")
+_INTEGERS = (
+    "n",
+    "layer",
+    "seed",
+    "epoch",
+    "step",
+    "digits",
+    "train_size",
+    "budget",
+    "a_digits",
+    "b_digits",
+    "column",
+    "trailing_run",
+    "shots",
+    "token",
+    "direction",
 )
-_NUMBERS = dict.fromkeys((*_FIGURES, "dose", "depth"), "float64") | dict.fromkeys(_COUNTS, "Int64")
+_NUMBERS = dict.fromkeys(_FLOATS, "float64") | dict.fromkeys(_INTEGERS, "Int64")
 _DTYPES = {"integer": "Int64", "floating": "float64", "mixed-integer-float": "float64"}
 
 
 def as_text_cell(cell: Any) -> Any:
-    """So that a spreadsheet does not take text for a formula."""
+    """The cell, with an apostrophe first if a spreadsheet would take it for a formula."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def _from_text_cell(cell: str) -> str | None:
+    if cell.startswith("'") and _FORMULA.match(cell):
+        return cell[1:]
+    return cell or None
+
+
 def write_metrics(path: Path, metrics: Metrics) -> dict[str, str]:
-    """Returns the types of the further columns that hold numbers, for `read_metrics`."""
-    rows = [{name: as_text_cell(cell) for name, cell in each.as_row().items()} for each in metrics]
+    """Write the table, and return the types of its further columns of numbers."""
+    rows = []
+    for metric in metrics:
+        rows.append({name: as_text_cell(cell) for name, cell in metric.as_row().items()})
     table = pd.DataFrame(rows, dtype=object)
     # The csv module would leave a lone carriage return bare, and a spreadsheet ends the row there.
     has_return = any("\r" in cell for cell in table.to_numpy().flat if isinstance(cell, str))
     quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
     write_text(path, table.to_csv(index=False, quoting=quoting, lineterminator="\n"))
-    kinds = {
-        name: pd.api.types.infer_dtype(table[name].dropna())
-        for name in table.columns.difference(_NUMBERS)
-    }
-    return {name: _DTYPES[kind] for name, kind in kinds.items() if kind in _DTYPES}
+    return _further_numbers(table)
+
+
+def _further_numbers(table: pd.DataFrame) -> dict[str, str]:
+    dtypes = {}
+    for name in table.columns.difference(_NUMBERS):
+        kind = pd.api.types.infer_dtype(table[name].dropna())
+        if kind in _DTYPES:
+            dtypes[name] = _DTYPES[kind]
+    return dtypes
 
 
 def read_metrics(path: Path, numbers: Mapping[str, str] | None = None) -> pd.DataFrame:
-    def unguarded(cell: str) -> str | None:
-        return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell or None
-
+    """Read the table. `numbers` is what `write_metrics` returned for it."""
     with path.open(encoding="utf-8-sig", newline="") as file:
-        header, *rows = filter(None, csv.reader(file, strict=True))
-    if short := [number for number, row in enumerate(rows, start=2) if len(row) != len(header)]:
-        raise ValueError(f"row {short[0]} does not have a cell for each column")
-    table = pd.DataFrame(rows, columns=header, dtype=str).map(unguarded)
+        header, *rows = [row for row in csv.reader(file, strict=True) if row]
+    for number, row in enumerate(rows, start=2):
+        if len(row) != len(header):
+            raise ValueError(f"row {number} does not have a cell for each column")
+    table = pd.DataFrame(rows, columns=header, dtype=str).map(_from_text_cell)
     if missing := {"metric", "n", *_FIGURES} - set(table):
         raise ValueError(f"it has no column {min(missing)!r}")
     for column, dtype in {**_NUMBERS, **(numbers or {})}.items():

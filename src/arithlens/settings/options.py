@@ -1,6 +1,5 @@
 """One setting: how it is declared, and how a value for it is checked."""
 
-import math
 import numbers
 import os
 import types
@@ -10,9 +9,12 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from arithlens.errors import ArithlensError, require_unicode
+from arithlens.files import Record
 from arithlens.settings.in_memory import InMemory
 
 SEEDS = (0, 2**31 - 1)
+# What a Python call may give for each kind of setting. Any other kind takes text or a path.
+_ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, bool: bool}
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,10 @@ def folds_option(default: int = 5) -> Any:
     return option(default, "Cross-validation folds.", within=(2, 20))
 
 
+def as_json_value(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
 @dataclass(frozen=True)
 class Setting:
     """One field of a settings class."""
@@ -73,15 +79,24 @@ class Setting:
         if isinstance(kind, types.UnionType):
             kind = get_args(kind)[0]
         is_list = get_origin(kind) is tuple
-        kind = get_args(kind)[0] if is_list else kind
-        described = declared.metadata["option"]
-        return cls(declared.name, declared.default, kind, is_list, described, section)
+        if is_list:
+            kind = get_args(kind)[0]
+        details = declared.metadata["option"]
+        return cls(declared.name, declared.default, kind, is_list, details, section)
 
     @property
     def flag(self) -> str:
-        if self.option.positional or self.option.python_only:
-            return self.name.upper() if self.option.positional else self.name
-        return "--" + (self.option.flag or self.name.replace("_", "-"))
+        """How the command line and messages name it."""
+        if self.option.positional:
+            return self.name.upper()
+        if self.option.python_only:
+            return self.name
+        return f"--{self.word}"
+
+    @property
+    def word(self) -> str:
+        """Its flag without the leading dashes."""
+        return self.option.flag or self.name.replace("_", "-")
 
     @property
     def is_compared(self) -> bool:
@@ -92,22 +107,29 @@ class Setting:
             and self.section != "Training"
         )
 
+    def value_in(self, recorded: Record) -> Any:
+        """Its value among a run's settings. A run that does not list it had the default."""
+        return recorded.get(self.name, as_json_value(self.default))
+
     def checked(self, value: Any) -> Any:
+        """The value in its standard form. Raises if the setting cannot take it."""
         if value is None and self.default is None:
             return None
         if not self.is_list:
             return self._checked_item(value)
-        items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-        checked = tuple(dict.fromkeys(map(self._checked_item, items)))
-        if not checked and self.default:
+        if isinstance(value, str) or not isinstance(value, Iterable):
+            value = [value]
+        items = tuple(dict.fromkeys(self._checked_item(item) for item in value))
+        if items:
+            return tuple(sorted(items)) if self.option.sort else items
+        if self.default:
             raise ArithlensError(f"{self.flag} needs at least one value.")
-        return (tuple(sorted(checked)) if self.option.sort else checked) or self.default
+        return self.default
 
     def _checked_item(self, value: Any) -> Any:
         if isinstance(value, InMemory):
             return value
-        kinds: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, bool: bool}
-        if not isinstance(value, kinds.get(self.kind, str | os.PathLike)):
+        if not isinstance(value, _ACCEPTED.get(self.kind, str | os.PathLike)):
             raise ArithlensError(f"{self.flag} takes a {self.kind.__name__}, not {value!r}.")
         value = self.kind(value)
         if self.kind in (str, Path):
@@ -115,9 +137,12 @@ class Setting:
         if self.option.choices and value not in self.option.choices:
             choices = ", ".join(self.option.choices)
             raise ArithlensError(f"{self.flag} must be one of {choices}, not {value!r}.")
-        low, high = self.option.within or (-math.inf, math.inf)
-        if self.option.within and not low <= value <= high:
-            raise ArithlensError(f"{self.flag} must be from {low:,} to {high:,}, not {value:,}.")
+        if self.option.within:
+            low, high = self.option.within
+            if not low <= value <= high:
+                raise ArithlensError(
+                    f"{self.flag} must be from {low:,} to {high:,}, not {value:,}."
+                )
         if self.option.check:
             self.option.check(value)
         return value

@@ -23,7 +23,7 @@ def call_study(kind: type[Settings], options: dict[str, Any]) -> "Run":
         isinstance(m, str | PathLike) for m in (given if type(given) in (list, tuple) else [given])
     ):
         return run_study(kind(**options))
-    from arithlens.studies.common.loaded_model import with_loaded_models
+    from arithlens.studies.loaded_model import with_loaded_models
 
     with with_loaded_models(kind, options) as options:
         return run_study(kind(**options))

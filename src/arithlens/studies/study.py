@@ -9,8 +9,9 @@ from arithlens.engine.fallbacks import collected_fallbacks
 from arithlens.files import Record
 from arithlens.progress import note, warn
 from arithlens.report.page import write_report
-from arithlens.runs.tables import write_metrics, write_predictions
-from arithlens.runs.writer import RunWriter, claim, is_complete
+from arithlens.runs.claim import claim
+from arithlens.runs.stored import is_complete
+from arithlens.runs.writer import RunWriter
 from arithlens.settings.base import Settings
 from arithlens.stats.metrics import Metrics
 from arithlens.studies.registry import find
@@ -30,14 +31,20 @@ class Results:
 class Subject(Protocol):
     """What a study is about: a model, or only a tokenizer."""
 
-    def identity(self) -> Record: ...
+    @property
+    def is_users(self) -> bool:
+        """Whether the user holds it, and so may change it between two calls."""
+
+    def identity(self) -> Record:
+        """Its entry under `models` in run.json."""
 
 
 class Study(ABC):
     """Building one checks all that can be checked before any weights load."""
 
     def __init__(self, settings: Settings, *subjects: Subject):
-        self.settings, self._subjects = settings, subjects
+        self.settings = settings
+        self._subjects = subjects
         self.warnings: list[str] = []
         """Doubts that need no weights. A dry run shows them too, and run.json keeps them."""
         # Looked up now, so that a fault in it shows before the work and not after.
@@ -48,13 +55,14 @@ class Study(ABC):
         """The rows of --dry-run, which start with a `job`."""
 
     @abstractmethod
-    def measure(self, writer: RunWriter) -> Results: ...
+    def measure(self, writer: RunWriter) -> Results:
+        """Do the study's work. Arrays and checkpoints go into the folder of `writer`."""
 
     def run(self) -> Run:
         """Measure and report in the run folder, unless that run is already complete."""
-        folder = self.settings.folder()
         identities = [subject.identity() for subject in self._subjects]
-        is_live = any(getattr(subject, "is_users", False) for subject in self._subjects)
+        is_live = any(subject.is_users for subject in self._subjects)
+        folder = self.settings.folder()
         with claim(self.settings, identities, is_live) as writer:
             if is_complete(writer.path):
                 note(f"{writer.path} is already complete.")
@@ -64,13 +72,16 @@ class Study(ABC):
                 results = self.measure(writer)
             if fallbacks:
                 writer.record(slow_path=fallbacks)
-            writer.record(**results.details)
-            if results.metrics is not None:
-                if numbers := write_metrics(writer.path / "metrics.csv", results.metrics):
-                    writer.record(numbers=numbers)
-                write_predictions(writer.path / "predictions.jsonl", results.predictions)
-                write_report(Run.open(writer.path), self._report)
-            writer.finish(results.status)
+            self._store(results, writer)
         if results.status != "complete" and writer.path != folder:
             note(f"The earlier run stays in {folder} until this one is complete.")
         return Run.open(writer.path)
+
+    def _store(self, results: Results, writer: RunWriter) -> None:
+        """Write the results, draw the page from what was written, and finish the run."""
+        if results.metrics is None:
+            writer.record(**results.details)
+        else:
+            writer.write_results(results.metrics, results.predictions, results.details)
+            write_report(Run.open(writer.path), self._report)
+        writer.finish(results.status)

@@ -16,12 +16,11 @@ from arithlens.runs.stored import StoredRun
 from arithlens.studies.algorithm.lookup import (
     SERIES,
     algorithms_of,
+    criterion_of,
     distinct,
     interchange,
-    judges_whole_answers,
     own_name,
     probe,
-    score_name,
     site_name,
     subspace_ranks,
     token_name,
@@ -45,7 +44,10 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     names = [step["name"] for step in distinct(run.info["steps"])]
     tested = [name for name in names if interchange(run, name) is not None]
     if tested:
-        yield _subspaces(run, tested) if judges_whole_answers(run) else _first_tokens(run, tested)
+        if criterion_of(run).is_whole_answer:
+            yield _subspaces(run, tested)
+        else:
+            yield _first_tokens(run, tested)
         yield _controls(run, tested)
     yield _held(run, names)
 
@@ -99,7 +101,7 @@ def _first_tokens(run: StoredRun, names: list[str]) -> Picture:
         "at that layer and token is taken from the source. The title says which token of the "
         "answer is scored. White cells were not searched."
     )
-    return Picture("used", caption, _maps(run, maps, score_name(run)))
+    return Picture("used", caption, _maps(run, maps, criterion_of(run).score_name))
 
 
 def _graph(run: StoredRun, algorithm: Record, file_name: str) -> Picture:
@@ -117,7 +119,7 @@ def _graph(run: StoredRun, algorithm: Record, file_name: str) -> Picture:
     figure = graph(nodes | {"answer": Node("answer", [], "white", parents)})
     label = style.shorten(algorithm["name"] or "the algorithm", 24)
     figure.suptitle(f"The steps of {label} in {style.model_name(run)}")
-    words = _WORDS if judges_whole_answers(run) else _FIRST_TOKEN_WORDS
+    words = _WORDS if criterion_of(run).is_whole_answer else _FIRST_TOKEN_WORDS
     keys = [
         Patch(facecolor=colour, edgecolor=style.GREY, label=words[verdict])
         for verdict, colour in _COLOURS.items()
@@ -125,7 +127,8 @@ def _graph(run: StoredRun, algorithm: Record, file_name: str) -> Picture:
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     caption = (
         "The algorithm, with an arrow from each step to those that it feeds. A box gives the "
-        f"step's {score_name(run).lower()} and where it was found, or else where it is held."
+        f"step's {criterion_of(run).score_name.lower()} and where it was found, or else where it "
+        "is held."
     )
     return Picture(file_name, caption, figure)
 
@@ -183,7 +186,9 @@ def _controls(run: StoredRun, names: list[str]) -> Picture:
         offset = 0.15 * (index - len(SERIES) // 2)
         places = [row + offset for row in range(len(names))]
         plots.dots(axes, places, rows, *style.look(index), label=label)
-    style.category_axes(axes, [style.shorten(name, 24) for name in names], score_name(run))
+    style.category_axes(
+        axes, [style.shorten(name, 24) for name in names], criterion_of(run).score_name
+    )
     style.legend_below(figure, 3)
     caption = "Each step's best subspace beside its controls, on test pairs, with 95% intervals."
     return Picture("controls", caption, figure)

@@ -1,5 +1,6 @@
 """An algorithm's steps in words: which are held, which needed and which used."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import pandas as pd
@@ -18,20 +19,21 @@ from arithlens.report.summary import (
     select,
     share,
 )
+from arithlens.report.wording import capitalised, counted
 from arithlens.runs.stored import StoredRun
 from arithlens.stats.metrics import Conditions
 from arithlens.studies.algorithm.figures import draw
 from arithlens.studies.algorithm.lookup import (
     algorithms_of,
+    criterion_of,
     distinct,
     first_token,
     interchange,
-    judges_whole_answers,
-    score_name,
+    tested_steps,
     with_verdict,
 )
 from arithlens.studies.algorithm.ranking import Fit, rank, ranking_findings, ranking_table
-from arithlens.studies.algorithm.tables import tables_of, tested_steps
+from arithlens.studies.algorithm.tables import tables_of
 from arithlens.studies.algorithm.verdicts import CONTROLS, NO, NOT_TESTABLE, PARTLY, YES
 
 
@@ -40,92 +42,97 @@ def summarise(run: StoredRun) -> Summary:
     algorithms = algorithms_of(run)
     tables = tables_of(run)
     accuracy = percent(one(run.metrics, "answer_accuracy"))
-    findings: list[str] = []
+    answers = f"It answers {accuracy} of test problems rightly."
+    further: list[str] = []
     if not info["does_task"]:
         opening = [
             f"The model cannot do the task as it was asked, with {accuracy} of test answers right, "
             "so its use of these steps is not testable."
         ]
     elif len(algorithms) == 1:
-        opening = [*_use(run), f"It answers {accuracy} of test problems rightly."]
+        opening = [*_use(run), answers]
     else:
-        ranked = rank([Fit(each["name"], each, info["digits"]) for each in algorithms])
+        fits = [Fit(algorithm["name"], algorithm, info["digits"]) for algorithm in algorithms]
+        ranked = rank(fits)
         opening = list(ranking_findings(ranked))
-        findings = [f"It answers {accuracy} of test problems rightly.", *_use(run)]
+        further = [answers, *_use(run)]
         tables.insert(0, ranking_table(ranked))
     name = shorten(info["algorithm"] or "An algorithm")
-    title = f"{name} in {info['settings']['model']} ({info['rule']}, {info['digits']} digits)"
-    findings = [*opening, *findings, _counts(run)]
     return Summary(
-        title,
-        findings,
-        tables,
-        list(_caveats(run)),
-        " ".join(opening),
+        title=f"{name} in {info['settings']['model']} ({info['rule']}, {info['digits']} digits)",
+        findings=[*opening, *further, _held_and_needed(run)],
+        tables=tables,
+        caveats=list(_caveats(run)),
+        headline=" ".join(opening),
         about_prompts="Each prompt is run with one step taken from its source. Expected is the "
         "answer that the algorithm then gives.",
         about_task=f"The task is to answer with {info['rule']}, for operands a and b of "
-        f"{info['digits']} digit{'s' if info['digits'] > 1 else ''}.",
+        f"{counted(info['digits'], 'digit')}.",
         writes_reversed=_writes_reversed(run),
     )
 
 
 def _writes_reversed(run: StoredRun) -> bool:
-    pairs = run.predictions
-    if pairs.empty:
+    examples = run.predictions
+    if examples.empty:
         return False
-    return are_reversed(pairs.prompt, [base for base, _ in pairs.answers], run.info["rule"])
+    base_answers = [base for base, _ in examples.answers]
+    return are_reversed(examples.prompt, base_answers, run.info["rule"])
 
 
 def _use(run: StoredRun) -> Iterator[str]:
+    """The sentences on which steps the model uses."""
     steps = distinct(run.info["steps"])
     used = with_verdict(steps, "used", YES)
-    partly = with_verdict(steps, "used", PARTLY)
+    partly_used = with_verdict(steps, "used", PARTLY)
     if len(with_verdict(steps, "used", NOT_TESTABLE)) == len(steps):
         yield "The use of these steps is not testable, for the reasons in the table."
-    elif not judges_whole_answers(run):
+        return
+    if not criterion_of(run).is_whole_answer:
         yield (
             "This run scored only the first changed token of an answer, which a wrong step can "
-            f"pass too: that token follows {_scored(run, used + partly) or 'no step'}."
+            f"pass too: that token follows {_with_scores(run, used + partly_used) or 'no step'}."
         )
+        return
+    if used:
+        yield f"By interchange accuracy on whole answers, the model uses {_with_scores(run, used)}."
     else:
-        if used:
-            yield f"By interchange accuracy on whole answers, the model uses {_scored(run, used)}."
-        else:
-            yield "The model is not shown to use any of these steps for its whole answer."
-        for step in partly:
-            whole, first = interchange(run, step["name"]), first_token(run, step["name"])
-            yield (
-                f"{step['name']} passes only in part: {step['used']['reason']} (whole answers "
-                f"{share(whole.value, 0)}, first changed tokens {share(first.value, 0)})."
-            )
-        yield from _other_steps(steps, are_any_used=bool(used))
+        yield "The model is not shown to use any of these steps for its whole answer."
+    for step in partly_used:
+        whole = interchange(run, step["name"])
+        first = first_token(run, step["name"])
+        yield (
+            f"{step['name']} passes only in part: {step['used']['reason']} (whole answers "
+            f"{share(whole.value, 0)}, first changed tokens {share(first.value, 0)})."
+        )
+    yield from _other_steps(steps, are_any_used=bool(used))
 
 
 def _other_steps(steps: list[Record], are_any_used: bool) -> Iterator[str]:
-    clauses = []
     unused = [step["name"] for step in with_verdict(steps, "used", NO)]
+    untested = [step["name"] for step in with_verdict(steps, "used", NOT_TESTABLE)]
+    clauses = []
     if unused and are_any_used:
         clauses.append(f"it is not shown to use {listed(unused)}")
-    if untested := [step["name"] for step in with_verdict(steps, "used", NOT_TESTABLE)]:
+    if untested:
         clauses.append(f"the use of {listed(untested)} is not testable")
-    if text := ", and ".join(clauses):
-        yield f"{text[0].upper()}{text[1:]}."
+    if clauses:
+        yield capitalised(", and ".join(clauses)) + "."
 
 
-def _scored(run: StoredRun, steps: list[Record]) -> str:
+def _with_scores(run: StoredRun, steps: list[Record]) -> str:
     names = [step["name"] for step in steps]
     return listed([f"{name} ({share(interchange(run, name).value, 0)})" for name in names])
 
 
-def _counts(run: StoredRun) -> str:
+def _held_and_needed(run: StoredRun) -> str:
     steps = distinct(run.info["steps"])
-    held, needed = (len(with_verdict(steps, test, YES)) for test in ("held", "needed"))
-    plural = "" if len(steps) == 1 else "s"
-    text = f"Of {len(steps)} distinct step{plural}, it holds {held}"
-    if not judges_whole_answers(run):
-        text = f"Of {len(steps)} step{plural}, it holds the lowest digit of {held}"
-    return f"{text} and needs {needed}." if run.info["does_task"] else f"{text}."
+    held = with_verdict(steps, "held", YES)
+    text = f"Of {counted(len(steps), 'distinct step')}, it {criterion_of(run).holds} {len(held)}"
+    if run.info["does_task"]:
+        needed = with_verdict(steps, "needed", YES)
+        text += f" and needs {len(needed)}"
+    return f"{text}."
 
 
 def _caveats(run: StoredRun) -> Iterator[str]:
@@ -134,9 +141,7 @@ def _caveats(run: StoredRun) -> Iterator[str]:
         yield "A step can be held in a model that does nothing with it. Try --shots or --template."
         return
     yield "Erasing a step also harms whatever goes with it, so needed alone proves little."
-    if not judges_whole_answers(run):
-        yield "Repeat the run with --overwrite to have whole answers judged."
-    elif with_verdict(run.info["steps"], "used", YES):
+    if criterion_of(run).is_whole_answer and with_verdict(run.info["steps"], "used", YES):
         yield (
             "Used means that the answer follows the step's value. The model may keep that value "
             "in parts, and not as one number."
@@ -150,12 +155,13 @@ def _caveats(run: StoredRun) -> Iterator[str]:
 
 def scores(run: StoredRun) -> Named:
     yield "Answers correct", select(run.metrics, "answer_accuracy")
-    for step, best in tested_steps(run):
+    criterion = criterion_of(run)
+    for step in tested_steps(run):
         name = step["name"]
-        yield f"{score_name(run)}: {name}", pd.DataFrame([best])
-        if judges_whole_answers(run):
+        yield f"{criterion.score_name}: {name}", pd.DataFrame([interchange(run, name)])
+        if criterion.is_whole_answer:
             yield f"First-token accuracy: {name}", pd.DataFrame([first_token(run, name)])
-            controls = (interchange(run, name, series) for series in CONTROLS)
+            controls = [interchange(run, name, series) for series in CONTROLS]
             strongest = max(controls, key=lambda row: row.value)
             yield f"Strongest control: {name}", pd.DataFrame([strongest])
 
@@ -166,31 +172,40 @@ def tested_with(run: StoredRun) -> Conditions:
 
 def compare(runs: Mapping[str, StoredRun]) -> Comparison:
     """Runs of different algorithms on one model are ranked, as one run of them all would be."""
-    subjects = {
-        (run.info["model"]["fingerprint"], *tested_with(run).values()) for run in runs.values()
-    }
+    subjects = {_model_and_task(run) for run in runs.values()}
     hypotheses = {run.info["inputs"]["STEPS"] for run in runs.values()}
     if len(subjects) > 1 or len(hypotheses) == 1:
         return Comparison()
     if not all(run.info["does_task"] for run in runs.values()):
         return Comparison(["These algorithms cannot be ranked: too few answers were right."])
-    if old := [name for name, run in runs.items() if not judges_whole_answers(run)]:
-        return Comparison(
-            [
-                f"These algorithms cannot be ranked, since only a first token was scored in "
-                f"{listed(old)}. Repeat that with --overwrite."
-            ]
+    by_first_token = [name for name, run in runs.items() if not criterion_of(run).is_whole_answer]
+    if by_first_token:
+        reason = (
+            "These algorithms cannot be ranked, since only a first token was scored in "
+            f"{listed(by_first_token)}. Repeat that with --overwrite."
         )
-    described = [(name, each) for name, run in runs.items() for each in algorithms_of(run)]
-    labels = [algorithm["name"] for _, algorithm in described]
-    fits = []
-    for name, algorithm in described:
-        label = algorithm["name"]
-        if labels.count(label) > 1:
-            label = f"{label} of {name}"
-        fits.append(Fit(label, algorithm, runs[name].info["digits"]))
-    ranked = rank(fits)
+        return Comparison([reason])
+    ranked = rank(_fits(runs))
     return Comparison([" ".join(ranking_findings(ranked))], [ranking_table(ranked)])
+
+
+def _model_and_task(run: StoredRun) -> tuple[str, str, int]:
+    return run.info["model"]["fingerprint"], run.info["rule"], run.info["digits"]
+
+
+def _fits(runs: Mapping[str, StoredRun]) -> list[Fit]:
+    """Every run's algorithms. Those that share a name are also named for their runs."""
+    uses_of_name = Counter[str]()
+    for run in runs.values():
+        uses_of_name.update(algorithm["name"] for algorithm in run.info["algorithms"])
+    fits = []
+    for run_name, run in runs.items():
+        for algorithm in algorithms_of(run):
+            label = algorithm["name"]
+            if uses_of_name[label] > 1:
+                label += f" of {run_name}"
+            fits.append(Fit(label, algorithm, run.info["digits"]))
+    return fits
 
 
 REPORT = Report(

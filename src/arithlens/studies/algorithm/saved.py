@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from safetensors.numpy import save
 
 from arithlens.errors import ArithlensError
-from arithlens.report.summary import select
 from arithlens.runs.stored import StoredRun, saved_arrays
-from arithlens.studies.algorithm.lookup import interchange
+from arithlens.studies.algorithm.lookup import interchange, subspace_ranks
 
 if TYPE_CHECKING:
     from arithlens.hooks.interventions import Patch
@@ -78,18 +77,24 @@ def load_subspace(run: StoredRun | str | os.PathLike[str], step: str) -> Subspac
     run = run if isinstance(run, StoredRun) else StoredRun.open(run)
     if run.info["command"] != "algorithm":
         raise ArithlensError(f"{run.path} is a run of probe {run.info['command']}, not algorithm.")
-    verdicts = {each["name"]: each["used"] for each in run.info["steps"]}
+    verdicts = {entry["name"]: entry["used"] for entry in run.info["steps"]}
     if step not in verdicts:
         raise ArithlensError(f"There is no step {step!r}. The run has {', '.join(verdicts)}.")
-    if (best := interchange(run, step)) is None:
+    score = interchange(run, step)
+    if score is None:
         raise ArithlensError(f"{step} has no subspace, since {verdicts[step]['reason']}.")
-    if not (stored := saved_arrays(run, "subspaces")):
+    stored = saved_arrays(run, "subspaces")
+    if not stored:
         raise ArithlensError(f"{run.path} has lost its subspaces. Run its command again.")
-    main = int(best.position)
-    ranks = select(run.metrics, "subspace_rank", variable=step)
-    positions = sorted({main, *map(int, ranks.position)})
-    bases = {position: stored[stored_name(step, position, main)] for position in positions}
-    answer_start = run.info["tokens"].index("answer 1")
+    main_position = int(score.position)
+    bases = {}
+    for position in sorted(subspace_ranks(run, step)):
+        bases[position] = stored[stored_name(step, position, main_position)]
     return Subspace(
-        int(best.layer), main, bases[main], verdicts[step]["verdict"], bases, answer_start
+        layer=int(score.layer),
+        position=main_position,
+        basis=bases[main_position],
+        verdict=verdicts[step]["verdict"],
+        bases=bases,
+        _answer_start=run.info["tokens"].index("answer 1"),
     )

@@ -1,20 +1,20 @@
 """The tables of an algorithm's report."""
 
-from collections.abc import Iterator
 from typing import Any
 
+from arithlens.files import Record
 from arithlens.report.style import shorten
 from arithlens.report.summary import GAP, Table, one, percent, select, share
 from arithlens.runs.stored import StoredRun
 from arithlens.studies.algorithm.lookup import (
     SERIES,
-    distinct,
+    criterion_of,
     first_token,
     interchange,
-    judges_whole_answers,
     own_name,
     site_name,
     subspace_ranks,
+    tested_steps,
     token_name,
 )
 
@@ -40,133 +40,165 @@ _FATES = {
 
 
 def tables_of(run: StoredRun) -> list[Table]:
-    tables = [_verdicts(run), *_interchanges(run), _checks(run), _probes(run), _erasures(run)]
-    return [table for table in (*tables, _examples(run), _fates(run)) if table.rows]
+    """The tables that have any rows, in the page's order."""
+    has_whole_answers = criterion_of(run).is_whole_answer
+    tables = [_verdicts(run)]
+    if has_whole_answers:
+        tables.append(_whole_answers(run))
+    tables += [
+        _first_tokens(run, brief=not has_whole_answers),
+        _checks(run),
+        _probes(run),
+        _erasures(run),
+        _examples(run),
+        _fates(run),
+    ]
+    return [table for table in tables if table.rows]
 
 
 def _verdicts(run: StoredRun) -> Table:
     rows = []
     for step in run.info["steps"]:
-        reasons: dict[str, list[str]] = {}
-        for test in (test for test in _TESTS if step[test]["reason"]):
-            reasons.setdefault(step[test]["reason"], []).append(test)
-        why = " ".join(f"{', '.join(t).capitalize()}: {reason}." for reason, t in reasons.items())
-        if twin := step.get("same_as"):
-            why = f"The same step as {twin}."
-        named = step["name"]
+        label = step["name"]
         if own_name(step) != step["formula"].replace(" ", ""):
-            named += f" = {step['formula']}"
-        rows.append([named, *(step[test]["verdict"] for test in _TESTS), why])
-    used = "Used" if judges_whole_answers(run) else "First token follows"
-    return Table("Verdicts", ["Step", "Held", "Needed", used, "Why"], rows)
+            label += f" = {step['formula']}"
+        verdicts = [step[test]["verdict"] for test in _TESTS]
+        rows.append([label, *verdicts, _reasons(step)])
+    header = ["Step", "Held", "Needed", criterion_of(run).verdict_name, "Why"]
+    return Table("Verdicts", header, rows)
 
 
-def tested_steps(run: StoredRun) -> Iterator[tuple[Any, Any]]:
-    found = ((step, interchange(run, step["name"])) for step in distinct(run.info["steps"]))
-    return ((step, best) for step, best in found if best is not None)
+def _reasons(step: Record) -> str:
+    """Why the step got its verdicts. A reason that several tests share is given once."""
+    if step["same_as"]:
+        return f"The same step as {step['same_as']}."
+    tests_by_reason: dict[str, list[str]] = {}
+    for test in _TESTS:
+        if reason := step[test]["reason"]:
+            tests_by_reason.setdefault(reason, []).append(test)
+    return " ".join(
+        f"{', '.join(tests).capitalize()}: {reason}." for reason, tests in tests_by_reason.items()
+    )
 
 
-def _interchanges(run: StoredRun) -> Iterator[Table]:
-    names = [step["name"] for step, _ in tested_steps(run)]
-    header = ["Step", *SERIES.values()]
-    is_whole = judges_whole_answers(run)
-    if is_whole:
-        rows = [
-            [
-                name,
-                *(percent(interchange(run, name, series)) for series in SERIES),
-                percent(first_token(run, name)),
-            ]
-            for name in names
-        ]
-        title = "Used: how often the whole answer follows (95% intervals)"
-        yield Table(title, [*header, "First token alone"], rows)
-    rows = [[name, *(percent(first_token(run, name, s)) for s in SERIES)] for name in names]
+def _whole_answers(run: StoredRun) -> Table:
+    rows = []
+    for step in tested_steps(run):
+        name = step["name"]
+        scores = [percent(interchange(run, name, series)) for series in SERIES]
+        rows.append([name, *scores, percent(first_token(run, name))])
+    header = ["Step", *SERIES.values(), "First token alone"]
+    return Table("Used: how often the whole answer follows (95% intervals)", header, rows)
+
+
+def _first_tokens(run: StoredRun, brief: bool) -> Table:
+    rows = []
+    for step in tested_steps(run):
+        name = step["name"]
+        scores = [percent(first_token(run, name, series)) for series in SERIES]
+        rows.append([name, *scores])
     title = "How often the first changed token follows (95% intervals)"
-    yield Table(title, header, rows, brief=not is_whole)
+    return Table(title, ["Step", *SERIES.values()], rows, brief)
 
 
 def _checks(run: StoredRun) -> Table:
     rows = []
-    for step, best in tested_steps(run):
-        own = run.metrics[run.metrics.variable == step["name"]]
-        mine, rival = (one(own, "contested_accuracy", series=s) for s in ("learned", "rival"))
-        by_position = subspace_ranks(run, step["name"])
-        ranks = [f"{rank} at {token_name(run, at)}" for at, rank in by_position.items()]
-        contest = [GAP] * 3
-        if rival is not None:
-            contest = [rival.rival, share(mine.value, 0), share(rival.value, 0)]
+    for step in tested_steps(run):
+        name = step["name"]
+        score = interchange(run, name)
+        ranks = [
+            f"{rank} at {token_name(run, position)}"
+            for position, rank in subspace_ranks(run, name).items()
+        ]
         rows.append(
             [
-                step["name"],
-                f"layer {best.layer}: {', '.join(ranks)}",
-                f"{best.n:,}",
+                name,
+                f"layer {score.layer}: {', '.join(ranks)}",
+                f"{score.n:,}",
                 ", ".join(step["held_there"]) or "none",
-                percent(one(own, "same_value_accuracy")),
-                *contest,
+                percent(one(run.metrics, "same_value_accuracy", variable=name)),
+                *_contest(run, name),
             ]
         )
-    header = ["Step", "Directions", "Test pairs", "Digits held there"]
-    header += ["Answer kept under an equal value", "A rival step"]
-    header += ["Where they differ, this step is right", "The rival is right"]
+    header = [
+        "Step",
+        "Directions",
+        "Test pairs",
+        "Digits held there",
+        "Answer kept under an equal value",
+        "A rival step",
+        "Where they differ, this step is right",
+        "The rival is right",
+    ]
     return Table("Used: each subspace, and checks on it", header, rows, brief=False)
+
+
+def _contest(run: StoredRun, name: str) -> list[str]:
+    """Three cells: the step's rival, and how often each is right where the two differ."""
+    rival = one(run.metrics, "contested_accuracy", variable=name, series="rival")
+    if rival is None:
+        return [GAP, GAP, GAP]
+    step = one(run.metrics, "contested_accuracy", variable=name, series="learned")
+    return [rival.rival, share(step.value, 0), share(rival.value, 0)]
 
 
 def _probes(run: StoredRun) -> Table:
     rows = []
     best = select(run.metrics, "best_probe_accuracy")
-    for (name, digit), own in best.groupby(["variable", "digit"], sort=False):
-        scores = [one(own, "best_probe_accuracy", series=series) for series in _PROBES]
-        rows.append([name, digit, site_name(run, scores[0]), *map(percent, scores)])
+    for (name, digit), of_digit in best.groupby(["variable", "digit"], sort=False):
+        scores = {series: one(of_digit, "best_probe_accuracy", series=series) for series in _PROBES}
+        rows.append([name, digit, site_name(run, scores["probe"]), *map(percent, scores.values())])
     header = ["Step", "Digit", "Site", *_PROBES.values()]
     return Table("Held: probe accuracy (95% intervals)", header, rows, brief=False)
 
 
 def _erasures(run: StoredRun) -> Table:
-    rows = [
-        [
-            row.variable,
-            f"{site_name(run, row)}, rank {row['rank']}",
-            percent(row),
-            percent(one(run.metrics, row.metric, variable=row.variable, series="random")),
-        ]
-        for _, row in select(run.metrics, "accuracy_after_erasure", series="erased").iterrows()
-    ]
+    rows = []
+    for _, erased in select(run.metrics, "accuracy_after_erasure", series="erased").iterrows():
+        name = erased.variable
+        control = one(run.metrics, "accuracy_after_erasure", variable=name, series="random")
+        subspace = f"{site_name(run, erased)}, rank {erased['rank']}"
+        rows.append([name, subspace, percent(erased), percent(control)])
     header = ["Step", "Erased", "Still right", "Still right without a random subspace"]
     return Table("Needed: answers after erasure (95% intervals)", header, rows, brief=False)
 
 
 def _examples(run: StoredRun) -> Table:
-    shown = run.predictions
-    shown = shown.groupby("variable", sort=False).head(_EXAMPLES) if len(shown) else shown
-    rows = [
-        [
-            row.variable,
-            *(
-                f"{shorten(' '.join(text.split()), 24)} {answer}"
-                for text, answer in zip((row.prompt, row.source), row.answers, strict=True)
-            ),
-            "{} → {}".format(*row["values"]),
-            row.expected,
-            row.output,
-        ]
-        for _, row in shown.iterrows()
-    ]
+    rows = []
+    if len(run.predictions):
+        examples = run.predictions.groupby("variable", sort=False).head(_EXAMPLES)
+        rows = [_example(example) for _, example in examples.iterrows()]
     header = ["Step", "Base", "Source", "The step's value", "Expected", "Actual"]
     return Table("Random examples, with answers as they are written", header, rows, brief=False)
 
 
-def _fates(run: StoredRun) -> Table:
-    counts = select(run.metrics, "pairs")
-    fates = [fate for fate in _FATES if fate in set(counts.get("fate", ()))]
-    rows = [
-        [name, *(f"{own.value[own.fate == fate].sum():,.0f}" for fate in fates)]
-        for name, own in (counts.groupby("variable", sort=False) if len(counts) else ())
+def _example(example: Any) -> list[str]:
+    base_answer, source_answer = example.answers
+    base_value, source_value = example["values"]
+    return [
+        example.variable,
+        _answered(example.prompt, base_answer),
+        _answered(example.source, source_answer),
+        f"{base_value} → {source_value}",
+        example.expected,
+        example.output,
     ]
+
+
+def _answered(prompt: str, answer: str) -> str:
+    on_one_line = " ".join(prompt.split())
+    return f"{shorten(on_one_line, 24)} {answer}"
+
+
+def _fates(run: StoredRun) -> Table:
+    title = "Test pairs of rightly answered problems, and why some are left out"
+    counts = select(run.metrics, "pairs")
+    if counts.empty:
+        return Table(title, [], [])
+    fates = [fate for fate in _FATES if fate in set(counts.fate)]
+    rows = []
+    for name, of_step in counts.groupby("variable", sort=False):
+        totals = [of_step.value[of_step.fate == fate].sum() for fate in fates]
+        rows.append([name, *(f"{total:,.0f}" for total in totals)])
     header = ["Step", *(_FATES[fate] for fate in fates)]
-    return Table(
-        "Test pairs of rightly answered problems, and why some are left out",
-        header,
-        rows,
-        brief=False,
-    )
+    return Table(title, header, rows, brief=False)

@@ -21,6 +21,7 @@ from arithlens.report.summary import (
     share,
     significant,
 )
+from arithlens.report.wording import capitalised, plural
 from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.comparison import compare
 from arithlens.studies.circuit.figures import draw
@@ -29,13 +30,18 @@ from arithlens.studies.circuit.shown import (
     NAMES,
     Circuit,
     circuits_of,
-    judges_whole_answers,
+    has_places,
     pooled,
 )
 from arithlens.studies.circuit.tables import tables_of
 from arithlens.studies.circuit.verdicts import DOES, LEANS, LEAST_ACCURACY, NO, PARTLY
 
-_NAMED, _ENOUGH, _FAR_OFF = 5, 0.8, 0.25
+# How many sites a finding names, in a run's only circuit and in that of one digit.
+_NAMED, _NAMED_FOR_A_DIGIT = 5, 3
+# A set of sites is called enough if it keeps this share of the gap.
+_ENOUGH = 0.8
+# Estimates are called poor if they are off by more than this share of the exact effects.
+_FAR_OFF = 0.25
 _VERDICTS = {
     DOES: "The model does the task",
     PARTLY: "The model does the task only in part",
@@ -47,27 +53,32 @@ _TASKS = {
     GREATER_THAN: "The task, greater-than, is to end a span of years with a later year than it "
     "began with. A source begins in the year 01, so nearly any end would do for it.",
 }
-_BY = {"source": "the source's", "zero": "zeros", "mean": "its mean over the sources"}
+_READOUTS = {
+    SIGN: "the log odds of a minus sign, in nats",
+    GREATER_THAN: "the probability of a later year, less that of any other",
+}
+_USUAL_READOUT = "the logit of the base's answer less that of the source's, in nats"
+_REPLACEMENTS = {"source": "the source's", "zero": "zeros", "mean": "its mean over the sources"}
+_TOKENS = {"all": "all tokens", "last": "the last token", "each": "one token"}
 
 
 def summarise(run: StoredRun) -> Summary:
     settings = run.info["settings"]
     circuits = circuits_of(run)
-    opening = [_behaviour(run), *map(_largest, circuits)]
+    opening = [_behaviour(run)]
+    for circuit in circuits:
+        opening.append(_about(circuit, _largest(circuit)))
     findings = [*opening, _terms(run)]
     for circuit in circuits:
-        findings += [
-            _about(circuit, text) for text in (*_faithfulness(circuit), *_agreement(circuit))
-        ]
+        for text in (*_faithfulness(circuit), *_agreement(circuit)):
+            findings.append(_about(circuit, text))
     subject = f"{shorten(settings['task'])} in {settings['model']}"
-    plural = "s" if len(circuits) > 1 else ""
-    title = f"The circuit{plural} for {subject} ({run.info['pairs']:,} pairs)"
     return Summary(
-        title,
-        findings,
-        list(tables_of(run)),
-        list(_caveats(run)),
-        " ".join(opening),
+        title=f"The {plural('circuit', len(circuits))} for {subject} ({run.info['pairs']:,} pairs)",
+        findings=findings,
+        tables=list(tables_of(run)),
+        caveats=[*_caveats(run, circuits), *_caveats_on_shares(run, circuits)],
+        headline=" ".join(opening),
         about_prompts="Output is only the model's likeliest token where the two answers part.",
         about_task=_task(run),
         writes_reversed=_writes_reversed(run),
@@ -75,7 +86,7 @@ def summarise(run: StoredRun) -> Summary:
 
 
 def _rule(run: StoredRun) -> str | None:
-    """That of the answers, unless the pairs are greater-than's or the user's own."""
+    """The rule of the answers. None if the pairs are greater-than's or the user's own."""
     task = run.info["settings"]["task"]
     try:
         return Rule.parse("a-b" if task == SIGN else task).text
@@ -102,62 +113,76 @@ def _writes_reversed(run: StoredRun) -> bool:
 
 
 def _about(circuit: Circuit, text: str) -> str:
-    return f"For the {circuit.name}, {text}" if circuit.name else text[0].upper() + text[1:]
+    """`text` starts in lower case. As a sentence, it names the circuit's digit if that has one."""
+    return f"For the {circuit.name}, {text}" if circuit.name else capitalised(text)
 
 
 def _behaviour(run: StoredRun) -> str:
+    """The first sentence: whether the model does the task."""
+    if has_places(run):
+        return _behaviour_on_a_rule(run)
     metrics = pooled(run)
-    verdict = run.info["verdict"]
-    gap, preference, accuracy = (one(metrics, m) for m in ("gap", "preference", "answer_accuracy"))
-    if "places" in run.info:
-        text = f"{_VERDICTS[verdict]}: {percent(accuracy)} of its own whole answers are right"
-        if verdict == NO and accuracy.value >= LEAST_ACCURACY:
-            text += ", which is not clearly above always giving the commonest one"
-        return f"{text}."
-    measured = [f"the source moves the readout by {significant(gap)}"]
-    if accuracy is not None:
-        measured.insert(0, f"it writes the whole answer on {percent(accuracy)} of the bases")
+    gap = one(metrics, "gap")
+    preference = one(metrics, "preference")
+    accuracy = one(metrics, "answer_accuracy")
+    measured = []
     if preference is not None:
-        measured.insert(0, f"it prefers the right answer on {percent(preference)} of prompts")
+        measured.append(f"it prefers the right answer on {percent(preference)} of prompts")
+    if accuracy is not None:
+        measured.append(f"it writes the whole answer on {percent(accuracy)} of the bases")
+    measured.append(f"the source moves the readout by {significant(gap)}")
     if pd.isna(gap.low):
         claim = "One group of pairs cannot show whether the model does the task"
     elif preference is None:
-        claim = "This readout does not clearly tell the base from the source"
-        if verdict == DOES:
-            claim = "This readout tells the base from the source"
-    elif not judges_whole_answers(run):
-        claim = "This run tested one token's choice between two answers, and no whole answers"
-    elif verdict in (DOES, PARTLY):
-        claim = f"{_VERDICTS[verdict]}, as a choice between two answers"
+        tells = "tells" if run.info["verdict"] == DOES else "does not clearly tell"
+        claim = f"This readout {tells} the base from the source"
     else:
-        claim = _VERDICTS[verdict]
+        claim = _claim_on_a_choice(run)
     return f"{claim}: {listed(measured)}."
 
 
+def _behaviour_on_a_rule(run: StoredRun) -> str:
+    verdict = run.info["verdict"]
+    accuracy = one(pooled(run), "answer_accuracy")
+    text = f"{_VERDICTS[verdict]}: {percent(accuracy)} of its own whole answers are right"
+    if verdict == NO and accuracy.value >= LEAST_ACCURACY:
+        text += ", which is not clearly above always giving the commonest one"
+    return f"{text}."
+
+
+def _claim_on_a_choice(run: StoredRun) -> str:
+    if run.info.get("judged_on") == "first_token":
+        return "This run tested one token's choice between two answers, and no whole answers"
+    verdict = run.info["verdict"]
+    if verdict in (DOES, PARTLY):
+        return f"{_VERDICTS[verdict]}, as a choice between two answers"
+    return _VERDICTS[verdict]
+
+
 def _largest(circuit: Circuit) -> str:
+    """Which sites carry most of the gap, or why none can be named."""
     if not circuit.has_shares:
         right = one(circuit.metrics, "top_token_accuracy")
         if circuit.name and right.value < LEAST_ACCURACY:
-            return _about(circuit, f"there is no circuit: it is right in only {percent(right)}.")
-        return _about(circuit, "the gap is too small or too unsure to share out as a circuit.")
-    rows = circuit.effects
+            return f"there is no circuit: it is right in only {percent(right)}."
+        return "the gap is too small or too unsure to share out as a circuit."
     # The stream carries whatever the rest wrote into it.
-    rows = rows[rows.component != "resid"]
-    if rows.empty:
-        return _about(circuit, _arrival(circuit))
-    named = [
-        f"{circuit.site_name(row)} ({'' if row.is_exact else 'about '}{share(row.value)})"
-        for _, row in rows[rows.is_clear][: 3 if circuit.name else _NAMED].iterrows()
-    ]
+    sites = circuit.effects[circuit.effects.component != "resid"]
+    if sites.empty:
+        return _arrival(circuit)
+    most = _NAMED_FOR_A_DIGIT if circuit.name else _NAMED
+    named = []
+    for _, site in sites[sites.is_clear].head(most).iterrows():
+        size = share(site.value) if site.is_exact else f"about {share(site.value)}"
+        named.append(f"{circuit.site_name(site)} ({size})")
     if not named:
-        return _about(circuit, "no single site has a clear effect.")
-    return _about(circuit, f"the largest shares of the gap go through {', '.join(named)}.")
+        return "no single site has a clear effect."
+    return f"the largest shares of the gap go through {', '.join(named)}."
 
 
 def _arrival(circuit: Circuit) -> str:
-    """The last token's stream ends with all of the gap in any model, so this says how early."""
-    settings = circuit.run.info["settings"]
-    if settings["tokens"] == "all" and settings["effect"] != "direct":
+    """How early the last token's stream has half of the gap. In any model it ends with all."""
+    if _replaces_whole_stream(circuit.run):
         return "the stream at all tokens is the whole source in any model: use --tokens each."
     rows = circuit.effects
     if "position" in rows:
@@ -173,98 +198,123 @@ def _arrival(circuit: Circuit) -> str:
     )
 
 
-def _terms(run: StoredRun) -> str:
+def _replaces_whole_stream(run: StoredRun) -> bool:
     settings = run.info["settings"]
-    readout = {
-        SIGN: "the log odds of a minus sign, in nats",
-        GREATER_THAN: "the probability of a later year, less that of any other",
-    }.get(settings["task"], "the logit of the base's answer less that of the source's, in nats")
-    where = {"all": "all tokens", "last": "the last token", "each": "one token"}[settings["tokens"]]
-    onwards = ""
-    if settings["effect"] == "direct":
-        where, onwards = "the last token", " Later blocks do not see the change."
-    if "places" in run.info:
-        onwards += " Each digit has its own pairs, and the right digits before it are fed in."
-    return (
-        f"The readout is {'your own function' if settings['readout'] else readout}. A site's "
-        "effect is how far the base's readout moves when that site is replaced by "
-        f"{_BY[settings['ablation']]} at {where}.{onwards}"
+    is_at_all_tokens = settings["tokens"] == "all" and settings["effect"] != "direct"
+    return "resid" in run.info["sites"] and is_at_all_tokens
+
+
+def _terms(run: StoredRun) -> str:
+    """What the readout and an effect are in this run."""
+    settings = run.info["settings"]
+    if settings["readout"]:
+        readout = "your own function"
+    else:
+        readout = _READOUTS.get(settings["task"], _USUAL_READOUT)
+    is_direct = settings["effect"] == "direct"
+    tokens = _TOKENS["last" if is_direct else settings["tokens"]]
+    text = (
+        f"The readout is {readout}. A site's effect is how far the base's readout moves when that "
+        f"site is replaced by {_REPLACEMENTS[settings['ablation']]} at {tokens}."
     )
+    if is_direct:
+        text += " Later blocks do not see the change."
+    if has_places(run):
+        text += " Each digit has its own pairs, and the right digits before it are fed in."
+    return text
 
 
 def _faithfulness(circuit: Circuit) -> Iterator[str]:
+    """How much of the gap the smallest good set of top sites keeps, if that was tested."""
     top = select(circuit.metrics, "faithfulness", series="top")
-    if not (circuit.has_shares and len(top)):
+    if not circuit.has_shares or top.empty:
         return
     info = circuit.run.info
-    empty = one(top, "faithfulness", size=0)
+    empty_set = one(top, "faithfulness", size=0)
+    all_sites = top["size"].max()
     # All the sites keep all of the gap in any model, so that is never the finding.
-    fewer = top[top["size"] < top["size"].max()]
-    enough = fewer[fewer.value >= _ENOUGH]
-    best = enough.iloc[0] if len(enough) else fewer.iloc[-1]
-    units = " and ".join(f"{NAMES[name]}s" for name in info["units"])
-    units = units.replace("attentions", "attention layers")
-    if not best["size"]:
-        yield f"{percent(empty)} of the gap remains with all {units} taken from the source."
+    subsets = top[top["size"] < all_sites]
+    enough = subsets[subsets.value >= _ENOUGH]
+    chosen = enough.iloc[0] if len(enough) else subsets.iloc[-1]
+    units = " and ".join(_in_the_plural(component) for component in info["units"])
+    if chosen["size"] == 0:
+        yield f"{percent(empty_set)} of the gap remains with all {units} taken from the source."
         return
-    chance = one(circuit.metrics, "faithfulness", series="random", size=best["size"])
-    drawn = "random ones from the same blocks" if info.get("matched_by_block") else "random ones"
+    remaining = percent(chosen) if len(enough) else f"only {percent(chosen)}"
+    random_sets = one(circuit.metrics, "faithfulness", series="random", size=chosen["size"])
+    drawn = "random ones from the same blocks" if info["matched_by_block"] else "random ones"
     yield (
-        f"with all other {units} taken from the source, the top {best['size']:,} of "
-        f"{top['size'].max():,} keep {'' if len(enough) else 'only '}{percent(best)} of the gap. "
-        f"As many {drawn} keep "
-        f"{percent(chance)}, and the empty set {percent(empty)}."
+        f"with all other {units} taken from the source, the top {chosen['size']:,} of "
+        f"{all_sites:,} keep {remaining} of the gap. As many {drawn} keep "
+        f"{percent(random_sets)}, and the empty set {percent(empty_set)}."
     )
+
+
+def _in_the_plural(component: str) -> str:
+    return "attention layers" if component == "attn" else f"{NAMES[component]}s"
 
 
 def _agreement(circuit: Circuit) -> Iterator[str]:
-    for _, row in select(circuit.metrics, "attribution_error").iterrows():
-        text = f"the {NAMES[row.component]} effects are estimates from gradients."
-        if not _was_checked(circuit, row):
+    """How well the estimates from gradients agree with exact effects, for each component."""
+    for _, error in select(circuit.metrics, "attribution_error").iterrows():
+        text = f"the {NAMES[error.component]} effects are estimates from gradients."
+        if not _was_checked(circuit, error.component):
             yield f"{text} Their exact effects are within rounding, and cannot check them."
-        elif not pd.isna(row.value):
+        elif not pd.isna(error.value):
             yield (
-                f"{text} The top {row.n} were also measured exactly: the estimates are off by "
-                f"{share(row.value, 0)} of their size."
+                f"{text} The top {error.n} were also measured exactly: the estimates are off by "
+                f"{share(error.value, 0)} of their size."
             )
 
 
-def _was_checked(circuit: Circuit, error: pd.Series) -> bool:
-    exact = select(circuit.metrics, "checked_effect", component=error.component)
-    return bool(len(exact) and exact.value.abs().min() >= circuit.rounding)
+def _was_checked(circuit: Circuit, component: str) -> bool:
+    """Whether the component's estimates were set beside exact effects that are beyond rounding."""
+    exact = select(circuit.metrics, "checked_effect", component=component)
+    return not exact.empty and bool(exact.value.abs().min() >= circuit.rounding)
 
 
-def _caveats(run: StoredRun) -> Iterator[str]:
-    info, settings = run.info, run.info["settings"]
-    circuits = circuits_of(run)
-    yield from info["warnings"]
-    gaps = {f"the gap{c.subject}": one(c.metrics, "gap").value for c in circuits}
-    yield from rounding_caveat(run, gaps)
-    answers = run.predictions.dropna(subset="expected")
-    if len(answers) and (answers.output == " " + answers.expected.astype(str)).mean() > 0.5:
-        yield "The model writes a space before these answers. Start each of yours with one."
-    if any(
-        row.value > _FAR_OFF and _was_checked(circuit, row)
-        for circuit in circuits
-        for _, row in select(circuit.metrics, "attribution_error").iterrows()
-    ):
-        yield "Gradients estimate these effects poorly. Trust the exact ones over their sizes."
-    if settings["ablation"] != "source":
-        yield f"Ablation by {settings['ablation']} is like no real prompt, and can mislead."
-    if "resid" in info["sites"] and settings["tokens"] == "all" and settings["effect"] != "direct":
-        yield "The whole stream is the whole source, at any block. Map it with --tokens each."
-    if not (circuits := [circuit for circuit in circuits if circuit.has_shares]):
-        return
-    for circuit in circuits:
-        if not len(select(circuit.metrics, "faithfulness")):
-            reason = "half of these pairs are too few" if info["units"] else "a stream is no set"
-            yield _about(circuit, f"faithfulness was not tested: {reason}.")
-    if not judges_whole_answers(run):
-        yield "Intervals for random sets leave out their choice. Repeat the run with --overwrite."
-    yield (
-        "Sites are replaced one at a time, so shares need not add up to 100%. The largest were "
-        "picked on these pairs, which flatters them."
+def _has_poor_estimates(circuit: Circuit) -> bool:
+    errors = select(circuit.metrics, "attribution_error").itertuples()
+    return any(
+        error.value > _FAR_OFF and _was_checked(circuit, error.component) for error in errors
     )
+
+
+def _writes_a_space_first(run: StoredRun) -> bool:
+    pairs = run.predictions.dropna(subset="expected")
+    if pairs.empty:
+        return False
+    has_space = pairs.output == " " + pairs.expected.astype(str)
+    return bool(has_space.mean() > 0.5)
+
+
+def _caveats(run: StoredRun, circuits: list[Circuit]) -> Iterator[str]:
+    yield from run.info["warnings"]
+    gaps = {f"the gap{circuit.subject}": one(circuit.metrics, "gap").value for circuit in circuits}
+    yield from rounding_caveat(run, gaps)
+    if _writes_a_space_first(run):
+        yield "The model writes a space before these answers. Start each of yours with one."
+    if any(_has_poor_estimates(circuit) for circuit in circuits):
+        yield "Gradients estimate these effects poorly. Trust the exact ones over their sizes."
+    ablation = run.info["settings"]["ablation"]
+    if ablation != "source":
+        yield f"Ablation by {ablation} is like no real prompt, and can mislead."
+    if _replaces_whole_stream(run):
+        yield "The whole stream is the whole source, at any block. Map it with --tokens each."
+
+
+def _caveats_on_shares(run: StoredRun, circuits: list[Circuit]) -> Iterator[str]:
+    with_shares = [circuit for circuit in circuits if circuit.has_shares]
+    for circuit in with_shares:
+        if select(circuit.metrics, "faithfulness").empty:
+            has_units = bool(run.info["units"])
+            reason = "half of these pairs are too few" if has_units else "a stream is no set"
+            yield _about(circuit, f"faithfulness was not tested: {reason}.")
+    if with_shares:
+        yield (
+            "Sites are replaced one at a time, so shares need not add up to 100%. The largest were "
+            "picked on these pairs, which flatters them."
+        )
 
 
 def scores(run: StoredRun) -> Named:

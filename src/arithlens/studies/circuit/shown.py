@@ -8,7 +8,6 @@ import pandas as pd
 
 from arithlens.report.summary import one, select
 from arithlens.runs.stored import StoredRun
-from arithlens.studies.circuit.verdicts import NO, is_firm
 
 NAMES = {"resid": "stream", "attn": "attention", "mlp": "MLP", "head": "head", "neuron": "neuron"}
 _SITE = ["component", "block", "index", "position"]
@@ -20,20 +19,23 @@ _NEGLIGIBLE = 0.01
 class Circuit:
     run: StoredRun
     metrics: pd.DataFrame
+    """The run's rows for this circuit."""
     has_shares: bool
+    """Whether its gap is large and sure enough to be shared out among the sites."""
     tokens: list[str]
     name: str = ""
-    """That of its digit."""
+    """The name of its digit, if the run has a circuit for each."""
     suffix: str = ""
     """What follows the names of its figures and arrays."""
 
     @property
     def subject(self) -> str:
-        """To follow a title."""
+        """The words that end a title about this circuit."""
         return f", for the {self.name}" if self.name else ""
 
     @cached_property
     def rounding(self) -> float:
+        """How far rounding alone can move a readout. It is 0 in full precision."""
         noise = one(self.run.metrics, "rounding_noise")
         return 0 if noise is None else noise.value
 
@@ -44,21 +46,36 @@ class Circuit:
         An estimate gives way to the exact effect, if that was measured and is beyond rounding.
         `is_exact` says which a row is, and `is_clear` whether it stands out from chance.
         """
-        site = [column for column in _SITE if column in self.metrics]
-        checked = select(self.metrics, "checked_effect")
-        checked = checked[checked.value.abs() >= self.rounding]
-        rows = pd.concat([checked, select(self.metrics, "effect")]).drop_duplicates(site)
+        rows = self._best_effects()
+        size = rows.value.abs()
         is_exact = rows.series != "attribution"
-        is_clear = (rows.low * rows.high > 0) & (~is_exact | (rows.value.abs() >= self.rounding))
-        is_clear &= rows.value.abs() > _NEGLIGIBLE * rows.value.abs().max()
+        excludes_zero = rows.low * rows.high > 0
+        is_beyond_rounding = ~is_exact | (size >= self.rounding)
+        is_clear = excludes_zero & is_beyond_rounding & (size > _NEGLIGIBLE * size.max())
         rows = rows.assign(is_exact=is_exact, is_clear=is_clear)
         if self.has_shares:
-            names = ("checked_share", "share_of_gap")
-            shares = pd.concat([select(self.metrics, name) for name in names])
-            shares = shares[[*site, "series", "low", "high"]]
-            rows = rows.drop(columns=["low", "high"]).merge(shares, "left", [*site, "series"])
-            rows["value"] /= one(self.metrics, "gap").value
+            rows = self._as_shares(rows)
         return rows.sort_values("value", key=abs, ascending=False, kind="stable")
+
+    @property
+    def _site_columns(self) -> list[str]:
+        return [column for column in _SITE if column in self.metrics]
+
+    def _best_effects(self) -> pd.DataFrame:
+        checked = select(self.metrics, "checked_effect")
+        checked = checked[checked.value.abs() >= self.rounding]
+        checked_first = pd.concat([checked, select(self.metrics, "effect")])
+        return checked_first.drop_duplicates(self._site_columns)
+
+    def _as_shares(self, effects: pd.DataFrame) -> pd.DataFrame:
+        """The effects divided by the gap, with the intervals that the run stored for the shares."""
+        key = [*self._site_columns, "series"]
+        shares = pd.concat(
+            [select(self.metrics, "checked_share"), select(self.metrics, "share_of_gap")]
+        )
+        intervals = shares[[*key, "low", "high"]]
+        rows = effects.drop(columns=["low", "high"]).merge(intervals, how="left", on=key)
+        return rows.assign(value=rows.value / one(self.metrics, "gap").value)
 
     def site_name(self, row: Any) -> str:
         if "position" not in row:
@@ -66,9 +83,9 @@ class Circuit:
         return f"{site_name(row)} at token {row.position} {self.tokens[row.position].strip()}"
 
 
-def judges_whole_answers(run: StoredRun) -> bool:
-    """Runs of 0.4 judged a rule by one token, and pooled all its places."""
-    return "has_shares" in run.info
+def has_places(run: StoredRun) -> bool:
+    """Whether the run has a circuit for each place of a rule's answer."""
+    return "places" in run.info
 
 
 def pooled(run: StoredRun) -> pd.DataFrame:
@@ -78,12 +95,12 @@ def pooled(run: StoredRun) -> pd.DataFrame:
 
 def circuits_of(run: StoredRun) -> list[Circuit]:
     info = run.info
-    if "places" not in info:
-        was_firm = info["verdict"] != NO and is_firm(one(run.metrics, "gap"))
-        return [Circuit(run, run.metrics, info.get("has_shares", was_firm), info["tokens"])]
+    if not has_places(run):
+        return [Circuit(run, run.metrics, info["has_shares"], info["tokens"])]
     circuits: list[Circuit] = []
     for place in info["places"]:
         metrics = run.metrics[run.metrics.place == place["place"]]
+        # The first circuit's figures and arrays have the plain names.
         suffix = f"-{place['place']}" if circuits else ""
         circuits.append(
             Circuit(run, metrics, place["has_shares"], place["tokens"], place["name"], suffix)
@@ -98,5 +115,5 @@ def site_name(row: Any) -> str:
 
 
 def conditions_of(row: Any) -> dict[str, Any]:
-    """Those that select this row's site."""
+    """The conditions that select this row's site."""
     return row.filter(_SITE).dropna().to_dict()

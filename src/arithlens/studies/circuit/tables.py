@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from arithlens.report.summary import GAP, Table, one, percent, select, significant
 from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.shown import Circuit, circuits_of, conditions_of
 
 _TABLED = 15
+_WITHIN_ROUNDING = "within rounding"
 _UNREPLACED = (
     ("base_readout", "Readout on the base", significant),
     ("source_readout", "Readout on the source", significant),
@@ -19,53 +22,66 @@ _UNREPLACED = (
 
 def tables_of(run: StoredRun) -> Iterator[Table]:
     circuits = circuits_of(run)
-    rows = [
-        [name, *(show(one(circuit.metrics, metric)) for circuit in circuits)]
-        for metric, name, show in _UNREPLACED
-        if len(select(run.metrics, metric))
-    ]
-    header = ["Measure", *(circuit.name.capitalize() or "Value" for circuit in circuits)]
-    yield Table("With nothing replaced (95% intervals)", header, rows)
+    yield _unreplaced(run, circuits)
+    brief = len(circuits) == 1
     for circuit in circuits:
-        yield from _largest(circuit, brief=len(circuits) == 1)
-        yield from _faithfulness(circuit)
+        effects = circuit.effects
+        is_neuron = effects.component == "neuron"
+        if not is_neuron.all():
+            yield _largest(circuit, "sites", effects[~is_neuron], brief)
+        if is_neuron.any():
+            yield _largest(circuit, "neurons", effects[is_neuron], brief)
+        if circuit.has_shares and len(select(circuit.metrics, "faithfulness")):
+            yield _faithfulness(circuit)
 
 
-def _largest(circuit: Circuit, brief: bool) -> Iterator[Table]:
-    def effect(metric: str, row: Any) -> str:
-        found = one(circuit.metrics, metric, **conditions_of(row))
-        if found is None:
-            return GAP
-        is_lost = found.series != "attribution" and abs(found.value) < circuit.rounding
-        return "within rounding" if is_lost else significant(found, largest)
+def _unreplaced(run: StoredRun, circuits: list[Circuit]) -> Table:
+    rows = []
+    for metric, name, show in _UNREPLACED:
+        if len(select(run.metrics, metric)):
+            cells = [show(one(circuit.metrics, metric)) for circuit in circuits]
+            rows.append([name, *cells])
+    header = ["Measure", *(circuit.name.capitalize() or "Value" for circuit in circuits)]
+    return Table("With nothing replaced (95% intervals)", header, rows)
 
-    largest = select(circuit.metrics, "effect").value.abs().max()
-    effects = circuit.effects
-    is_neuron = effects.component == "neuron"
-    for kind, sites in (("sites", effects[~is_neuron]), ("neurons", effects[is_neuron])):
+
+def _largest(circuit: Circuit, kind: str, sites: pd.DataFrame, brief: bool) -> Table:
+    """`sites` are rows of `circuit.effects`, and `kind` is what the title calls them."""
+    were_estimated = not sites.is_exact.all() or (sites.metric == "checked_effect").any()
+    if were_estimated:
+        columns = {"Effect, measured exactly": "checked_effect", "From gradients": "effect"}
+    else:
         columns = {"Effect": "effect"}
-        if not sites.is_exact.all() or (sites.metric == "checked_effect").any():
-            columns = {"Effect, measured exactly": "checked_effect", "From gradients": "effect"}
-        rows = []
-        for _, row in sites[:_TABLED].iterrows():
-            rows.append([circuit.site_name(row), *(effect(m, row) for m in columns.values())])
-            if circuit.has_shares:
-                rows[-1].append(GAP if rows[-1][1:] == ["within rounding"] else percent(row))
-        if rows:
-            header = ["Site", *columns, *(["Share of the gap"] if circuit.has_shares else [])]
-            title = f"The {kind} with the largest effects{circuit.subject} (95% intervals)"
-            yield Table(title, header, rows, brief)
+    largest = select(circuit.metrics, "effect").value.abs().max()
+
+    rows = []
+    for _, site in sites[:_TABLED].iterrows():
+        cells = [_effect_cell(circuit, metric, site, largest) for metric in columns.values()]
+        if circuit.has_shares:
+            cells.append(GAP if cells == [_WITHIN_ROUNDING] else percent(site))
+        rows.append([circuit.site_name(site), *cells])
+
+    header = ["Site", *columns]
+    if circuit.has_shares:
+        header.append("Share of the gap")
+    title = f"The {kind} with the largest effects{circuit.subject} (95% intervals)"
+    return Table(title, header, rows, brief)
 
 
-def _faithfulness(circuit: Circuit) -> Iterator[Table]:
-    kept = select(circuit.metrics, "faithfulness")
-    if circuit.has_shares and len(kept):
-        rows = [
-            [
-                f"{size:,}",
-                *(percent(one(sets, "faithfulness", series=s)) for s in ("top", "random")),
-            ]
-            for size, sets in kept.groupby("size")
-        ]
-        title = f"Faithfulness: the share of the gap that remains{circuit.subject}"
-        yield Table(title, ["Sites kept", "The top ones", "Random ones"], rows, brief=False)
+def _effect_cell(circuit: Circuit, metric: str, site: Any, largest: float) -> str:
+    effect = one(circuit.metrics, metric, **conditions_of(site))
+    if effect is None:
+        return GAP
+    if effect.series != "attribution" and abs(effect.value) < circuit.rounding:
+        return _WITHIN_ROUNDING
+    return significant(effect, largest)
+
+
+def _faithfulness(circuit: Circuit) -> Table:
+    rows = []
+    for size, sets in select(circuit.metrics, "faithfulness").groupby("size"):
+        top = one(sets, "faithfulness", series="top")
+        random = one(sets, "faithfulness", series="random")
+        rows.append([f"{size:,}", percent(top), percent(random)])
+    title = f"Faithfulness: the share of the gap that remains{circuit.subject}"
+    return Table(title, ["Sites kept", "The top ones", "Random ones"], rows, brief=False)

@@ -9,7 +9,8 @@ from arithlens.models.sample import with_gradients
 from arithlens.models.source import find_model
 from arithlens.runs import ranks
 from arithlens.runs.resuming import working_folder
-from arithlens.runs.writer import RunWriter, is_complete
+from arithlens.runs.stored import is_complete
+from arithlens.runs.writer import RunWriter
 from arithlens.stats.metrics import Estimate, Metric
 from arithlens.studies.run import Run
 from arithlens.studies.study import Study
@@ -36,7 +37,7 @@ class TrainingStudy(Study):
             threads_for(job.model.source.config),
             processes.joined(job.device),
         ):
-            if ranks.rank():
+            if ranks.rank() > 0:
                 assist(job)
                 return Run.open(job.settings.folder())
             run = super().run()

@@ -70,7 +70,7 @@ def summarise(run: StoredRun) -> Summary:
     names = ", ".join(classes[:10]) + ", …" * (len(classes) > 10) if classes else ""
     kind = f"{len(classes)} classes ({names})" if classes else "a number"
     findings.append(f"The labels were read as {kind}; --kind changes that.")
-    caveats = [*picked, *info.get("warnings", ()), *skipped_controls(run)]
+    caveats = [*picked, *info["warnings"], *skipped_controls(run)]
     if not info["has_groups"]:
         caveats.append(
             "There is no group column, so only identical prompts were kept in one fold. If rows "
@@ -92,7 +92,7 @@ def _claim(run: StoredRun, at_site: pd.DataFrame, place: str, chance: float, sit
     metric = "accuracy" if run.info["classes"] else "r2"
     score = one(at_site, metric, series="probe")
     shown = f"accuracy {percent(score)}" if run.info["classes"] else f"R² {decimal(score)}"
-    if trained := run.info.get("trained_rows"):
+    if trained := run.info["trained_rows"]:
         shown += f", with {trained:,} of {len(run.predictions):,} rows in the model's own training"
     if not _is_above(score, chance, sites):
         return (

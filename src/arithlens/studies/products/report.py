@@ -53,10 +53,6 @@ def summarise(run: StoredRun) -> Summary:
         *info["warnings"],
         *[ROW_SPLIT] * info["row_split"],
     ]
-    if select(chosen, "sizes_digit_accuracy").empty:
-        caveats.append(
-            "This run lacks the control on digit sizes. --overwrite repeats it with that."
-        )
     if not len(select(link, "emitted_accuracy")):
         caveats.append("The model wrote too few digits to link probes to its own answers.")
     caveats += [

@@ -28,6 +28,5 @@ class ReportSettings(Settings):
     def folder(self) -> Path:
         if self.out is not None:
             return super().folder()
-        return (
-            Path("runs") / f"report-{content_key([str(Path(r).resolve()) for r in self.runs])[:6]}"
-        )
+        key = content_key([str(Path(run).resolve()) for run in self.runs])
+        return Path("runs") / f"report-{key[:6]}"

@@ -49,8 +49,6 @@ _COLUMNS = {
 
 def at_first_boundary(run: StoredRun) -> pd.DataFrame:
     """The rows for the prompts that the probes read."""
-    if "boundary" not in run.metrics:
-        return run.metrics
     return run.metrics[run.metrics.boundary == run.metrics.boundary.iloc[0]]
 
 
@@ -139,7 +137,7 @@ def transfers(last: pd.DataFrame) -> list[str]:
 
 def _healed_minus(run: StoredRun) -> Any:
     """How often the minus is written once the boundary is healed, if both were run."""
-    if len(set(run.metrics.get("boundary", ()))) < 2:
+    if run.metrics.boundary.nunique() < 2:
         return None
     return one(run.metrics, "sign_accuracy", case=A_SMALLER, boundary="healed")
 
@@ -164,7 +162,7 @@ def _says(metrics: pd.DataFrame, healed: Any) -> list[str]:
 
 
 def _healed(run: StoredRun) -> list[str]:
-    if run.info["settings"].get("boundary") == "healed":
+    if run.info["settings"]["boundary"] == "healed":
         return ["The token boundary is healed, for the probe too."]
     if _healed_minus(run) is None:
         return []
@@ -220,12 +218,12 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     for case, label, dashes in (("all", "all prompts", "-"), (A_SMALLER, "when a < b", ":")):
         said = one(metrics, "sign_accuracy", case=case)
         plots.level(axes, said, f"Model's sign,\n{label}", True, color="black", lw=1.2, ls=dashes)
-    if run.info["settings"].get("boundary") == "both":
+    if run.info["settings"]["boundary"] == "both":
         said = one(run.metrics, "sign_accuracy", case=A_SMALLER, boundary="healed")
         plots.level(axes, said, "The same, healed", color=style.BLACK, ls="-.")
     style.share_axis(axes, "Sign accuracy, held out")
     leaky = ", leaky row split" if run.info["settings"]["split"] == "row" else ""
-    healed = ", healed" if run.info["settings"].get("boundary") == "healed" else ""
+    healed = ", healed" if run.info["settings"]["boundary"] == "healed" else ""
     axes.set_title(f"The sign of a − b in {name}{shots_in_title(run)}{healed}{leaky}")
     figure.legend(loc="outside right center", labelspacing=0.9)
     count = one(metrics, "sign_accuracy", case="all").n

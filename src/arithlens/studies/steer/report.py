@@ -121,13 +121,13 @@ def _flips(run: StoredRun) -> str:
 
 def _repairs(run: StoredRun) -> str:
     def right(series: str, dose: float) -> str:
-        return percent(one(run.metrics, metric, case="a-b", series=series, dose=dose))
+        row = one(run.metrics, "opening_sign_accuracy", case="a-b", series=series, dose=dose)
+        return percent(row)
 
-    # Up to version 0.3, this study stored the first under the second name.
-    metric = "opening_sign_accuracy"
-    metric = metric if len(select(run.metrics, metric)) else "sign_accuracy"
-    chosen, unsteered = run.info["chosen_doses"], right("direction", 0)
-    if not (dose := chosen["direction"]):
+    chosen = run.info["chosen_doses"]
+    dose = chosen["direction"]
+    unsteered = right("direction", 0)
+    if not dose:
         return f"No dose improves the sign on validation pairs. It is right in {unsteered}."
     return (
         f"At the dose chosen on validation pairs ({dose:+g}), answers open with the right sign in "

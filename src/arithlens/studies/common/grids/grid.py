@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from arithlens.errors import ArithlensError
@@ -11,9 +12,9 @@ from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.runs.slurm import refuse_to_overwrite_submitted, require_slurm
-from arithlens.runs.stored import StoredRun
+from arithlens.runs.stored import StoredRun, is_complete
 from arithlens.runs.tables import metrics_in, records
-from arithlens.runs.writer import RunWriter, is_complete
+from arithlens.runs.writer import RunWriter
 from arithlens.settings.jobs import JobSettings
 from arithlens.settings.training import RecipeSettings
 from arithlens.stats.metrics import Conditions, Metric, Metrics, as_table, under
@@ -43,6 +44,8 @@ Finished = dict[Cell, StoredRun]
 
 class Grid(Study):
     settings: JobSettings
+    is_users = False
+    """A grid trains only from files."""
 
     def __init__(self, settings: JobSettings):
         super().__init__(settings, self)
@@ -74,8 +77,7 @@ class Grid(Study):
     def plan(self) -> list[Record]:
         return [
             {"job": _job_name(cell, seed), **cell.by_seed[seed].describe()}
-            for cell in self.cells
-            for seed in self.seeds
+            for cell, seed in product(self.cells, self.seeds)
         ]
 
     def compare(self, finished: Finished) -> Metrics:
@@ -94,53 +96,77 @@ class Grid(Study):
         return super().run()
 
     def identity(self) -> Record:
-        elsewhere = {"device": "Slurm", "dtype": self.settings.dtype}
-        return self._model.identity() | (elsewhere if self.settings.slurm else {})
+        identity = self._model.identity()
+        if self.settings.slurm:
+            identity |= {"device": "Slurm", "dtype": self.settings.dtype}
+        return identity
 
     def measure(self, writer: RunWriter) -> Results:
-        folder, source = writer.path / "jobs", self.source
+        folder = writer.path / "jobs"
         failed, queued = self._dispatch(folder).advance(writer.path)
+
         metrics: list[Metric] = []
         predictions: list[Record] = []
-        blew_up = []
+        children: list[StoredRun] = []
         for seed in self.seeds:
-            names = {cell: _job_name(cell, seed) for cell in self.cells}
-            finished = {
-                c: StoredRun.open(folder / name)
-                for c, name in names.items()
-                if is_complete(folder / name)
-            }
+            finished = self._finished(folder, seed)
             for cell, child in finished.items():
                 metrics += under(metrics_in(child.metrics), **cell.conditions)
                 predictions += _predictions(cell, child)
-                blew_up += [names[cell]] * child.info["blew_up"]
+                children.append(child)
             metrics += under(self.compare(finished), seed=seed)
         if queued and not metrics:
             return Results(None, details={"queued": queued}, status="submitted")
         if not metrics:
             raise ArithlensError(f"Every job failed. The first: {next(iter(failed.values()))}")
+
         metrics = under(metrics, model=self.settings.model)
-        pooled = across_seeds(
-            as_table(metrics).astype(_NUMBERS), same_items=bool(source.trained_on)
-        )
+        by_seed = as_table(metrics).astype(_NUMBERS)
+        pooled = metrics_in(across_seeds(by_seed, same_items=bool(self.source.trained_on)))
         details = {
             **self.details,
             "seeds": list(self.seeds),
-            "from_scratch": source.random_seed is not None,
+            "from_scratch": self.source.random_seed is not None,
             "failed": failed,
             "queued": queued,
-            "blew_up": blew_up,
+            "blew_up": [child.path.name for child in children if child.info["blew_up"]],
         }
-        status = "incomplete" if failed else "submitted" if queued else "complete"
-        return Results(
-            [*metrics_in(pooled), *self.constants(), *metrics], predictions, details, status
-        )
+        if notices := _notices(children):
+            details["notices"] = notices
+        status = _status(failed, queued)
+        return Results([*pooled, *self.constants(), *metrics], predictions, details, status)
+
+    def _finished(self, folder: Path, seed: int) -> Finished:
+        finished = {}
+        for cell in self.cells:
+            job_folder = folder / _job_name(cell, seed)
+            if is_complete(job_folder):
+                finished[cell] = StoredRun.open(job_folder)
+        return finished
 
     def _dispatch(self, folder: Path) -> Dispatch:
-        every = [(cell, seed) for cell in self.cells for seed in self.seeds]
-        jobs = {_job_name(c, seed): _child_settings(c, seed, folder) for c, seed in every}
-        parents = {_job_name(c, seed): _job_name(c.after, seed) for c, seed in every if c.after}
+        jobs = {}
+        parents = {}
+        for cell, seed in product(self.cells, self.seeds):
+            name = _job_name(cell, seed)
+            jobs[name] = _child_settings(cell, seed, folder)
+            if cell.after:
+                parents[name] = _job_name(cell.after, seed)
         return Dispatch(self.settings, self._model, jobs, parents)
+
+
+def _status(failed: Mapping[str, str], queued: Mapping[str, str]) -> str:
+    if failed:
+        return "incomplete"
+    return "submitted" if queued else "complete"
+
+
+def _notices(children: list[StoredRun]) -> list[str]:
+    """The distinct notices of a grid's jobs, which also hold for results that pool those jobs."""
+    notices = []
+    for child in children:
+        notices += child.info.get("notices", ())
+    return list(dict.fromkeys(notices))
 
 
 def _job_name(cell: Cell, seed: int) -> str:
@@ -157,6 +183,7 @@ def _child_settings(cell: Cell, seed: int, folder: Path) -> RecipeSettings:
 
 def _predictions(cell: Cell, child: StoredRun) -> Iterator[Record]:
     conditions = child.metrics.filter(["rule", "digits", "format", "train_size", "seed"])
-    shared, rows = records(conditions[:1])[0], child.predictions
+    (shared,) = records(conditions[:1])
+    rows = child.predictions
     after = rows[rows.stage == "after"] if "stage" in rows else rows
     return ({**row, **shared, **cell.conditions} for row in records(after))

@@ -74,7 +74,7 @@ def caveats(run: StoredRun, compares_before: bool = False) -> list[str]:
         f"Job {name} diverged: its loss ended above its start. Lower --learning-rate."
         for name in info["blew_up"]
     ]
-    if queued := info.get("queued"):
+    if queued := info["queued"]:
         found.append(f"{len(queued)} Slurm jobs had not finished, and are left out.")
     if len(info["seeds"]) == 1:
         found.append("With one seed, intervals leave out how much training varies. Use --seeds 3.")
