@@ -100,6 +100,7 @@ class _FittingCells(Locator):
     def __init__(self, labels: pd.Index, points: float):
         self._labels = labels
         self._points = points
+        # Labels that count up by one, such as layers, are best read at round numbers.
         self._is_count = are_numbers(labels) and bool((np.diff(labels.to_numpy(float)) == 1).all())
 
     def __call__(self) -> list[int]:
@@ -108,7 +109,8 @@ class _FittingCells(Locator):
         step = math.ceil(len(cells) * self._points / room)
         if self._is_count:
             round_step = _round_up(step)
-            if round_cells := [cell for cell in cells if self._labels[cell] % round_step == 0]:
+            round_cells = [cell for cell in cells if self._labels[cell] % round_step == 0]
+            if round_cells:
                 return round_cells
         # From the end, since a prompt's last token matters most.
         return sorted(cells[::-step])
