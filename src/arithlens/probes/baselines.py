@@ -19,35 +19,50 @@ def no_features(rows: int) -> NDArray[np.float64]:
 
 
 def one_hot_digits(*columns: Sequence[int]) -> NDArray[np.float32]:
-    """[row, 10 × digits]: each column's non-negative numbers, right-aligned, digit by digit."""
-    width = max(len(str(number)) for column in columns for number in column)
-    digits = [
-        [int(digit) for number in row for digit in str(number).zfill(width)]
-        for row in zip(*columns, strict=True)
-    ]
+    """Return [row, 10 × digits]: each column's numbers, digit by digit.
+
+    The numbers are not negative, and all are padded with zeros to the width of the longest.
+    """
+    width = len(str(max(max(column) for column in columns)))
+    digits = []
+    for numbers in zip(*columns, strict=True):
+        padded = "".join(str(number).zfill(width) for number in numbers)
+        digits.append([int(digit) for digit in padded])
     return rearrange(np.eye(10, dtype=np.float32)[digits], "row place value -> row (place value)")
 
 
 def operand_digits(problems: Sequence[Problem]) -> NDArray[np.float32]:
-    return one_hot_digits([each.a for each in problems], [each.b for each in problems])
+    """Return the one-hot digits of each problem's operands, as [row, 10 × digits]."""
+    first = [problem.a for problem in problems]
+    second = [problem.b for problem in problems]
+    return one_hot_digits(first, second)
 
 
 def mixed_digit_sizes(digits: NDArray, width: int, seed: int) -> NDArray[np.float64]:
-    """One random ReLU layer on the values of one-hot `digits`: smooth, and with no products."""
+    """Return [row, width]: one random ReLU layer on the values of one-hot `digits`.
+
+    That is max(0, sW / √places + b), where s holds the standardised digits, and W and b are
+    standard normal. It is smooth in the digits, and multiplies none of them.
+    """
     values = rearrange(digits, "row (place value) -> row place value", value=10).argmax(axis=2)
     sizes = (values - 4.5) / np.arange(10).std()
+    places = sizes.shape[1]
     rng = np.random.default_rng(seed)
-    weights, biases = rng.normal(size=(sizes.shape[1], width)), rng.normal(size=width)
-    return np.maximum(sizes @ weights / sizes.shape[1] ** 0.5 + biases, 0)
+    weights = rng.normal(size=(places, width))
+    biases = rng.normal(size=width)
+    return np.maximum(sizes @ weights / places**0.5 + biases, 0)
 
 
 def token_features(prompts: Sequence[Sequence[int]]) -> csr_array:
-    """Counts of the commonest tokens, anywhere and at each distance from the prompt's end."""
-
-    def names(tokens: Sequence[int]) -> list[str]:
-        return [*map(str, tokens), *(f"{t} at {back}" for back, t in enumerate(reversed(tokens)))]
-
-    counts = csr_array(CountVectorizer(analyzer=names, dtype=np.float32).fit_transform(prompts))
+    """Count the commonest tokens, anywhere and at each distance from the prompt's end."""
+    vectorizer = CountVectorizer(analyzer=_token_feature_names, dtype=np.float32)
+    counts = csr_array(vectorizer.fit_transform(prompts))
     # Not `max_features`, which breaks ties differently from one processor to another.
     commonest = np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_TOKEN_FEATURES]
     return counts[:, np.sort(commonest)]
+
+
+def _token_feature_names(tokens: Sequence[int]) -> list[str]:
+    anywhere = [str(token) for token in tokens]
+    from_end = [f"{token} at {distance}" for distance, token in enumerate(reversed(tokens))]
+    return anywhere + from_end

@@ -15,14 +15,21 @@ from arithlens.probes.scaling import feature_scales
 def read_circles(
     features: NDArray, wanted: Sequence[tuple[NDArray, int]], fold: NDArray
 ) -> NDArray[np.float64]:
-    """[circle, row, (cos, sin)] for each of some values with their period, held out by `fold`."""
+    """Predict where values lie on their circles, as [circle, row, (cos, sin)].
+
+    `wanted` has each circle's [row] values and its period T. Ridge maps the [row, feature]
+    `features` to cos 2πv/T and sin 2πv/T, and each row is predicted with its `fold` held out.
+    """
     targets = np.hstack([on_circle(values, period) for values, period in wanted])
-    found = np.empty(targets.shape)
-    for test in (fold == each for each in np.unique(fold)):
+    points = np.empty(targets.shape)
+    for held_out in np.unique(fold):
+        test = fold == held_out
         scaled = features / feature_scales(features[~test].astype(np.float64))
-        found[test] = ridge(scaled[~test], targets[~test], scaled[test]).predictions
-    return rearrange(found, "row (circle xy) -> circle row xy", xy=2)
+        points[test] = ridge(scaled[~test], targets[~test], scaled[test]).predictions
+    return rearrange(points, "row (circle xy) -> circle row xy", xy=2)
 
 
 def nearest_residues(points: NDArray, period: int) -> NDArray[np.intp]:
-    return settled(points @ on_circle(np.arange(period), period).T).argmax(1)
+    """Return the residue whose angle is nearest to each of the [row, (cos, sin)] `points`."""
+    residues = on_circle(np.arange(period), period)
+    return settled(points @ residues.T).argmax(axis=1)

@@ -5,7 +5,10 @@ from numpy.typing import NDArray
 
 
 def mean_difference(features: NDArray, chosen: NDArray) -> NDArray[np.float32]:
-    """From the other rows' mean towards the `chosen` rows', one standard deviation long."""
+    """Return the [feature] direction from the other rows' mean to that of the `chosen` rows.
+
+    Its length is the standard deviation of the [row, feature] `features` along it.
+    """
     features = features.astype(np.float64)
     difference = features[chosen].mean(axis=0) - features[~chosen].mean(axis=0)
     length = np.linalg.norm(difference)
@@ -17,7 +20,7 @@ def mean_difference(features: NDArray, chosen: NDArray) -> NDArray[np.float32]:
 
 
 def random_like(direction: NDArray, count: int, seed: int) -> NDArray[np.float32]:
-    """[count, feature] isotropic directions of the same norm."""
+    """Draw [count, feature] directions, uniformly from those as long as `direction`."""
     drawn = np.random.default_rng(seed).standard_normal((count, len(direction)))
     scale = np.linalg.norm(direction) / np.linalg.norm(drawn, axis=1, keepdims=True)
     return (drawn * scale).astype(np.float32)

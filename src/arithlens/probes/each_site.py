@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from operator import length_hint
 from typing import Any, TypeVar
 
@@ -23,10 +23,11 @@ _PROCESS_BYTES = 200 * 10**6
 # Of a site's features: those that wait, a fold's rows, their scaled copy, and a solver's own.
 _FLOAT64_COPIES = 6
 _most_bytes: ContextVar[int | None] = ContextVar("most_bytes", default=None)
+
 Layers = Iterable[Any]
 """Yields [row, feature] or [row, position, feature] arrays, one layer after another."""
 Item = TypeVar("Item")
-Found = TypeVar("Found")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -51,70 +52,85 @@ def workers_within(most_bytes: int | None) -> Iterator[None]:
 
 
 def each_site(
-    fit: Callable[[Features], Found],
+    fit: Callable[[Features], Result],
     series: Mapping[str, Layers],
     what: str = "",
     in_processes: bool = False,
-) -> Iterator[tuple[int, int, Found]]:
-    """The layer, the position and the result of `fit`, in order.
+) -> Iterator[tuple[int, int, Result]]:
+    """Yield the layer, the position and the result of `fit` at each site, in order.
 
-    Threads suit a fit that is nearly all in BLAS. Any other needs processes.
+    `what` names the progress bar. Threads suit a fit that is nearly all in BLAS, and any other
+    needs processes.
     """
-    sites: Iterator[Features] = (
-        Features(
-            layer,
-            position,
-            {
-                name: x if x.ndim == 2 else x[:, position]
-                for name, x in zip(series, arrays, strict=True)
-            },
-        )
-        for layer, arrays in enumerate(zip(*series.values(), strict=True))
-        for position in range(1 if arrays[0].ndim == 2 else arrays[0].shape[1])
-    )
-    layers = length_hint(next(iter(series.values())))
-    workers, sites = _count_workers(sites, in_processes)
+    first_series = next(iter(series.values()))
+    layer_count = length_hint(first_series)
+    workers, sites = _count_workers(_sites_of(series), in_processes)
     in_parallel = _in_processes if in_processes else _in_threads
     # Small fits run several times faster on one BLAS thread each.
-    with stage(what, layers) as advance, threadpool_limits(1, "blas"):
-        for layer, position, found in in_parallel(partial(_fitted, fit), sites, workers):
-            yield layer, position, found
-            advance(position == 0)
+    with stage(what, layer_count) as advance, threadpool_limits(1, "blas"):
+        for layer, position, result in in_parallel(partial(_fit_at, fit), sites, workers):
+            yield layer, position, result
+            if position == 0:
+                advance(1)
+
+
+def _sites_of(series: Mapping[str, Layers]) -> Iterator[Features]:
+    """Yield the features of each site, reading one layer of every series at a time."""
+    for layer, arrays in enumerate(zip(*series.values(), strict=True)):
+        positions = 1 if arrays[0].ndim == 2 else arrays[0].shape[1]
+        for position in range(positions):
+            by_series = {}
+            for name, array in zip(series, arrays, strict=True):
+                by_series[name] = array if array.ndim == 2 else array[:, position]
+            yield Features(layer, position, by_series)
 
 
 def _count_workers(sites: Iterator[Features], in_processes: bool) -> tuple[int, Iterator[Features]]:
-    """How many fits may run at once, by the size of the first site; and all the sites again."""
+    """Return how many fits may run at once, and `sites` with the one that was measured put back."""
     workers = min(cpu_count(), _MOST_WORKERS)
     most_bytes = _most_bytes.get()
-    if most_bytes is None or (first := next(sites, None)) is None:
+    if most_bytes is None:
         return workers, sites
-    worker_bytes = _PROCESS_BYTES if in_processes else 0
-    for features in first.by_series.values():
+    first = next(sites, None)
+    if first is None:
+        return workers, sites
+    with_room = most_bytes // max(1, _worker_bytes(first, in_processes))
+    # `chain` keeps its arguments, but a spent iterator lets go of the first site's arrays.
+    return max(1, min(workers, with_room)), chain(iter([first]), sites)
+
+
+def _worker_bytes(site: Features, in_processes: bool) -> int:
+    """Estimate the memory that one fit takes at a site of this size."""
+    total = _PROCESS_BYTES if in_processes else 0
+    for features in site.by_series.values():
         gram_size = min(features.shape) ** 2
-        worker_bytes += 8 * _FLOAT64_COPIES * (features.size + gram_size)
-    return max(1, min(workers, most_bytes // max(1, worker_bytes))), chain(iter([first]), sites)
+        total += 8 * _FLOAT64_COPIES * (features.size + gram_size)
+    return total
 
 
-def _fitted(fit: Callable[[Features], Found], features: Features) -> tuple[int, int, Found]:
-    return features.layer, features.position, fit(features)
+def _fit_at(fit: Callable[[Features], Result], site: Features) -> tuple[int, int, Result]:
+    return site.layer, site.position, fit(site)
 
 
 def _in_processes(
-    function: Callable[[Item], Found], items: Iterable[Item], workers: int
-) -> Iterator[Found]:
-    """With one worker, joblib stays in this process."""
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
+    """Yield each item's result, in order. With one worker, joblib stays in this process."""
     with parallel_config("loky", inner_max_num_threads=1):
         parallel = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
         yield from parallel(map(delayed(function), items))
 
 
 def _in_threads(
-    function: Callable[[Item], Found], items: Iterable[Item], workers: int
-) -> Iterator[Found]:
-    waiting = iter(items)
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
+    """Yield each item's result, in order."""
+    running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
-        # Only a few run ahead, or results would pile up behind a slow consumer.
-        running = deque(pool.submit(function, item) for item in islice(waiting, workers))
+        for item in items:
+            running.append(pool.submit(function, item))
+            # Only a few run ahead, or results would pile up behind a slow consumer.
+            if len(running) > workers:
+                yield running.popleft().result()
         while running:
-            running.extend(pool.submit(function, item) for item in islice(waiting, 1))
             yield running.popleft().result()

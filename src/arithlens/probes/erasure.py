@@ -1,10 +1,19 @@
-"""LEACE (Belrose et al., 2023): the least change after which no linear probe reads a concept."""
+"""LEACE (Belrose et al., 2023): the least change after which no linear probe reads a concept.
+
+Let W = Σ^(−1/2) whiten activations x whose covariance is Σ, and let P project onto the columns of
+W Cov(x, z), for a concept z. The eraser is x − W⁺PW(x − mean). What it leaves has no covariance
+with z, and no other affine map that achieves this moves x less.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.covariance import empirical_covariance, ledoit_wolf
+
+# Anything smaller is rounding: a variance, as a share of the largest, and a whitened covariance.
+_LEAST_VARIANCE = 1e-12
+_LEAST_COVARIANCE = 1e-7
 
 
 @dataclass(frozen=True)
@@ -33,22 +42,22 @@ class Erasers:
         features = features.astype(np.float64)
         covariance = ledoit_wolf(features)[0] if shrink else empirical_covariance(features)
         variances, axes = np.linalg.eigh(covariance)
-        kept = variances > 1e-12 * max(variances[-1], 1e-12)
-        self._mean, self._axes, self._sizes = (
-            features.mean(0),
-            axes[:, kept],
-            variances[kept] ** 0.5,
-        )
-        self._whitened = (features - self._mean) @ self._axes / self._sizes
+        varies = variances > _LEAST_VARIANCE * max(variances[-1], _LEAST_VARIANCE)
+        self._mean = features.mean(axis=0)
+        self._axes = axes[:, varies]  # [feature, axis]
+        self._deviations = variances[varies] ** 0.5
+        self._whitened = (features - self._mean) @ self._axes / self._deviations
 
     def of(self, concept: NDArray) -> Eraser:
-        """`concept` is [row, column], such as one-hot classes."""
-        covariance = self._whitened.T @ (concept - concept.mean(0)) / len(concept)
+        """Return the eraser of a [row, column] `concept`, such as one-hot classes."""
+        covariance = self._whitened.T @ (concept - concept.mean(axis=0)) / len(concept)
         directions, strengths, _ = np.linalg.svd(covariance, full_matrices=False)
-        directions = directions[:, strengths > 1e-7]
-        reads, writes = (self._axes * self._sizes**power @ directions for power in (-1, 1))
+        directions = directions[:, strengths > _LEAST_COVARIANCE]  # [axis, rank]
+        reads = (self._axes / self._deviations) @ directions
+        writes = (self._axes * self._deviations) @ directions
         return Eraser(self._mean, reads, writes.T)
 
     def at_random(self, rank: int, seed: int) -> Eraser:
-        """That of a concept which is noise: a random subspace of the whitened activations."""
-        return self.of(np.random.default_rng(seed).normal(size=(len(self._whitened), rank)))
+        """Return the eraser of noise, which is a random subspace of the whitened activations."""
+        noise = np.random.default_rng(seed).normal(size=(len(self._whitened), rank))
+        return self.of(noise)

@@ -28,6 +28,7 @@ class Folds:
 
     @classmethod
     def by_group(cls, groups: NDArray[np.int64], count: int, seed: int) -> "Folds":
+        """Deal the groups into `count` folds at random."""
         return cls(assign_folds(groups, count, seed), groups, seed)
 
     @classmethod
@@ -39,46 +40,59 @@ class Folds:
         count: int,
         seed: int,
     ) -> "Folds":
-        """With each class spread over the folds. Rows with equal `inputs` count as one group."""
+        """Make folds with each class spread over them. Rows with equal `inputs` are one group."""
         groups = _joined(inputs, inputs if named_groups is None else named_groups)
-        if (found := groups.max() + 1) < count:
+        group_count = groups.max() + 1
+        if group_count < count:
             raise ArithlensError(
-                f"Too few groups: {count} folds need {count}, and there are {found} once identical "
-                "prompts are joined. Add data, or lower --folds."
+                f"Too few groups: {count} folds need {count}, and there are {group_count} once "
+                "identical prompts are joined. Add data, or lower --folds."
             )
         if not variable.classes:
             return cls.by_group(groups, count, seed)
-        spread = pd.Series(groups).groupby(variable.values).nunique()
-        if spread.min() < 2:
-            raise ArithlensError(
-                f"Too few groups: class {variable.classes[spread.idxmin()]!r} is in only one, "
-                "so it cannot be both learnt and tested. Add examples of it, or remove it."
-            )
-        if np.bincount(variable.values).max() < count:
-            raise ArithlensError(f"No class has {count} rows, one for each fold. Lower --folds.")
+
+        _require_classes_to_split(variable, groups, count)
         with warnings.catch_warnings(action="ignore"):  # About classes missing from some folds.
             splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
             fold = _folds_of(splitter, variable.values, groups)
-        return cls(np.unique(fold, return_inverse=True)[1], groups, seed)
+        # A fold can come out empty, so the others are numbered again with no gap.
+        _, renumbered = np.unique(fold, return_inverse=True)
+        return cls(renumbered, groups, seed)
 
     def shuffled(self, values: NDArray) -> NDArray:
-        """`values` permuted, so that repeated rows still agree and can still leak."""
-        alike = self.repeats
-        if alike is None:
-            alike = pd.Series(values).groupby([self.groups, values]).ngroup()
-        _, first, unit = np.unique(np.asarray(alike), return_index=True, return_inverse=True)
-        return np.random.default_rng(self.seed).permutation(values[first])[unit]
+        """Permute `values`, in such a way that repeated rows still agree and can still leak."""
+        repeats = self.repeats
+        if repeats is None:
+            repeats = pd.Series(values).groupby([self.groups, values]).ngroup()
+        _, first_rows, repeat_of_row = np.unique(
+            np.asarray(repeats), return_index=True, return_inverse=True
+        )
+        permuted = np.random.default_rng(self.seed).permutation(values[first_rows])
+        return permuted[repeat_of_row]
 
 
 def assign_folds(groups: ArrayLike, folds: int, seed: int) -> NDArray[np.int64]:
-    """Each row's test fold. Rows of a group share one."""
+    """Return the fold in which each row is tested. The rows of a group share one."""
     groups = np.asarray(groups)
-    if (count := len(np.unique(groups))) < folds:
+    count = len(np.unique(groups))
+    if count < folds:
         raise ArithlensError(
             f"{folds} folds need at least {folds} operand pairs, and there are {count}. "
             "Use more pairs, or lower --folds."
         )
     return _folds_of(GroupKFold(folds, shuffle=True, random_state=seed), groups, groups)
+
+
+def _require_classes_to_split(variable: Variable, groups: NDArray, folds: int) -> None:
+    groups_by_class = pd.Series(groups).groupby(variable.values).nunique()
+    if groups_by_class.min() < 2:
+        rarest = variable.classes[groups_by_class.idxmin()]
+        raise ArithlensError(
+            f"Too few groups: class {rarest!r} is in only one, "
+            "so it cannot be both learnt and tested. Add examples of it, or remove it."
+        )
+    if np.bincount(variable.values).max() < folds:
+        raise ArithlensError(f"No class has {folds} rows, one for each fold. Lower --folds.")
 
 
 def _folds_of(splitter: BaseCrossValidator, targets: NDArray, groups: NDArray) -> NDArray[np.int64]:
@@ -89,8 +103,18 @@ def _folds_of(splitter: BaseCrossValidator, targets: NDArray, groups: NDArray) -
 
 
 def _joined(first: Sequence[Hashable], second: Sequence[Hashable]) -> NDArray[np.int64]:
-    """A number per row, equal for rows that are linked through either kind of key."""
-    left, right = (pd.factorize(pd.Series(keys, dtype=object))[0] for keys in (first, second))
-    size = left.max() + right.max() + 2
-    links = coo_array((np.ones(len(left)), (left, left.max() + 1 + right)), shape=(size, size))
-    return connected_components(links, directed=False)[1][left]
+    """Return a number for each row, equal for rows that are linked through either kind of key.
+
+    The keys are the nodes of a graph, in which each row is an edge between its two keys.
+    """
+    first_nodes = _numbered(first)
+    second_nodes = first_nodes.max() + 1 + _numbered(second)
+    nodes = second_nodes.max() + 1
+    edges = coo_array((np.ones(len(first)), (first_nodes, second_nodes)), shape=(nodes, nodes))
+    _, component_of_node = connected_components(edges, directed=False)
+    return component_of_node[first_nodes]
+
+
+def _numbered(keys: Sequence[Hashable]) -> NDArray[np.intp]:
+    numbers, _ = pd.factorize(pd.Series(keys, dtype=object))
+    return numbers

@@ -3,8 +3,8 @@
 Each fit returns [number, feature], with every number's row from a fit that left out its fold.
 """
 
+import math
 from collections.abc import Sequence
-from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,44 +13,67 @@ from arithlens.probes.ridge import principal_axes
 
 
 def on_circle(values: NDArray, period: int) -> NDArray[np.float64]:
-    """[value, (cos, sin)]"""
+    """Return [value, (cos, sin)] of the angle 2π × value / period."""
     angle = 2 * np.pi * (values % period) / period
     return np.column_stack([np.cos(angle), np.sin(angle)])
 
 
 def helix_terms(numbers: NDArray, periods: Sequence[int]) -> NDArray[np.float64]:
-    """[number, term]: the number, and a circle for each period. That of period 2 is only a line."""
-    circles = (on_circle(numbers, period)[:, : 1 + (period > 2)] for period in periods)
-    return np.hstack([polynomial_terms(numbers, 1), *circles])
+    """Return [number, term]: the number n, and cos 2πn/T and sin 2πn/T for each period T."""
+    terms = [polynomial_terms(numbers, 1)]
+    for period in periods:
+        circle = on_circle(numbers, period)
+        # At period 2 the sine is always zero.
+        terms.append(circle if period > 2 else circle[:, :1])
+    return np.hstack(terms)
 
 
 def polynomial_terms(numbers: NDArray, degree: int) -> NDArray[np.float64]:
+    """Return [number, term]: Legendre polynomials of degree 1 and up, with the range as −1 to 1."""
     scaled = 2 * (numbers - numbers.min()) / np.ptp(numbers) - 1
     return np.polynomial.legendre.legvander(scaled, degree)[:, 1:]
 
 
 def other_periods(periods: Sequence[int]) -> list[int]:
-    """For each, the first prime that is clearly longer and divides none of them."""
-    found: list[int] = []
+    """Return a rival for each period T: the first unused prime from 1.3 T that divides no T."""
+    rivals: list[int] = []
     for period in periods:
-        primes = (n for n in count(-(-13 * period // 10)) if all(n % k for k in range(2, n)))
-        found.append(next(n for n in primes if all(each % n for each in (*periods, *found))))
-    return found
+        rival = math.ceil(13 * period / 10)
+        while not _is_prime(rival) or rival in rivals or _divides_any(rival, periods):
+            rival += 1
+        rivals.append(rival)
+    return rivals
+
+
+def _is_prime(number: int) -> bool:
+    return all(number % divisor != 0 for divisor in range(2, number))
+
+
+def _divides_any(divisor: int, numbers: Sequence[int]) -> bool:
+    return any(number % divisor == 0 for number in numbers)
 
 
 def fitted(activations: NDArray, terms: NDArray, fold: NDArray) -> NDArray[np.float64]:
-    """By least squares on a constant and [number, term] `terms`."""
-    terms, found = np.column_stack([np.ones(len(terms)), terms]), np.empty(activations.shape)
-    for test in (fold == each for each in np.unique(fold)):
-        found[test] = terms[test] @ (np.linalg.pinv(terms[~test]) @ activations[~test])
-    return found
+    """Predict the activations by least squares, from a constant and [number, term] `terms`."""
+    design = np.column_stack([np.ones(len(terms)), terms])
+    predicted = np.empty(activations.shape)
+    for held_out in np.unique(fold):
+        test = fold == held_out
+        weights = np.linalg.pinv(design[~test]) @ activations[~test]
+        predicted[test] = design[test] @ weights
+    return predicted
 
 
 def projected(activations: NDArray, rank: int, fold: NDArray) -> NDArray[np.float64]:
-    """Onto the first principal components. Unlike a fit, this looks at the number's own vector."""
-    found = np.empty(activations.shape)
-    for test in (fold == each for each in np.unique(fold)):
-        centre = activations[~test].mean(0, dtype=np.float64)
-        axes = principal_axes(activations[~test] - centre)[1][:, -rank:]
-        found[test] = centre + (activations[test] - centre) @ axes @ axes.T
-    return found
+    """Project the activations onto the first `rank` principal components of the other folds.
+
+    Unlike a fit, this looks at the number's own vector.
+    """
+    projections = np.empty(activations.shape)
+    for held_out in np.unique(fold):
+        test = fold == held_out
+        centre = activations[~test].mean(axis=0, dtype=np.float64)
+        _, axes = principal_axes(activations[~test] - centre)
+        largest = axes[:, -rank:]
+        projections[test] = centre + (activations[test] - centre) @ largest @ largest.T
+    return projections

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,30 +16,39 @@ from arithlens.stats.metrics import Metric, Metrics
 
 @dataclass(frozen=True)
 class SiteAxes:
+    """The axes of a capture that lie between its rows and its features."""
+
     component: str
     places: Mapping[str, Sequence[int]]
-    """By column of metrics.csv, in the order of a capture's axes."""
+    """Each axis's values, in the capture's order, under the name of its column in metrics.csv."""
 
     @classmethod
     def of(
         cls, component: str, layers: int, positions: Sequence[int] | None, heads: int
     ) -> "SiteAxes":
-        places = {"layer" if component == RESID else "block": range(layers), "position": positions}
-        places["index"] = range(heads) if component == HEAD else None
-        return cls(component, {name: own for name, own in places.items() if own is not None})
+        """`positions` is None if the capture has no such axis, and only heads have an index."""
+        depth = "layer" if component == RESID else "block"
+        places: dict[str, Sequence[int]] = {depth: range(layers)}
+        if positions is not None:
+            places["position"] = positions
+        if component == HEAD:
+            places["index"] = range(heads)
+        return cls(component, places)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.places.values()))
+        return tuple(len(values) for values in self.places.values())
 
     def named(self, metrics: Metrics) -> Metrics:
-        """A sweep numbers its sites as layers. This gives each its own columns."""
-        kind = {"component": self.component} if self.component != RESID else {}
+        """Replace the `layer` by which a sweep numbers its sites with each site's own columns."""
         for metric in metrics:
-            conditions = dict(metric.conditions)
-            indices = np.unravel_index(conditions.pop("layer"), self.shape)  # type: ignore[call-overload]
-            where = {k: own[i] for (k, own), i in zip(self.places.items(), indices, strict=True)}
-            yield Metric(metric.name, metric.estimate, {**conditions, **where, **kind})
+            conditions: dict[str, Any] = dict(metric.conditions)
+            indices = np.unravel_index(conditions.pop("layer"), self.shape)
+            for column, index in zip(self.places, indices, strict=True):
+                conditions[column] = self.places[column][index]
+            if self.component != RESID:
+                conditions["component"] = self.component
+            yield Metric(metric.name, metric.estimate, conditions)
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,9 @@ class BySite:
     layers: Layers
 
     def __iter__(self) -> Iterator[NDArray]:
-        return (x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1]) for x in self.layers)
+        for layer in self.layers:
+            rows, *site_axes, width = layer.shape
+            yield layer.reshape(rows, math.prod(site_axes), width)
 
     def __length_hint__(self) -> int:
         return length_hint(self.layers)

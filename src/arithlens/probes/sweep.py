@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, is_regressor
 
 from arithlens.datasets.variables import Variable
+from arithlens.probes.baselines import no_features
 from arithlens.probes.each_site import Features, Layers, each_site
 from arithlens.probes.estimators import held_out_scores
 from arithlens.probes.folds import Folds
@@ -22,17 +23,24 @@ from arithlens.stats.intervals import (
     proportion,
     r_squared,
 )
-from arithlens.stats.metrics import Metrics, under
+from arithlens.stats.metrics import Estimate, Metrics, under
 
 # The names of series in metrics.csv.
-PROBE, SHUFFLED, MAJORITY, RANDOM_WEIGHTS = "probe", "shuffled", "majority", "random_weights"
+PROBE = "probe"
+SHUFFLED = "shuffled"
+MAJORITY = "majority"
+RANDOM_WEIGHTS = "random_weights"
+
 Kind: TypeAlias = str | BaseEstimator
 """The name of a linear probe, or a user's estimator, whose weights are not kept."""
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """With more than two classes, each array has a last axis of classes."""
+    """A variable's probes and controls at every layer, with their held-out scores.
+
+    With more than two classes, each array has a last axis of classes.
+    """
 
     variable: Variable
     folds: Folds
@@ -44,63 +52,77 @@ class Sweep:
     """[layer, fold]"""
 
     def tested_on(self, activations: Layers) -> "Sweep":
-        """The same probes for two classes or a number, on the same rows put another way."""
-        rows, fold = np.arange(len(self.folds.of_row)), self.folds.of_row
-        scores = [
-            settled(features @ weight.T + bias)[rows, fold]
-            for features, weight, bias in zip(activations, self.weight, self.bias, strict=True)
-        ]
-        return replace(self, scores={PROBE: np.stack(scores)})
+        """Score the same probes on the same rows put another way, for two classes or a number."""
+        fold = self.folds.of_row
+        rows = np.arange(len(fold))
+        by_layer = []
+        for features, weight, bias in zip(activations, self.weight, self.bias, strict=True):
+            by_every_probe = settled(features @ weight.T + bias)  # [row, fold]
+            by_layer.append(by_every_probe[rows, fold])
+        return replace(self, scores={PROBE: np.stack(by_layer)})
 
     def metrics(
         self, cases: Mapping[str, NDArray[np.bool_]] | None = None, over_shuffled: bool = False
     ) -> Metrics:
-        """Each series at each layer, with the probe's lead over each control.
+        """Yield the scores of each series at each layer, and the probe's lead over each control.
 
         Each of `cases` marks some rows, whose accuracy is also given alone. Shuffled labels are
         other labels, so the lead over them is given only if asked for.
         """
         for series, by_layer in self.scores.items():
-            truth = self.variable.values
             if series == SHUFFLED:
-                truth = self.folds.shuffled(truth)
-            is_rival = series != PROBE and (series != SHUFFLED or over_shuffled)
+                truth = self.folds.shuffled(self.variable.values)
+                reported_cases: Mapping[str, NDArray] = {}
+                reports_lead = over_shuffled
+            else:
+                truth = self.variable.values
+                reported_cases = cases or {}
+                reports_lead = series != PROBE
             for layer, scores in enumerate(by_layer):
-                probe = self.scores[PROBE][layer]
                 if self.variable.classes:
-                    *found, lead = self._of_classes(
-                        truth, scores, probe, {} if series == SHUFFLED else cases or {}
-                    )
+                    rows = list(self._class_metrics(truth, scores, reported_cases))
                 else:
-                    *found, lead = self._of_numbers(truth, scores, probe)
-                yield from under([*found, *[lead] * is_rival], series=series, layer=layer)
+                    rows = list(self._number_metrics(truth, scores))
+                if reports_lead:
+                    rows.append(self._lead_over(truth, scores, layer).named("probe_advantage"))
+                yield from under(rows, series=series, layer=layer)
 
-    def _of_classes(
-        self, truth: NDArray, scores: NDArray, probe: NDArray, cases: Mapping[str, NDArray]
+    def _class_metrics(
+        self, truth: NDArray, scores: NDArray, cases: Mapping[str, NDArray]
     ) -> Metrics:
-        groups, hits = self.folds.groups, predicted_classes(scores) == truth
+        groups = self.folds.groups
+        hits = predicted_classes(scores) == truth
         yield proportion(hits, groups).named("accuracy")
         if scores.ndim == 1:
             yield auroc(truth, scores, groups, self.folds.of_row).named("auroc")
         for name, rows in cases.items():
             if rows.any():
                 yield proportion(hits[rows], groups[rows]).named(f"{name}_accuracy")
-        probe_hits = predicted_classes(probe) == self.variable.values
-        # Held-out folds can put a control below chance, and beating that would be no feat.
-        values = self.variable.values
-        by_guessing = values == np.bincount(values).argmax()
-        reference = hits if hits.mean() >= by_guessing.mean() else by_guessing
-        yield paired_difference(probe_hits, reference, groups).named("probe_advantage")
 
-    def _of_numbers(self, truth: NDArray, scores: NDArray, probe: NDArray) -> Metrics:
-        groups = self.folds.groups
-        errors = (truth - scores) ** 2
-        by_guessing = (truth - truth.mean()) ** 2
-        reference = errors if errors.sum() <= by_guessing.sum() else by_guessing
-        saved = reference - (self.variable.values - probe) ** 2
-        yield r_squared(truth, scores, groups).named("r2")
-        yield mean(abs(truth - scores), groups).named("mae")
-        yield gain(saved, by_guessing, groups).named("probe_advantage")
+    def _number_metrics(self, truth: NDArray, scores: NDArray) -> Metrics:
+        yield r_squared(truth, scores, self.folds.groups).named("r2")
+        yield mean(abs(truth - scores), self.folds.groups).named("mae")
+
+    def _lead_over(self, control_truth: NDArray, control_scores: NDArray, layer: int) -> Estimate:
+        """Return the probe's lead over a control at one layer, in accuracy or in R².
+
+        Held-out folds can put a control below chance, and beating that would be no feat. Such a
+        control counts as always guessing the commonest class, or the mean.
+        """
+        truth = self.variable.values
+        scores = self.scores[PROBE][layer]
+        if self.variable.classes:
+            control_hits = predicted_classes(control_scores) == control_truth
+            guess_hits = truth == np.bincount(truth).argmax()
+            if control_hits.mean() < guess_hits.mean():
+                control_hits = guess_hits
+            hits = predicted_classes(scores) == truth
+            return paired_difference(hits, control_hits, self.folds.groups)
+
+        control_errors = (control_truth - control_scores) ** 2
+        guess_errors = (control_truth - control_truth.mean()) ** 2
+        reference = control_errors if control_errors.sum() <= guess_errors.sum() else guess_errors
+        return gain(reference - (truth - scores) ** 2, guess_errors, self.folds.groups)
 
 
 def sweep(
@@ -117,49 +139,69 @@ def sweep(
     in `features`, where a single layer stands for all. A number gets a ridge probe,
     unless `probe` is an estimator.
     """
-    kind, values = _kind(variable, probe), variable.values
-    scores, weight, bias = _fit(PROBE, kind, activations, values, folds)
-    by_series = {PROBE: scores}
+    kind = _kind_for(variable, probe)
+    values = variable.values
+    probes = _fit_layers(PROBE, kind, activations, values, folds)
+    scores = {PROBE: probes.scores}
     for series in controls:
         if series == SHUFFLED:
-            found = _fit(series, kind, activations, folds.shuffled(values), folds)
+            control = _fit_layers(series, kind, activations, folds.shuffled(values), folds)
         elif series == MAJORITY:
-            # With nothing to read, these give the training rows' commonest class, or their mean.
-            nothing = [np.zeros((len(values), 1))]
-            found = _fit(series, _kind(variable, "logistic"), nothing, values, folds)
+            nothing = [no_features(len(values))]
+            control = _fit_layers(series, _kind_for(variable, "logistic"), nothing, values, folds)
         else:
-            found = _fit(series, kind, (features or {})[series], values, folds)
-        by_series[series] = np.broadcast_to(found[0], scores.shape)
-    return Sweep(variable, folds, by_series, weight, bias)
+            control = _fit_layers(series, kind, (features or {})[series], values, folds)
+        scores[series] = np.broadcast_to(control.scores, probes.scores.shape)
+    return Sweep(variable, folds, scores, probes.weight, probes.bias)
 
 
-def _kind(variable: Variable, wanted: Kind) -> Kind:
-    return "ridge" if isinstance(wanted, str) and not variable.classes else wanted
+def _kind_for(variable: Variable, wanted: Kind) -> Kind:
+    if isinstance(wanted, str) and not variable.classes:
+        return "ridge"
+    return wanted
 
 
-def _fit(series: str, kind: Kind, layers: Layers, values: NDArray, folds: Folds) -> list[NDArray]:
-    """Scores, weights and biases, each with a first axis of layers."""
+@dataclass(frozen=True)
+class _CrossValidated:
+    """One series' part of a `Sweep`. For a single layer, the arrays lack the axis of layers."""
+
+    scores: NDArray[np.float64]
+    weight: NDArray[np.float64]
+    bias: NDArray[np.float64]
+
+
+def _fit_layers(
+    series: str, kind: Kind, layers: Layers, values: NDArray, folds: Folds
+) -> _CrossValidated:
     fit = partial(_cross_validate, kind, values, folds.of_row)
     what = f"Fitting probes: {series.replace('_', ' ')}"
-    by_layer = [found for *_, found in each_site(fit, {series: layers}, what, in_processes=True)]
-    return list(map(np.stack, zip(*by_layer, strict=True)))
+    fits = [result for _, _, result in each_site(fit, {series: layers}, what, in_processes=True)]
+    return _CrossValidated(
+        scores=np.stack([layer.scores for layer in fits]),
+        weight=np.stack([layer.weight for layer in fits]),
+        bias=np.stack([layer.bias for layer in fits]),
+    )
 
 
-def _cross_validate(
-    kind: Kind, values: NDArray, fold: NDArray, at: Features
-) -> tuple[NDArray, NDArray, NDArray]:
-    (features,) = at.by_series.values()
-    is_number = kind == "ridge" if isinstance(kind, str) else is_regressor(kind)
+def _cross_validate(kind: Kind, values: NDArray, fold: NDArray, site: Features) -> _CrossValidated:
+    """Fit a probe with each fold held out, and score that fold's rows with it."""
+    [features] = site.by_series.values()
+    is_number = (kind == "ridge") if isinstance(kind, str) else is_regressor(kind)
     classes = 0 if is_number else max(2, int(values.max()) + 1)
     scores = np.empty((len(values), classes) if classes > 2 else len(values))
-    probes = []
-    for index in range(fold.max() + 1):
-        test = fold == index
-        train, targets = features[~test], values[~test]
+    weights = []
+    biases = []
+    for held_out in range(fold.max() + 1):
+        test = fold == held_out
+        train = features[~test]
+        targets = values[~test]
         if isinstance(kind, str):
-            probes.append(fit_probe(kind, train, targets, classes))
-            scores[test] = probes[-1].score(features[test])
+            probe = fit_probe(kind, train, targets, classes)
+            scores[test] = probe.score(features[test])
+            weights.append(probe.weight)
+            biases.append(probe.bias)
         else:
             scores[test] = held_out_scores(kind, train, targets, features[test], classes)
-    scores = scores if is_number else settled(scores)
-    return scores, np.array([p.weight for p in probes]), np.array([p.bias for p in probes])
+    if not is_number:
+        scores = settled(scores)
+    return _CrossValidated(scores, np.array(weights), np.array(biases))

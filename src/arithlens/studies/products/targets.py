@@ -1,7 +1,7 @@
 """The intermediate results of a multiplication, under each method."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,8 @@ _ORDER = {
 
 @dataclass(frozen=True, kw_only=True)
 class Target(Variable):
+    """A number to probe for, with its value in each row."""
+
     method: str
     fact: NDArray[np.int64] | None = None
     """For a lattice cell, a number for the unordered pair of digits that it multiplies."""
@@ -36,6 +38,7 @@ class Target(Variable):
         return self.method == "egyptian"
 
     def digits(self) -> dict[str, NDArray[np.int64]]:
+        """Return each row's digit at each position, from C1 on the left, after any sign."""
         layout = Layout.covering(int(self.values.min()), int(self.values.max()))
         return {place: answer_digit(self.values, layout, place) for place in layout.positions}
 
@@ -43,31 +46,48 @@ class Target(Variable):
 def choose_targets(
     a: NDArray, b: NDArray, digits: int, methods: Sequence[str], names: Sequence[str]
 ) -> list[Target]:
-    """Every target of `methods`, then those in `names`, which may also be rules."""
+    """Return every target of `methods`, then those in `names`, which may also be rules."""
     known = {target.name.lower(): target for target in _named_targets(a, b, digits)}
     if not methods and not names:
-        last = digits
-        names = [f"A1*B{last}", f"A{last}*B{last}", f"A{last}*b", "column1", "carry1"]
-        names += ["a*(b-1)"]
-    chosen = [target for target in known.values() if target.method in methods]
+        names = _default_names(digits)
+    chosen = {target.name: target for target in known.values() if target.method in methods}
     for name in names:
         key = name.lower().replace(" ", "").replace("×", "*")
-        chosen.append(known.get(key) or _rule_target(name, a, b, digits))
-    return list({target.name: target for target in chosen}.values())
+        target = known[key] if key in known else _rule_target(name, a, b, digits)
+        chosen[target.name] = target
+    return list(chosen.values())
+
+
+def _default_names(digits: int) -> list[str]:
+    """Return a few targets of each kind. The units are digit number `digits`."""
+    return [f"A1*B{digits}", f"A{digits}*B{digits}", f"A{digits}*b", "column1", "carry1", "a*(b-1)"]
 
 
 def _named_targets(a: NDArray, b: NDArray, digits: int) -> Iterator[Target]:
-    for method, starts in _ORDER.items():
-        algorithm = Algorithm.parse(built_in_text(method, digits), digits)
-        values, names = algorithm.values(a, b), [step.name for step in algorithm.steps]
-        for name in (name for start in starts for name in names if name.startswith(start)):
-            fact = None
-            if re.fullmatch(r"A\d\*B\d", name):
-                x, y = (values[factor] for factor in name.split("*"))
-                fact = 10 * np.minimum(x, y) + np.maximum(x, y)
-            yield Target(name, values[name], method=method, fact=fact)
+    for method in _ORDER:
+        yield from _steps_of(method, a, b, digits)
     for place in range(1, 2 * digits + 1):
         yield Target(f"C{place}", digit_of(a * b, 2 * digits, place), method="answer")
+
+
+def _steps_of(method: str, a: NDArray, b: NDArray, digits: int) -> Iterator[Target]:
+    algorithm = Algorithm.parse(built_in_text(method, digits), digits)
+    values = algorithm.values(a, b)
+    for prefix in _ORDER[method]:
+        for step in algorithm.steps:
+            if step.name.startswith(prefix):
+                fact = _digit_fact(step.name, values)
+                yield Target(step.name, values[step.name], method=method, fact=fact)
+
+
+def _digit_fact(name: str, values: Mapping[str, NDArray]) -> NDArray[np.int64] | None:
+    """Number the two digits that a lattice cell multiplies, as 37 for both 3 × 7 and 7 × 3."""
+    factors = re.fullmatch(r"(A\d)\*(B\d)", name)
+    if factors is None:
+        return None
+    first = values[factors[1]]
+    second = values[factors[2]]
+    return 10 * np.minimum(first, second) + np.maximum(first, second)
 
 
 def _rule_target(text: str, a: NDArray, b: NDArray, digits: int) -> Target:
@@ -78,6 +98,7 @@ def _rule_target(text: str, a: NDArray, b: NDArray, digits: int) -> Target:
             f"--target {error} Named targets include A1*B{digits}, A1*b, column1 and carry0; "
             "--method with --dry-run lists them."
         ) from None
-    if max(map(abs, rule.extremes(digits))) >= 10**MOST_TARGET_DIGITS:
+    largest = max(abs(extreme) for extreme in rule.extremes(digits))
+    if largest >= 10**MOST_TARGET_DIGITS:
         raise ArithlensError(f"--target {text} can exceed {MOST_TARGET_DIGITS} digits.")
     return Target(rule.text, rule.on_arrays(a, b, digits).astype(np.int64), method="rule")
