@@ -24,7 +24,7 @@ class Estimate:
         return Metric(name, self, conditions)
 
     def reaching(self, low: float, high: float) -> "Estimate":
-        """With an interval that covers at least `low` to `high`."""
+        """Widen the interval, so that it starts by `low` and ends no sooner than `high`."""
         return replace(self, low=min(self.low, low), high=max(self.high, high))
 
 
@@ -36,10 +36,11 @@ class Metric:
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Metric":
-        """The reverse of `as_row`."""
+        """Read a row that `as_row` made."""
         conditions = dict(row)
-        figures = (conditions.pop(name, None) for name in ("value", "low", "high", "n"))
-        return Estimate(*figures).named(conditions.pop("metric"), **conditions)
+        name = conditions.pop("metric")
+        figures = [conditions.pop(column, None) for column in ("value", "low", "high", "n")]
+        return cls(name, Estimate(*figures), conditions)
 
     def as_row(self) -> dict[str, object]:
         return {"metric": self.name, **vars(self.estimate), **self.conditions}
@@ -52,7 +53,7 @@ Metrics = Iterable[Metric]
 
 
 def under(metrics: Metrics, /, **conditions: object) -> list[Metric]:
-    """Each of `metrics` with these further conditions."""
+    """Return each of `metrics` with these further conditions."""
     return [metric.where(**conditions) for metric in metrics]
 
 

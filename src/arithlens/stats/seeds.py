@@ -6,23 +6,23 @@ from scipy.stats import t
 
 from arithlens.stats.intervals import TAIL
 
+_DIFFERS_BY_SEED = ("value", "low", "high", "n", "seed", "step")
+
 
 def across_seeds(metrics: pd.DataFrame, same_items: bool = False) -> pd.DataFrame:
-    """One row per metric and condition: the mean over seeds, NaN if any seed has no value.
+    """Return the mean over seeds of each metric and condition, or NaN if a seed has no value.
 
     Its interval is the wider of two: Student's over the seeds' values, which sees how much
     training varies, and the seeds' own intervals pooled, which holds when they all agree.
     Seeds that were tested on the `same_items` add no evidence to the second.
     """
-    conditions = [
-        name for name in metrics if name not in ("value", "low", "high", "n", "seed", "step")
-    ]
+    conditions = [column for column in metrics if column not in _DIFFERS_BY_SEED]
     pooled = (
         metrics.assign(missing=metrics.value.isna())
         .groupby(conditions, dropna=False, sort=False)
         .agg(
             value=("value", "mean"),
-            spread=("value", "sem"),
+            standard_error=("value", "sem"),
             seeds=("value", "size"),
             missing=("missing", "any"),
             low=("low", "mean"),
@@ -32,10 +32,11 @@ def across_seeds(metrics: pd.DataFrame, same_items: bool = False) -> pd.DataFram
         .reset_index()
     )
     value = pooled.value.mask(pooled.missing)
-    between = pooled.spread * t.ppf(1 - TAIL, pooled.seeds - 1)
+    student_margin = pooled.standard_error * t.ppf(1 - TAIL, pooled.seeds - 1)
     narrowing = 1 if same_items else np.sqrt(pooled.seeds)
-    low = value - np.fmax(between, (value - pooled.low) / narrowing)
-    high = value + np.fmax(between, (pooled.high - value) / narrowing)
+    low = value - np.fmax(student_margin, (value - pooled.low) / narrowing)
+    high = value + np.fmax(student_margin, (pooled.high - value) / narrowing)
+
     is_difference = pooled.metric == "difference"
     at_most_one = is_difference | pooled.metric.str.endswith(("accuracy", "_share", "_rate"))
     return pooled[conditions].assign(
