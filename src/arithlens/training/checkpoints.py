@@ -1,6 +1,7 @@
 """`Trainer`'s checkpoints: resuming from the last whole one, and keeping the best."""
 
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from zipfile import is_zipfile
 
@@ -11,21 +12,41 @@ from arithlens.runs.integrity import cut_short, is_cut_short, require_whole_mode
 _STATE = "trainer_state.json"
 
 
-def latest_checkpoint(folder: Path) -> tuple[Path, TrainerState] | None:
-    """`Trainer` writes its state last, so a checkpoint cut short has none that can be read."""
-    found = folder.glob("checkpoint-*")
-    for checkpoint in sorted(found, key=lambda path: -int(path.name.partition("-")[2])):
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    step: int
+
+    @property
+    def is_sharded(self) -> bool:
+        return any(self.path.glob("pytorch_model_fsdp*"))
+
+
+def latest_checkpoint(folder: Path) -> Checkpoint | None:
+    """Return the last checkpoint that was written to its end, and delete any later ones."""
+    for path in sorted(folder.glob("checkpoint-*"), key=_step_in_name, reverse=True):
         try:
-            state = TrainerState.load_from_json(str(checkpoint / _STATE))
+            # `Trainer` writes its state last, so a checkpoint cut short has none that can be read.
+            state = TrainerState.load_from_json(str(path / _STATE))
         except (OSError, ValueError):
-            shutil.rmtree(checkpoint)
+            shutil.rmtree(path)
             continue
-        # A copy of the run can be cut short in any file. torch.save writes zip archives.
-        for file in sorted(checkpoint.iterdir()):
-            if not is_zipfile(file) if file.suffix in (".pt", ".pth") else is_cut_short(file):
-                raise cut_short(file, f"delete {checkpoint} to go on from the epoch before")
-        return checkpoint, state
+        # A copy of the run can be cut short in any file.
+        for file in sorted(path.iterdir()):
+            if not _is_whole(file):
+                raise cut_short(file, f"delete {path} to go on from the epoch before")
+        return Checkpoint(path, state.global_step)
     return None
+
+
+def _step_in_name(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-"))
+
+
+def _is_whole(file: Path) -> bool:
+    if file.suffix in (".pt", ".pth"):
+        return is_zipfile(file)  # torch.save writes zip archives.
+    return not is_cut_short(file)
 
 
 def export_model(checkpoint: Path, destination: Path) -> None:
@@ -46,6 +67,6 @@ def keep_epoch(checkpoint: Path, epoch: int, run: Path) -> None:
 
 
 def kept_epochs(run: Path) -> dict[int, Path]:
-    return dict(
-        sorted((int(path.name), path) for path in run.glob("epochs/*") if path.name.isdecimal())
-    )
+    """Return the model folder of each epoch that a run kept, in order."""
+    folders = {int(path.name): path for path in run.glob("epochs/*") if path.name.isdecimal()}
+    return dict(sorted(folders.items()))

@@ -14,7 +14,7 @@ from arithlens.models.tokens import answer_tokens, encode, largest_single_token_
 
 
 def default_spacing(source: ModelSource) -> str:
-    """The least spacing that gives each digit a token and suits the model."""
+    """Return the least spacing that gives each digit a token and suits the model."""
     if is_tiny(source.config):
         return "none"
     return "digits" if largest_single_token_number(source.tokenizer) > 9 else "operators"
@@ -30,26 +30,24 @@ def make_examples(
 def supervise(
     tokenizer: PreTrainedTokenizerBase, prompts: Sequence[str], answers: Sequence[str]
 ) -> list[Example]:
-    """Each example starts with exactly the ids that its prompt has at inference."""
+    """Make examples that start with exactly the ids that their prompts have at inference."""
     if tokenizer.eos_token_id is None:
         raise ArithlensError(
             "The tokenizer has no end-of-text token, so the model cannot learn to stop. "
             "Set its eos_token and save it again."
         )
-    encoded = zip(
-        encode(tokenizer, prompts), answer_tokens(tokenizer, prompts, answers), strict=True
-    )
+    prompt_tokens = encode(tokenizer, prompts)
     examples = []
-    for index, (prompt, answer) in enumerate(encoded):
+    for index, answer in enumerate(answer_tokens(tokenizer, prompts, answers)):
         if not answer:
             raise ArithlensError(
                 f"This tokenizer merges {answers[index]!r} into the end of {prompts[index]!r}, "
                 "which leaves no answer tokens to train on. Fine-tune with another --spacing."
             )
-        examples.append(Example(prompt, (*answer, tokenizer.eos_token_id)))
+        examples.append(Example(prompt_tokens[index], (*answer, tokenizer.eos_token_id)))
     return examples
 
 
 def room_for_answers(examples: Sequence[Example]) -> int:
-    """Tokens to decode, with enough to spare that an answer which is too long shows as such."""
+    """Count the tokens to decode, with enough to spare that too long an answer shows as such."""
     return max(len(example.answer) for example in examples) + 2

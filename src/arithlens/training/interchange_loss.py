@@ -2,6 +2,7 @@
 
 A model can hold a step and still work out later digits without it. So within the directions that
 hold the step, a base takes a source's activations, and is to write the algorithm's answer for that.
+With Q an orthonormal basis of those directions, the base's stream h becomes h + QQᵀ(h_source − h).
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -31,13 +32,14 @@ Counterfactuals = Callable[[str, Indices, Indices], list[Example | None]]
 @dataclass(frozen=True)
 class _Swap:
     step: int
+    """An index among the supervised steps."""
     base: Example
     """With the answer that it should write after the interchange."""
     source: Example
 
 
 class InterchangeLoss:
-    """For those of `held.steps` that are interchanged, which all have one layer."""
+    """The loss for those of `held.steps` that are interchanged, which all have one layer."""
 
     def __init__(self, held: StepLosses, counterfactuals: Counterfactuals, seed: int):
         self._held = held
@@ -45,54 +47,71 @@ class InterchangeLoss:
         self._seed = seed
         self._steps = [index for index, step in enumerate(held.steps) if step.is_interchanged]
         self._layer = held.steps[self._steps[0]].layer
-        self._bases = torch.linalg.qr(held.heads.mT).Q  # [step, d_model, rank]
+        self._subspaces = torch.linalg.qr(held.heads.mT).Q  # [step, d_model, rank]
 
     def __call__(
         self, model: nn.Module, module: PreTrainedModel, batch: Sequence[Example]
     ) -> Tensor:
-        """The mean cross-entropy over the changed answers, of which each process takes a share."""
+        """Return this process's share of the mean cross-entropy over the changed answers."""
         swaps = self._swaps(batch)
-        own = swaps[ranks.rank() :: ranks.count()]
-        # Gradients are averaged over processes, and one with no share still takes part.
-        weight = ranks.count() * bool(own) / sum(len(swap.base.answer) for swap in swaps)
-        return weight * self._summed_loss(model, module, own or swaps[:1])
+        local_swaps = swaps[ranks.rank() :: ranks.count()]
+        if not local_swaps:
+            # A process with no share still takes part in the exchange of gradients.
+            return 0.0 * self._summed_loss(model, module, swaps[:1])
+        # Gradients are averaged over processes, and the loss is a mean over all swaps' tokens.
+        weight = ranks.count() / sum(len(swap.base.answer) for swap in swaps)
+        return weight * self._summed_loss(model, module, local_swaps)
 
     def _swaps(self, batch: Sequence[Example]) -> list[_Swap]:
-        """Drawn from the batch alone, so that a resumed run or another process draws the same."""
+        """Pair the batch's first half, as bases, with its second, and draw a step for each pair.
+
+        The draw depends on the batch alone, so a resumed run or another process draws the same.
+        """
         rows = np.array([self._held.row_of[example] for example in batch])
         rng = np.random.default_rng([self._seed, *rows])
-        bases = np.arange(max(1, len(batch) // 2))
-        sources = len(batch) - 1 - bases
-        steps = rng.choice(self._steps, len(bases))
+        step_of_base = rng.choice(self._steps, max(1, len(batch) // 2))
         swaps = []
         for step in self._steps:
-            base, source = bases[steps == step], sources[steps == step]
-            changed = self._counterfactuals(self._held.steps[step].name, rows[base], rows[source])
-            for own, other, example in zip(base, source, changed, strict=True):
-                # With no such answer, the base is its own source and nothing changes.
-                swaps.append(_Swap(step, example or batch[own], batch[other if example else own]))
+            bases = np.flatnonzero(step_of_base == step)
+            sources = len(batch) - 1 - bases
+            changed = self._counterfactuals(self._held.steps[step].name, rows[bases], rows[sources])
+            for base, source, changed_base in zip(bases, sources, changed, strict=True):
+                if changed_base is None:
+                    # With no such answer, the base is its own source and nothing changes.
+                    swaps.append(_Swap(step, batch[base], batch[base]))
+                else:
+                    swaps.append(_Swap(step, changed_base, batch[source]))
         return swaps
 
     def _summed_loss(self, model: nn.Module, module: PreTrainedModel, swaps: list[_Swap]) -> Tensor:
+        """Run bases and sources in one pass, and sum the cross-entropy of the bases' answers."""
         examples = [swap.base for swap in swaps] + [swap.source for swap in swaps]
+        # `places` has, for each example, where its tokens lie in the flattened batch.
         inputs, places = as_rows(module, [example.inputs for example in examples])
-        read_at = [
-            row[-min(self._held.steps[swap.step].from_end, len(example.answer))]
-            for row, example, swap in zip(places, examples, swaps * 2, strict=True)
-        ]
-        bases = self._bases[[swap.step for swap in swaps]]
+        base_tokens = []
+        source_tokens = []
+        scored = []
+        targets: list[int] = []
+        for index, swap in enumerate(swaps):
+            base_places = places[index]
+            source_places = places[len(swaps) + index]
+            from_end = self._held.steps[swap.step].from_end
+            base_tokens.append(base_places[-min(from_end, len(swap.base.answer))])
+            source_tokens.append(source_places[-min(from_end, len(swap.source.answer))])
+            scored.append(base_places[-len(swap.base.answer) :])
+            targets += swap.base.answer
+        subspaces = self._subspaces[[swap.step for swap in swaps]]
 
         def interchange(layer: int, stream: Tensor) -> Tensor:
             if layer != self._layer:
                 return stream
             flat = stream.flatten(0, 1)
-            in_base, in_source = torch.tensor(read_at, device=flat.device).chunk(2)
-            basis = bases.to(flat)
+            in_base, in_source = torch.tensor([base_tokens, source_tokens], device=flat.device)
+            basis = subspaces.to(flat)
             along = einsum(flat[in_source] - flat[in_base], basis, "pair d, pair d k -> pair k")
             moved = einsum(along, basis, "pair k, pair d k -> pair d")
             return flat.index_add(0, in_base, moved.to(flat)).view_as(stream)
 
-        scored = [row[-len(swap.base.answer) :] for row, swap in zip(places, swaps, strict=False)]
         blocks = find_blocks(module)
         with (
             logits_only_at(module, torch.from_numpy(np.concatenate(scored))),
@@ -103,14 +122,13 @@ class InterchangeLoss:
             for handle in watch(module, blocks, RESID, interchange):
                 hooks.enter_context(handle)
             logits = model(**inputs).logits[0].float()
-        targets = [token for swap in swaps for token in swap.base.answer]
         labels = torch.tensor(targets, device=logits.device)
         return nn.functional.cross_entropy(logits, labels, reduction="sum")
 
 
 @contextmanager
 def _not_checkpointed(block: nn.Module) -> Iterator[None]:
-    """A checkpointed block runs again in the backward pass, by when its hook is gone."""
+    """Stop a block from running again in the backward pass, by when its hook would be gone."""
     was_checkpointed = getattr(block, "gradient_checkpointing", False)
     vars(block)["gradient_checkpointing"] = False
     try:

@@ -57,10 +57,14 @@ class Job(ABC):
         return device
 
     def require_room(self) -> None:
-        model, full = self.model, self.recipe.method == "full"
+        """Raise if the model cannot be trained, or then tested, in the memory that there is."""
+        model = self.model
+        trains_all_weights = self.recipe.method == "full"
         shards = ranks.count() if self.settings.fsdp else 1
-        require_training_room(model.source, model.dtype, place_of(self.device), full, shards)
-        if self.settings.fsdp and not ranks.rank():
+        require_training_room(
+            model.source, model.dtype, place_of(self.device), trains_all_weights, shards
+        )
+        if self.settings.fsdp and ranks.rank() == 0:
             model.placement  # noqa: B018
 
     @property
@@ -79,18 +83,20 @@ class Job(ABC):
     def tests(self) -> Any: ...
 
     def step_losses(self) -> StepLosses | None:
-        """Those that are added to the loss on the answers."""
+        """Return the losses that are added to the loss on the answers, if there are any."""
         return None
 
     def interchange_loss(self) -> InterchangeLoss | None:
         return None
 
     def check(self) -> None:
-        """Tokenising the held-out sets shows whether the format suits the model."""
-        self.validation, self.tests  # noqa: B018
+        """Raise if the format does not suit the model."""
+        # Each held-out set is tokenised, and so checked, when it is first read.
+        _ = self.validation
+        _ = self.tests
 
     def describe(self) -> Record:
-        """A row of a dry run. Tokens are those of training, over all epochs."""
+        """Return a row of a dry run. Tokens are those of training, over all epochs."""
         examples = self.examples()
         epochs = self.steps / math.ceil(len(examples) / self.recipe.batch_size)
         tokens = sum(len(example.prompt) + len(example.answer) for example in examples)
@@ -105,8 +111,12 @@ class Job(ABC):
 
 
 def _require_loggers(wanted: tuple[str, ...]) -> None:
-    if wanted and (missing := set(wanted) - {*get_available_reporting_integrations()}):
+    if not wanted:
+        return
+    installed = get_available_reporting_integrations()
+    missing = set(wanted) - set(installed)
+    if missing:
         raise ArithlensError(
             f"--report-to {', '.join(sorted(missing))}: no such Trainer logger is installed. "
-            f"Installed: {', '.join(get_available_reporting_integrations()) or 'none'}."
+            f"Installed: {', '.join(installed) or 'none'}."
         )

@@ -19,7 +19,7 @@ _PATIENCE = timedelta(hours=12)
 
 
 def own_device(device: torch.device) -> torch.device:
-    """Where this process trains, given the kind of device that the user chose."""
+    """Return where this process trains, given the kind of device that the user chose."""
     if count() == 1:
         return device
     if device.type != "cuda":
@@ -35,6 +35,7 @@ def own_device(device: torch.device) -> torch.device:
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[None]:
+    """Connect this process to the others for the duration, if there are any."""
     if count() == 1 or distributed.is_initialized():
         yield
         return
@@ -46,7 +47,7 @@ def joined(device: torch.device) -> Iterator[None]:
 
 
 def from_leader(value: Any = None) -> Any:
-    """The leader's `value`, in every process. Each must call this at the same point."""
+    """Return the leader's `value` in every process. Each must call this at the same point."""
     box = [value]
     if count() > 1:
         distributed.broadcast_object_list(box)
@@ -59,9 +60,9 @@ def launch(work: Callable[[Any], Any], job: Any, processes: int) -> None:
         work(job)
         return
     config = LaunchConfig(
-        1,
-        1,
-        processes,
+        min_nodes=1,
+        max_nodes=1,
+        nproc_per_node=processes,
         run_id=uuid.uuid4().hex,
         rdzv_backend="c10d",
         rdzv_endpoint="localhost:0",

@@ -52,14 +52,28 @@ _FROM_SCRATCH_WITH_MUON = replace(
 
 
 def choose_recipe(settings: RecipeSettings, source: ModelSource) -> Recipe:
-    if is_tiny(source.config):
-        usual = "muon" if getattr(settings, "supervise", None) else "adamw"
-        is_muon = (getattr(settings, "optimizer", None) or usual) == "muon"
-        defaults = _FROM_SCRATCH_WITH_MUON if is_muon else _FROM_SCRATCH
-    else:
-        defaults = Recipe(learning_rate=2e-4 if "Llama-3.1-8B" in source.location else 1e-4)
-    given = {field.name: getattr(settings, field.name, None) for field in fields(Recipe)}
-    recipe = replace(defaults, **{name: v for name, v in given.items() if v is not None})
+    """Return the defaults that suit the model, under whatever the settings give."""
+    choices = {}
+    for field in fields(Recipe):
+        # Not every command has every option.
+        value = getattr(settings, field.name, None)
+        if value is not None:
+            choices[field.name] = value
+    recipe = replace(_defaults(settings, source), **choices)
+    _require_method_to_suit(recipe, settings, source)
+    return recipe
+
+
+def _defaults(settings: RecipeSettings, source: ModelSource) -> Recipe:
+    if not is_tiny(source.config):
+        return Recipe(learning_rate=2e-4 if "Llama-3.1-8B" in source.location else 1e-4)
+    optimizer = getattr(settings, "optimizer", None)
+    if optimizer is None and getattr(settings, "supervise", None):
+        optimizer = "muon"
+    return _FROM_SCRATCH_WITH_MUON if optimizer == "muon" else _FROM_SCRATCH
+
+
+def _require_method_to_suit(recipe: Recipe, settings: RecipeSettings, source: ModelSource) -> None:
     if recipe.method == "lora" and source.random_seed is not None:
         raise ArithlensError(f"{source.name} has no trained weights to adapt. Use --method full.")
     if recipe.method == "full" and quantisation_of(source.config):
@@ -72,4 +86,3 @@ def choose_recipe(settings: RecipeSettings, source: ModelSource) -> Recipe:
             "--lora-rank and --lora-alpha shape a new adapter, and this run makes none. "
             "Leave them out."
         )
-    return recipe

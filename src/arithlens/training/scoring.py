@@ -36,9 +36,12 @@ class Scorer(ABC):
         new_tokens: int,
         stop: StopRule,
     ):
-        self.problems, self.examples, self.new_tokens = problems, examples, new_tokens
+        self.problems = problems
+        self.examples = examples
+        self.new_tokens = new_tokens
         self.pairs = pair_numbers(problems)
-        self._source, self._stop = source, stop
+        self._source = source
+        self._stop = stop
         require_fit(source.config, [example.prompt for example in examples], new_tokens)
 
     def score(self, engine: Engine, advance: Advance = ignore_progress) -> Scores:
@@ -46,15 +49,13 @@ class Scorer(ABC):
         rows = [Row(example.prompt, stop=self._stop) for example in self.examples]
         decoding = decoding_for(tokenizer, engine.module.generation_config, self.new_tokens)
         written = engine.run(rows, decoding, advance).continuations
-        predictions = [
-            self._graded(
-                problem, decode(tokenizer, tokens), is_cut_off(tokens, self._stop, decoding)
-            )
-            for problem, tokens in zip(self.problems, written, strict=True)
-        ]
+        predictions = []
+        for problem, tokens in zip(self.problems, written, strict=True):
+            cut_off = is_cut_off(tokens, self._stop, decoding)
+            predictions.append(self._graded(problem, decode(tokenizer, tokens), cut_off))
         accuracy = proportion([row["outcome"] == "correct" for row in predictions], self.pairs)
-        more = self._further_metrics(engine, written, predictions)
-        return Scores(predictions, [accuracy.named("accuracy"), *more])
+        further = self._further_metrics(engine, written, predictions)
+        return Scores(predictions, [accuracy.named("accuracy"), *further])
 
     @abstractmethod
     def _graded(self, problem: Any, output: str, cut_off: bool) -> Record: ...

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from transformers import PreTrainedModel, PrinterCallback, TrainerState, TrainingArguments, set_seed
 
 from arithlens.engine.answer_loss import sharing_pays
@@ -14,52 +14,56 @@ from arithlens.engine.limits import Limits
 from arithlens.errors import NonFiniteError
 from arithlens.models.adapters import attach_adapter, merge_adapter
 from arithlens.models.loading import LanguageModel
-from arithlens.models.structure import language_parts
 from arithlens.models.weights import load_weights
 from arithlens.progress import note
+from arithlens.stats.metrics import Metric
 from arithlens.training import processes
 from arithlens.training.history import History
 from arithlens.training.job import Job
 from arithlens.training.muon import MuonAndAdamW
 from arithlens.training.recipe import Recipe
+from arithlens.training.trained_parts import freeze_other_towers, lora_config
 from arithlens.training.trainer import AnswerTrainer, DivergedError
 
 
 def build_trainer(job: Job, history: History | None, folder: Path) -> AnswerTrainer:
-    model, recipe, settings = job.model, job.recipe, job.settings
-    examples, validation = job.examples(), job.validation
+    """Load the job's model and set up its training. Only the leading process has a `history`."""
+    model = job.model
+    recipe = job.recipe
+    settings = job.settings
+    examples = job.examples()
+    validation = job.validation
     set_seed(settings.seed)
-    device, sharded = job.device, settings.fsdp
+    device = job.device
     # FSDP moves each shard to its GPU; the whole model may fit on none.
-    trainable, module = _trainable(model, recipe, torch.device("cpu") if sharded else device)
+    trainable, module = _trainable(model, recipe, torch.device("cpu") if settings.fsdp else device)
     # Activation checkpointing drops the cache that packs exchange keys through.
-    share = not settings.activation_checkpointing and sharing_pays(
-        module, examples, recipe.batch_size
-    )
+    can_share = not settings.activation_checkpointing
+    share_prefixes = can_share and sharing_pays(module, examples, recipe.batch_size)
+
+    def validation_metrics() -> list[Metric]:
+        if settings.fsdp:
+            # Every process holds part of each layer, so all must make the same passes.
+            trainer.model.unshard()
+            metrics = validation.score(Engine(module, limits=Limits())).metrics
+            trainer.model.reshard()
+            return metrics
+        return validation.score(Engine(module)).metrics if history else []
 
     def validate(state: TrainerState) -> dict[str, float]:
-        scores = None
         try:
-            if sharded:
-                # Every process holds part of each layer, so all must make the same passes.
-                trainer.model.unshard()
-                metrics = validation.score(Engine(module, limits=Limits())).metrics
-                trainer.model.reshard()
-            elif history:
-                metrics = validation.score(Engine(module)).metrics
+            metrics = validation_metrics()
         except NonFiniteError as error:
             raise DivergedError(state.global_step) from error
-        if history:
-            epoch = history.add(state, metrics)
-            loss, accuracy = epoch["loss"], epoch["accuracy"]
-            note(f"Epoch {epoch['epoch']}: loss {loss:.4f}, validation {accuracy:.1%}")
-            scores = {name: epoch[name] for name in ("accuracy", "score")}
+        scores = _record_epoch(history, state, metrics) if history else None
         return processes.from_leader(scores)
 
     if settings.activation_checkpointing:
         # Renamed within the supported range of transformers.
-        name = "activation_checkpointing_enable"
-        getattr(module, name, module.gradient_checkpointing_enable)({"use_reentrant": False})
+        enable = getattr(
+            module, "activation_checkpointing_enable", module.gradient_checkpointing_enable
+        )
+        enable({"use_reentrant": False})
     arguments = _arguments(job, module, folder)
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # accelerate follows the current device.
@@ -74,15 +78,24 @@ def build_trainer(job: Job, history: History | None, folder: Path) -> AnswerTrai
         step_losses=job.step_losses(),
         interchange_loss=job.interchange_loss(),
         validate=validate,
-        share_prefixes=share,
+        share_prefixes=share_prefixes,
         autocast=settings.bf16,
     )
     trainer.remove_callback(PrinterCallback)
     return trainer
 
 
+def _record_epoch(history: History, state: TrainerState, metrics: list[Metric]) -> dict[str, float]:
+    """Add the epoch to the history, report it, and return the figures that `Trainer` logs."""
+    epoch = history.add(state, metrics)
+    note(f"Epoch {epoch['epoch']}: loss {epoch['loss']:.4f}, validation {epoch['accuracy']:.1%}")
+    return {"accuracy": epoch["accuracy"], "score": epoch["score"]}
+
+
 def _arguments(job: Job, module: PreTrainedModel, folder: Path) -> TrainingArguments:
-    recipe, settings, device = job.recipe, job.settings, job.device
+    recipe = job.recipe
+    settings = job.settings
+    device = job.device
     arguments = _OneDevice(
         output_dir=os.fspath(folder / "checkpoints"),
         run_name=settings.folder().name,
@@ -140,65 +153,16 @@ class _OneDevice(TrainingArguments):
 def _trainable(
     model: LanguageModel, recipe: Recipe, device: torch.device
 ) -> tuple[Any, PreTrainedModel]:
-    """What `Trainer` is given, and the Hugging Face model inside it."""
+    """Load the weights. Return what `Trainer` is given, and the Hugging Face model inside it."""
     source = model.source
     module = load_weights(source, device, model.dtype)
     if recipe.method == "full":
         if source.adapter:
             module = merge_adapter(module, source).requires_grad_()
-        _freeze_other_towers(module)
+        freeze_other_towers(module)
         return module, module
     if source.adapter:
         adapted = attach_adapter(module, source, trainable=True)
-        _freeze_other_towers(module)
+        freeze_other_towers(module)
         return adapted, module
-    config = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=recipe.lora_rank,
-        lora_alpha=recipe.lora_alpha,
-        use_rslora=True,
-        target_modules="all-linear",
-        target_parameters=_stacked_experts(module) or None,
-        exclude_modules=[*_other_towers(module), *_read_by_kernels(module)] or None,
-        fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in module.modules()),
-    )
-    return get_peft_model(module, config, revision=source.commit), module
-
-
-def _stacked_experts(module: PreTrainedModel) -> list[str]:
-    """The matrices that a mixture of experts keeps as one [expert, in, out] weight, in no layer."""
-    return [
-        f"{name}.{own_name}"
-        for name, part in module.named_modules()
-        if name.endswith("experts")
-        for own_name, weight in part.named_parameters(recurse=False)
-        if weight.ndim == 3
-    ]
-
-
-def _read_by_kernels(module: PreTrainedModel) -> list[str]:
-    """A state-space mixer reads these layers' weights itself, and so would skip their adapters."""
-    return [
-        f"{name}.{layer}"
-        for name, part in module.named_modules()
-        if hasattr(part, "A_log") and hasattr(part, "D")
-        for layer in ("x_proj", "dt_proj", "out_proj")
-        if hasattr(part, layer)
-    ]
-
-
-def _other_towers(module: PreTrainedModel) -> list[str]:
-    """The layers that text never passes through, by name."""
-    language = {layer for part in language_parts(module) for layer in part.modules()}
-    return [
-        name
-        for name, layer in module.named_modules()
-        if layer not in language and any(True for _ in layer.parameters(recurse=False))
-    ]
-
-
-def _freeze_other_towers(module: PreTrainedModel) -> None:
-    """They would get no gradient, and DDP waits for one from every weight that is trained."""
-    for name in _other_towers(module):
-        for weight in module.get_submodule(name).parameters(recurse=False):
-            weight.requires_grad_(False)
+    return get_peft_model(module, lora_config(module, recipe), revision=source.commit), module

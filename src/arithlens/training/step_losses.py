@@ -4,6 +4,7 @@ Their linear heads are fixed and random, so the model learns to write where they
 to train in them, checkpoints and saved models are those of any other run.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from arithlens.engine.answer_loss import Example
 
 # A head of unit length could otherwise not make a class certain.
 _SHARPNESS = 3
+# A step's heads: one for each value of its units digit, and last, one for its size.
+_HEADS = 11
 
 
 @dataclass(frozen=True)
@@ -33,43 +36,65 @@ class SupervisedStep:
 
 
 class StepLosses:
-    """For each step, its units digit as a class and its standardised value by regression."""
+    """For each step, a cross-entropy on its units digit and a squared error on its size.
+
+    The size is the step's value, standardised over the examples.
+    """
 
     def __init__(
         self, steps: Sequence[SupervisedStep], examples: Sequence[Example], d_model: int, seed: int
     ):
         self.row_of = {example: row for row, example in enumerate(examples)}
         self.steps = steps
+        self.heads = _random_heads(steps, d_model, seed)
+        """[step, head, d_model]"""
         self._layers = [step.layer for step in steps]
         self._from_end = np.array([step.from_end for step in steps])
         values = torch.from_numpy(np.stack([step.values for step in steps]))  # [step, example]
-        self._classes = values.abs() % 10
-        sizes = values.double() - values.double().mean(1, keepdim=True)
-        self._sizes = functional.normalize(sizes).float() * len(examples) ** 0.5
-        # Orthonormal, as far as the stream has room, among the steps that are read at one site.
-        generator = torch.Generator().manual_seed(seed)
-        self.heads = torch.empty(len(steps), 11, d_model)
-        sites = [(step.layer, step.from_end) for step in steps]
-        for site in dict.fromkeys(sites):
-            own = [index for index, each in enumerate(sites) if each == site]
-            rows = torch.nn.init.orthogonal_(torch.empty(11 * len(own), d_model), 1, generator)
-            self.heads[own] = functional.normalize(rows).view(len(own), 11, d_model)
+        self._digits = values.abs() % 10
+        centred = values.double() - values.double().mean(1, keepdim=True)
+        self._sizes = functional.normalize(centred).float() * len(examples) ** 0.5
 
     def __call__(self, examples: Sequence[Example], stream_at: Callable[[int], Tensor]) -> Tensor:
+        """Return the mean loss over the steps and the examples.
+
+        `stream_at` gives a layer's [token, d_model] stream where the answers' tokens are predicted,
+        one example after another.
+        """
         lengths = np.array([len(example.answer) for example in examples])
         tokens = lengths.cumsum() - np.minimum(self._from_end[:, None], lengths)  # [step, example]
         streams = {layer: stream_at(layer).float() for layer in dict.fromkeys(self._layers)}
-        read = torch.stack([streams[k][own] for k, own in zip(self._layers, tokens, strict=True)])
+        by_step = [streams[layer][tokens[step]] for step, layer in enumerate(self._layers)]
+        read = torch.stack(by_step)
         # As a block does, so that the losses cannot be met by making the stream larger.
         read = functional.rms_norm(read, read.shape[-1:])
         scores = einsum(
-            read, self.heads.to(read.device), "step example d, step score d -> step example score"
+            read, self.heads.to(read.device), "step example d, step head d -> step example head"
         ).float()
+
         rows = [self.row_of[example] for example in examples]
-        classes, sizes = (each[:, rows].to(read.device) for each in (self._classes, self._sizes))
-        logits = rearrange(scores[..., :10], "step example digit -> step digit example")
-        of_digits = functional.cross_entropy(_SHARPNESS * logits, classes, reduction="none")
-        of_sizes = (scores[..., 10] - sizes) ** 2
+        digits = self._digits[:, rows].to(read.device)
+        sizes = self._sizes[:, rows].to(read.device)
+        logits = rearrange(scores[..., :-1], "step example digit -> step digit example")
+        digit_losses = functional.cross_entropy(_SHARPNESS * logits, digits, reduction="none")
+        size_losses = (scores[..., -1] - sizes) ** 2
         # By tokens, as the loss on answers is, so that several processes' shares add up.
         weights = torch.from_numpy(lengths / lengths.mean()).to(scores)
-        return ((of_digits + of_sizes) * weights).mean()
+        return ((digit_losses + size_losses) * weights).mean()
+
+
+def _random_heads(steps: Sequence[SupervisedStep], d_model: int, seed: int) -> Tensor:
+    """Draw [step, head, d_model] heads of unit length.
+
+    Those that read one site are orthogonal, as far as the stream has room.
+    """
+    steps_by_site = defaultdict(list)
+    for index, step in enumerate(steps):
+        steps_by_site[step.layer, step.from_end].append(index)
+    generator = torch.Generator().manual_seed(seed)
+    heads = torch.empty(len(steps), _HEADS, d_model)
+    for indices in steps_by_site.values():
+        directions = torch.empty(len(indices) * _HEADS, d_model)
+        torch.nn.init.orthogonal_(directions, generator=generator)
+        heads[indices] = functional.normalize(directions).view(len(indices), _HEADS, d_model)
+    return heads

@@ -18,29 +18,11 @@ from arithlens.training.trainer import Watch
 
 def train(job: Job, folder: Path) -> History:
     """Train, or go on training, and leave the best epoch's weights in `folder / "model"`."""
-    checkpoints, history = folder / "checkpoints", History(folder / "history.json")
-
-    def saved(step: int) -> None:
-        if job.keeps_epochs:
-            epoch = next(each["epoch"] for each in history.epochs if each["step"] == step)
-            keep_epoch(checkpoints / f"checkpoint-{step}", epoch, folder)
-
-    if not (any(folder.glob("model/*.safetensors")) and history.epochs):
-        last = latest_checkpoint(checkpoints)
-        if last:
-            saved(last[1].global_step)
-        if last is None or last[1].global_step < job.steps:
-            if last and any(last[0].glob("pytorch_model_fsdp*")) != job.settings.fsdp:
-                raise ArithlensError(
-                    f"{folder} began {'without' if job.settings.fsdp else 'with'} --fsdp, and its "
-                    "checkpoints can only resume that way. To start again, pass --overwrite."
-                )
-            start = str(last[0]) if last else ""
-            processes.from_leader((folder, start))
-            if last:
-                note(f"Resuming from step {last[1].global_step:,}.")
-            with stage("Training", job.steps) as advance:
-                _fit(job, history, folder, start, Watch(advance, saved))
+    checkpoints = folder / "checkpoints"
+    history = History(folder / "history.json")
+    is_finished = any(folder.glob("model/*.safetensors")) and history.epochs
+    if not is_finished:
+        _train_remaining_steps(job, history, folder)
         shutil.rmtree(folder / "model", ignore_errors=True)
         export_model(checkpoints / f"checkpoint-{history.best['step']}", folder / "model")
     shutil.rmtree(checkpoints, ignore_errors=True)
@@ -49,18 +31,47 @@ def train(job: Job, folder: Path) -> History:
 
 def assist(job: Job) -> None:
     """Share the training for as long as the leader asks, and write nothing but random state."""
-    while asked := processes.from_leader():
-        folder, start = asked
+    while request := processes.from_leader():
+        folder, start = request
         with silenced():
-            _fit(job, None, folder, start, Watch(ignore_progress, lambda step: None))
+            _fit(job, None, folder, start, Watch(ignore_progress, on_saved=lambda step: None))
 
 
-def _fit(job: Job, history: History | None, folder: Path, start: str, watch: Watch) -> None:
+def _train_remaining_steps(job: Job, history: History, folder: Path) -> None:
+    checkpoints = folder / "checkpoints"
+
+    def keep_if_asked(step: int) -> None:
+        if job.keeps_epochs:
+            number = next(epoch["epoch"] for epoch in history.epochs if epoch["step"] == step)
+            keep_epoch(checkpoints / f"checkpoint-{step}", number, folder)
+
+    start = None
+    last = latest_checkpoint(checkpoints)
+    if last:
+        # The run may have been killed between saving this checkpoint and keeping it.
+        keep_if_asked(last.step)
+        if last.step >= job.steps:
+            return
+        if last.is_sharded != job.settings.fsdp:
+            raise ArithlensError(
+                f"{folder} began {'with' if last.is_sharded else 'without'} --fsdp, and its "
+                "checkpoints can only resume that way. To start again, pass --overwrite."
+            )
+        note(f"Resuming from step {last.step:,}.")
+        start = str(last.path)
+    # Ask the other processes, which wait in `assist`, to join in.
+    processes.from_leader((folder, start))
+    with stage("Training", job.steps) as advance:
+        _fit(job, history, folder, start, Watch(advance, on_saved=keep_if_asked))
+
+
+def _fit(job: Job, history: History | None, folder: Path, start: str | None, watch: Watch) -> None:
+    """Run `Trainer` to the last step, from the checkpoint `start` if there is one."""
     with quiet_transformers():
         trainer = build_trainer(job, history, folder)
         trainer.add_callback(watch)
         try:
-            trainer.train(resume_from_checkpoint=start or None)
+            trainer.train(resume_from_checkpoint=start)
         except (SafetensorError, RuntimeError) as error:
             # torch.save reports a failed write only as a fault in its zip writer.
             if not (isinstance(error, SafetensorError) or "inline_container" in str(error)):

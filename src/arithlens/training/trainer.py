@@ -35,6 +35,10 @@ class _Batch:
     examples: Sequence[Example]
 
 
+def _collate(examples: Sequence[Example]) -> dict[str, _Batch]:
+    return {"batch": _Batch(examples)}
+
+
 class AnswerTrainer(Trainer):
     def __init__(
         self,
@@ -48,9 +52,11 @@ class AnswerTrainer(Trainer):
         **trainer: Any,
     ):
         """`module` is the model inside any adapter. `validate` returns metrics with a `score`."""
-        super().__init__(data_collator=lambda examples: {"batch": _Batch(examples)}, **trainer)
-        self._module, self._validate = module, validate
-        self._share_prefixes, self._autocast = share_prefixes, autocast
+        super().__init__(data_collator=_collate, **trainer)
+        self._module = module
+        self._validate = validate
+        self._share_prefixes = share_prefixes
+        self._autocast = autocast
         self._step_losses = step_losses
         self._interchange_loss = interchange_loss
         self.loss_is_scaled_for_ga = False
@@ -72,14 +78,15 @@ class AnswerTrainer(Trainer):
 
     def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
         batch: Sequence[Example] = inputs["batch"].examples
-        own = batch[ranks.rank() :: ranks.count()]
+        local_batch = batch[ranks.rank() :: ranks.count()]
         # Gradients are averaged over processes, and the loss is a mean over the batch's tokens.
-        share = ranks.count() * _answer_tokens(own) / _answer_tokens(batch)
+        share = ranks.count() * _answer_tokens(local_batch) / _answer_tokens(batch)
+        # A process with no example still takes part in the exchange of gradients.
+        examples = local_batch or batch[:1]
         # Trainer's own bf16 would also apply to validation, which should see the saved model.
         with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._autocast):
-            # A process with no example still takes part in the exchange of gradients.
             loss = share * answer_loss(
-                model, self._module, own or batch[:1], self._share_prefixes, self._step_losses
+                model, self._module, examples, self._share_prefixes, self._step_losses
             )
             if self._interchange_loss:
                 loss = loss + self._interchange_loss(model, self._module, batch)
@@ -104,11 +111,12 @@ def _answer_tokens(examples: Sequence[Example]) -> int:
 class Watch(TrainerCallback):
     """Reports progress and checkpoints, and stops at the first logged loss that is not finite."""
 
-    def __init__(self, advance: Advance, saved: Callable[[int], None]):
-        self._advance, self._saved = advance, saved
+    def __init__(self, advance: Advance, on_saved: Callable[[int], None]):
+        self._advance = advance
+        self._on_saved = on_saved
 
     def on_save(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
-        self._saved(state.global_step)
+        self._on_saved(state.global_step)
 
     def on_train_begin(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
         self._advance(state.global_step)
