@@ -24,20 +24,31 @@ def add(a: str | int | Decimal, b: str | int | Decimal) -> int | Decimal:
 
 
 def fault_in(call: tuple[str, str], a: int | Decimal, b: int | Decimal) -> str | None:
-    """How the first miscopied operand of a call went wrong."""
-    for written, given in zip(call, (str(a), str(b)), strict=True):
-        if Decimal(written) == Decimal(given):
+    """Say how the first miscopied operand of a call went wrong, or return None if none did."""
+    for written, operand in zip(call, (str(a), str(b)), strict=True):
+        if Decimal(written) == Decimal(operand):
             continue
-        if given == "-" + written:
+        if operand == "-" + written:
             return "dropped_sign"
-        if len(written) > len(given) and _stretches(given, written):
+        if len(written) > len(operand) and _stretches(operand, written):
             return "duplicated_digit"
-        remaining = iter(given)
-        return "truncated_operand" if all(c in remaining for c in written) else "wrong_operand"
+        return "truncated_operand" if _leaves_out(operand, written) else "wrong_operand"
     return None
 
 
-def _stretches(given: str, written: str) -> bool:
-    """Whether `written` is `given` with some runs of a digit made longer."""
-    runs = re.finditer(r"(.)\1*", given)
-    return bool(re.fullmatch("".join(re.escape(run[0]) + "+" for run in runs), written))
+def _stretches(operand: str, written: str) -> bool:
+    """Whether `written` is `operand` with some runs of a digit made longer."""
+    runs = re.finditer(r"(.)\1*", operand)
+    pattern = "".join(re.escape(run[0]) + "+" for run in runs)
+    return re.fullmatch(pattern, written) is not None
+
+
+def _leaves_out(operand: str, written: str) -> bool:
+    """Whether `written` is `operand` with some characters left out."""
+    start = 0
+    for character in written:
+        index = operand.find(character, start)
+        if index < 0:
+            return False
+        start = index + 1
+    return True

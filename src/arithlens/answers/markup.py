@@ -88,7 +88,9 @@ _REWRITES = [
 
 
 def plain_text(text: str) -> str:
-    text = _ASIDE.sub(", ", _CURRENCY.sub(_STYLING, html.unescape(text)))
+    text = html.unescape(text)
+    text = _CURRENCY.sub(_STYLING, text)
+    text = _ASIDE.sub(", ", text)
     text = "".join(map(_plain_character, text))
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)

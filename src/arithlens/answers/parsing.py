@@ -16,6 +16,8 @@ BOX = "\\boxed{"
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 # The second is the placeholder in the prompts' own instructions.
 _EMPTY_BOX = re.compile(_BOX.pattern + r"(?:\s*|answer)\}")
+# How many characters on each side of a box are read, and the number that takes its place.
+_CONTEXT = 200
 _STAND_IN = "918273645"
 _APPLIED = re.compile(r"(?:\\(?:[dt]?frac|sqrt|pm|mp)|[±—―─])[\s{(\[]*$|\\boxed\{\d+\}$")
 _OPERATOR_BEFORE = re.compile(rf"(?:[-+/^]|[\d)] ?[{OPERATOR}{LISTED}]|minus)[^\w\n=]*$")
@@ -46,9 +48,9 @@ def parse_continuation(
     text: str, operands: Sequence[int] = (), cut_off: bool = False
 ) -> int | None:
     """The answer in text that goes on from `=`: a number at its start, whatever follows that."""
-    line, ended, _ = after_reasoning(text).lstrip().partition("\n")
+    line, newline, _ = after_reasoning(text).lstrip().partition("\n")
     plain = plain_text(line)
-    cut_off = cut_off and not ended
+    cut_off = cut_off and not newline
     statements = find_statements(plain)
     if not statements:
         return None
@@ -100,9 +102,11 @@ def has_box(text: str) -> bool:
 
 def _in_box(text: str, box: re.Match[str]) -> int | None:
     inside = text[box.end() :]
-    if (end := box_end(inside)) is None:
+    end = box_end(inside)
+    if end is None:
         return None
-    before, after = text[: box.start()][-200:], inside[end + 1 :][:200]
+    before = text[: box.start()][-_CONTEXT:]
+    after = inside[end + 1 :][:_CONTEXT]
     # The box may itself be signed or an operand, which shows when a number takes its place.
     left, _, right = plain_text(f"{before}{{{_STAND_IN}}}{after}").partition(_STAND_IN)
     is_part = _APPLIED.search(before) or _OPERATOR_BEFORE.search(left)

@@ -14,20 +14,24 @@ class Layout:
 
     @property
     def positions(self) -> list[str]:
-        """C1 is the most significant digit."""
-        return ["sign"] * self.signed + [f"C{place + 1}" for place in range(self.width)]
+        """The positions' names, from the left. C1 is the most significant digit."""
+        digits = [f"C{place + 1}" for place in range(self.width)]
+        return ["sign", *digits] if self.signed else digits
 
     def symbols(self, value: int) -> str:
-        return ("-" if value < 0 else "+") * self.signed + str(abs(value)).zfill(self.width)
+        """Write `value` with one character for each position."""
+        digits = str(abs(value)).zfill(self.width)
+        sign = "-" if value < 0 else "+"
+        return sign + digits if self.signed else digits
 
     def hits(self, expected: int, parsed: int | None) -> list[bool]:
-        """Right or wrong by position. An answer that does not fit is wrong everywhere."""
+        """Say which positions are right. An answer that does not fit is wrong everywhere."""
         if parsed is None or abs(parsed) >= 10**self.width or (parsed < 0 and not self.signed):
             return [False] * len(self.positions)
         return [x == y for x, y in zip(self.symbols(expected), self.symbols(parsed), strict=True)]
 
 
 def digit_name(power: int) -> str:
-    """That of the digit which counts 10 to the `power`."""
+    """Name the digit that counts 10 to the `power`."""
     names = ("units", "tens", "hundreds", "thousands")
     return names[power] if power < len(names) else f"10^{power}"

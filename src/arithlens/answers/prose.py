@@ -44,30 +44,45 @@ def is_qualified(value: int | None, words: str) -> bool:
     return value is not None and value > 0 and _NEGATIVE.search(words) is not None
 
 
-def _only_mentions(statement: Statement, given: set[str]) -> bool:
+def _only_mentions(statement: Statement, known: set[str]) -> bool:
+    """Whether `statement` names `known` numbers in passing, and so offers no answer."""
     numbers = [*statement.operands, *(str(abs(number)) for number in statement.integers)]
-    in_passing = len(numbers) > 1 or (statement.integers and re.search(r"\w", statement.before))
-    return bool(in_passing) and set(numbers) <= given
+    follows_words = statement.integers and re.search(r"\w", statement.before)
+    return bool(len(numbers) > 1 or follows_words) and set(numbers) <= known
+
+
+def _end_of_answer(statements: Sequence[Statement], length: int) -> int:
+    """Return where a reply that has a result starts a question of its own, or else its `length`."""
+    has_result = False
+    for statement in statements:
+        if has_result and statement.operands and statement.after.startswith("?"):
+            return statement.start
+        if statement.is_result:
+            has_result = True
+    return length
 
 
 class _Reply:
     def __init__(self, text: str, operands: tuple[str, ...]):
-        self.operands, statements = operands, find_statements(text)
-        # Once it has a result, a question of its own starts something else.
-        answered = next((each.start for each in statements if each.is_result), len(text))
-        asked = (s for s in statements if s.start > answered and s.operands and s.after[:1] == "?")
-        self.text = text[: next((each.start for each in asked), None)]
-        self.statements = [each for each in statements if each.start < len(self.text)]
+        statements = find_statements(text)
+        end = _end_of_answer(statements, len(text))
+        self.operands = operands
+        self.text = text[:end]
+        self.statements = [statement for statement in statements if statement.start < end]
 
     def stated(self) -> Statement | None:
-        """The last that is called the answer."""
-        return next(filter(self._is_stated, reversed(self.statements)), None)
+        """The last statement that is called the answer."""
+        for statement in reversed(self.statements):
+            if self._is_stated(statement):
+                return statement
+        return None
 
     def opening(self) -> Statement | None:
         """A number that starts the reply as a sentence or a line of its own."""
-        first, rest = self.statements[0], self.text[self.statements[0].end :]
+        first = self.statements[0]
+        rest = self.text[first.end :]
         is_named = re.fullmatch("[a-zA-Z] ?", self.text[: first.start]) and "=" not in rest
-        if (first.start and not is_named) or first.operands:
+        if (first.start > 0 and not is_named) or first.operands:
             return None
         # An operator on the next line makes it the top of a written sum.
         stands_alone = re.match(r"$|[.,;!](?:\s|$)|\n(?![-+§]|minus|plus)", rest)
@@ -76,8 +91,9 @@ class _Reply:
 
     def arrived_at(self) -> Statement | None:
         """The result of the question restated, of a conclusion, or of the only calculation."""
-        results = [each for each in self.statements if each.is_result]
-        if restated := [each for each in results if self._restates(each)]:
+        results = [statement for statement in self.statements if statement.is_result]
+        restated = [result for result in results if self._restates(result)]
+        if restated:
             return restated[-1]
         last = (results or self.statements)[-1]
         if self._is_operand(last) and not self._is_called_a_result(last):
@@ -91,7 +107,8 @@ class _Reply:
 
     def _is_called_a_result(self, last: Statement) -> bool:
         clause = self.text[last.start - len(last.before) : last.start]
-        asks = any(sorted(s.operands) == sorted(self.operands) for s in find_statements(clause))
+        asked = sorted(self.operands)
+        asks = any(sorted(statement.operands) == asked for statement in find_statements(clause))
         return last.is_result and bool(asks or _RESULT.search(last.before))
 
     def _is_all_there_is(self, last: Statement) -> bool:
@@ -101,28 +118,35 @@ class _Reply:
             return len(self.statements) == 1 and not re.search(r"\w", self.text[: last.start])
         if self.operands and last.operands and sorted(last.operands) != sorted(self.operands):
             return False
-        given = {*last.operands, *self.operands}
-        return all(
-            each.value == last.value if each.is_result else _only_mentions(each, given)
-            for each in self.statements
-        )
+        known = {*last.operands, *self.operands}
+        for statement in self.statements:
+            if statement.is_result and statement.value != last.value:
+                return False
+            if not statement.is_result and not _only_mentions(statement, known):
+                return False
+        return True
 
     def takes_back(self, chosen: Statement) -> bool:
         """Whether the rest of the reply doubts `chosen`, or gives another answer too."""
         rest = self.text[chosen.end :]
         if chosen.after.startswith("?") or is_qualified(chosen.value, chosen.before + rest):
             return True
-        others = [each for each in self.statements if each.integers - {chosen.value}]
-        # What came before a correction, or before a final answer, no longer stands.
-        corrections = [found.start() for found in _CORRECTION.finditer(self.text, 0, chosen.start)]
-        since = chosen.start if "final" in chosen.before.lower() else max(corrections, default=0)
-        earlier = [each for each in others if since <= each.start < chosen.start]
-        later = [each for each in others if each.start > chosen.start]
+        others = [other for other in self.statements if other.integers - {chosen.value}]
+        since = self._stands_from(chosen)
+        earlier = [other for other in others if since <= other.start < chosen.start]
+        later = [other for other in others if other.start > chosen.start]
         return (
-            any(self._rivals_before(each, chosen) for each in earlier)
-            or any(self._rivals_after(each, chosen) for each in later)
+            any(self._rivals_before(other, chosen) for other in earlier)
+            or any(self._rivals_after(other, chosen) for other in later)
             or bool(later and _CORRECTION.search(rest))
         )
+
+    def _stands_from(self, chosen: Statement) -> int:
+        """Where the text that still stands begins: at a final answer, or at the last correction."""
+        if "final" in chosen.before.lower():
+            return chosen.start
+        corrections = list(_CORRECTION.finditer(self.text, 0, chosen.start))
+        return corrections[-1].start() if corrections else 0
 
     def _rivals_before(self, other: Statement, chosen: Statement) -> bool:
         if self._is_stated(other):
@@ -130,8 +154,10 @@ class _Reply:
         # Working may pass through any number, and the answer that follows it may be wrong.
         if chosen.is_result and _VERDICT.search(chosen.before):
             return False
-        has_the_sign = other.value is not None and chosen.value == -other.value > 0
-        return has_the_sign or self._restates(other)
+        is_its_negative = (
+            other.value is not None and other.value < 0 and chosen.value == -other.value
+        )
+        return is_its_negative or self._restates(other)
 
     def _rivals_after(self, other: Statement, chosen: Statement) -> bool:
         if self._restates(other) or chosen.value in other.integers:

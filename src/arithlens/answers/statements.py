@@ -62,14 +62,16 @@ def _statement(text: str, run: re.Match[str]) -> Statement:
     values = list(map(_integer, sides))
     if _sign_is_doubtful(before, sides[0]):
         values[0] = None
-    others = [side for side, value in zip(sides, values, strict=True) if value is None and side]
-    numerals = _NUMERAL.findall(others[0]) if others else []
+    expressions = [
+        side for side, value in zip(sides, values, strict=True) if value is None and side
+    ]
+    numerals = _NUMERAL.findall(expressions[0]) if expressions else []
     is_unfinished = values[-1] is None and (values[0] is None or not sides[-1].strip())
     return Statement(
         integers=frozenset(value for value in values if value is not None),
         operands=tuple(re.sub(r"\D", "", numeral) for numeral in numerals),
         is_result=len(sides) > 1,
-        is_unclear=is_unfinished or any(map(_runs_together, others)),
+        is_unclear=is_unfinished or any(map(_runs_together, expressions)),
         start=start,
         end=end,
         before=re.split(r"[.!?] |\n", before)[-1],
@@ -92,9 +94,11 @@ def _sign_is_doubtful(before: str, side: str) -> bool:
 
 
 def _integer(side: str) -> int | None:
-    found = _INTEGER.fullmatch(side)
-    # 12.000 is twelve thousand in much of the world.
-    if not found or re.fullmatch(r"[1-9]\d{0,2}\.000", found["digits"] + (found["zeros"] or "")):
+    number = _INTEGER.fullmatch(side)
+    if number is None:
         return None
-    digits = re.sub(r"\D", "", found["digits"])
-    return int(found["sign"] + digits) if len(digits) <= _MOST_DIGITS else None
+    # 12.000 is twelve thousand in much of the world.
+    if number["zeros"] == ".000" and re.fullmatch(r"[1-9]\d{0,2}", number["digits"]):
+        return None
+    digits = re.sub(r"\D", "", number["digits"])
+    return int(number["sign"] + digits) if len(digits) <= _MOST_DIGITS else None

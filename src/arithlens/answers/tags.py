@@ -34,6 +34,9 @@ def after_reasoning(reply: str) -> str:
 
 
 def open_reasoning(prompt: str) -> tuple[str, str]:
-    """The tag with which `prompt` ends by opening reasoning, and its closer; else two blanks."""
+    """Return the tag that opens reasoning at the end of `prompt` and its closer, or two blanks."""
     ending = prompt.rstrip()
-    return next((tags for tags in _REASONING.items() if ending.endswith(tags[0])), ("", ""))
+    for opener, closer in _REASONING.items():
+        if ending.endswith(opener):
+            return opener, closer
+    return "", ""
