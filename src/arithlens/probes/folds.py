@@ -51,7 +51,7 @@ class Folds:
         if not variable.classes:
             return cls.by_group(groups, count, seed)
 
-        _require_classes_to_split(variable, groups, count)
+        _require_classes_to_split(variable.classes, variable.values, groups, count)
         with warnings.catch_warnings(action="ignore"):  # About classes missing from some folds.
             splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
             fold = _folds_of(splitter, variable.values, groups)
@@ -83,15 +83,17 @@ def assign_folds(groups: ArrayLike, folds: int, seed: int) -> NDArray[np.int64]:
     return _folds_of(GroupKFold(folds, shuffle=True, random_state=seed), groups, groups)
 
 
-def _require_classes_to_split(variable: Variable, groups: NDArray, folds: int) -> None:
-    groups_by_class = pd.Series(groups).groupby(variable.values).nunique()
+def _require_classes_to_split(
+    classes: Sequence[str], labels: NDArray, groups: NDArray, folds: int
+) -> None:
+    groups_by_class = pd.Series(groups).groupby(labels).nunique()
     if groups_by_class.min() < 2:
-        rarest = variable.classes[groups_by_class.idxmin()]
+        rarest = classes[groups_by_class.idxmin()]
         raise ArithlensError(
             f"Too few groups: class {rarest!r} is in only one, "
             "so it cannot be both learnt and tested. Add examples of it, or remove it."
         )
-    if np.bincount(variable.values).max() < folds:
+    if np.bincount(labels).max() < folds:
         raise ArithlensError(f"No class has {folds} rows, one for each fold. Lower --folds.")
 
 

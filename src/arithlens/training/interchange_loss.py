@@ -72,8 +72,8 @@ class InterchangeLoss:
         step_of_base = rng.choice(self._steps, max(1, len(batch) // 2))
         swaps = []
         for step in self._steps:
-            bases = np.flatnonzero(step_of_base == step)
-            sources = len(batch) - 1 - bases
+            bases = np.flatnonzero(step_of_base == step).tolist()
+            sources = [len(batch) - 1 - base for base in bases]
             changed = self._counterfactuals(self._held.steps[step].name, rows[bases], rows[sources])
             for base, source, changed_base in zip(bases, sources, changed, strict=True):
                 if changed_base is None:

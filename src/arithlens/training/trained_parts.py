@@ -1,6 +1,7 @@
 """Which of a model's weights are trained, or are given an adapter."""
 
 from peft import LoraConfig
+from torch import nn
 from transformers import PreTrainedModel
 
 from arithlens.models.structure import language_parts
@@ -55,7 +56,7 @@ def _read_by_kernels(module: PreTrainedModel) -> list[str]:
 
 def _other_towers(module: PreTrainedModel) -> list[str]:
     """Name the layers that have weights and that text never passes through."""
-    language_layers = set()
+    language_layers: set[nn.Module] = set()
     for part in language_parts(module):
         language_layers.update(part.modules())
     names = []
