@@ -65,7 +65,7 @@ class Job(ABC):
             model.source, model.dtype, place_of(self.device), trains_all_weights, shards
         )
         if self.settings.fsdp and ranks.rank() == 0:
-            model.placement  # noqa: B018
+            model.require_room()
 
     @property
     def steps(self) -> int:
