@@ -23,9 +23,8 @@ from transformer_lens.patching import get_act_patch_attn_head_out_all_pos
 import arithlens
 from arithlens.causal.attribution import attribute
 from arithlens.causal.patching import patch
-from arithlens.causal.replacements import Pairs
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.kernels import fast_linear_layers
-from arithlens.engine.rows import Row
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.sites import SiteGrid
@@ -36,13 +35,18 @@ D_MODEL, D_HEAD, NEURONS = 768, 64, 3072
 ALL = slice(None)
 
 
-def pairs_for(model: LanguageModel, count: int) -> Pairs:
-    asked = greater_than(model.tokenizer, count, seed=0)
-    return Pairs([Row(c.base, readout=c.readout) for c in asked], [c.source for c in asked])
+def pairs_for(model: LanguageModel, count: int) -> list[Pair]:
+    return greater_than(model.tokenizer, count, seed=0)
 
 
-def mean_readout(pairs: Pairs, logits: Tensor) -> Tensor:
-    return torch.stack([b.readout(own) for b, own in zip(pairs.bases, logits, strict=True)]).mean()
+def tokens_of(pairs: list[Pair], device: Any = None) -> tuple[Tensor, Tensor]:
+    """The bases and the sources."""
+    bases = torch.tensor([pair.base.tokens for pair in pairs], device=device)
+    return bases, torch.tensor([pair.source.tokens for pair in pairs], device=device)
+
+
+def mean_readout(pairs: list[Pair], logits: Tensor) -> Tensor:
+    return torch.stack([p.readout(row) for p, row in zip(pairs, logits, strict=True)]).mean()
 
 
 def last_logits(module: Any, tokens: Tensor) -> Tensor:
@@ -50,12 +54,9 @@ def last_logits(module: Any, tokens: Tensor) -> Tensor:
 
 
 @torch.inference_mode()
-def tuned_loop(module: Any, pairs: Pairs, positions: int | slice) -> np.ndarray:
+def tuned_loop(module: Any, pairs: list[Pair], positions: int | slice) -> np.ndarray:
     """All pairs in one batch, one hook a pass, SDPA, and logits at the last token only."""
-    bases, sources = (
-        torch.tensor(ids, device=module.device)
-        for ids in ([base.tokens for base in pairs.bases], pairs.sources)
-    )
+    bases, sources = tokens_of(pairs, module.device)
     projections, given = [block.attn.c_proj for block in module.transformer.h], []
     with ExitStack() as hooks:
         for each in projections:
@@ -74,8 +75,8 @@ def tuned_loop(module: Any, pairs: Pairs, positions: int | slice) -> np.ndarray:
 
 
 @torch.no_grad()
-def transformer_lens(bridge: Any, pairs: Pairs) -> np.ndarray:
-    bases, sources = map(torch.tensor, ([base.tokens for base in pairs.bases], pairs.sources))
+def transformer_lens(bridge: Any, pairs: list[Pair]) -> np.ndarray:
+    bases, sources = tokens_of(pairs)
     _, given = bridge.run_with_cache(
         sources, names_filter=lambda name: "hook_z" in name or "o.hook_in" in name
     )
@@ -85,12 +86,12 @@ def transformer_lens(bridge: Any, pairs: Pairs) -> np.ndarray:
     return found.flatten().cpu().numpy()
 
 
-def ours(model: LanguageModel, pairs: Pairs, positions: int | slice) -> np.ndarray:
+def ours(model: LanguageModel, pairs: list[Pair], positions: int | slice) -> np.ndarray:
     found = patch(model, pairs, list(SiteGrid("head", BLOCKS, [positions], HEADS)))
     return (found.effects + found.base[:, None]).mean(0)
 
 
-def least_seconds(model: LanguageModel, pairs: Pairs, tokens: int) -> float:
+def least_seconds(model: LanguageModel, pairs: list[Pair], tokens: int) -> float:
     """The products that a patch must redo, at the rate of one large product on our kernel."""
     block, head = 12 * D_MODEL**2, model.module.lm_head.weight.numel()
     # The patched block's projection and MLP, then whole blocks; in the last, only keys and values.
@@ -110,8 +111,8 @@ def speed(count: int, rounds: int) -> None:
     model = LanguageModel(find_model("gpt2"))
     pairs, module = pairs_for(model, count), model.module
     bridge = arithlens.load_model("gpt2").to_bridge()
-    ours(model, pairs.take([0]), -1)
-    print(f"{count} pairs of {len(pairs.sources[0])} tokens")
+    ours(model, pairs[:1], -1)
+    print(f"{count} pairs of {len(pairs[0].source.tokens)} tokens")
     print("| Tokens | TransformerLens | Loop | arithlens | Ratio | Same kernels | Least | Error |")
     print("|---|---|---|---|---|---|---|---|")
     on_mkl = mock.patch.dict(os.environ, ARITHLENS_ONEDNN="0")(ours)
@@ -136,7 +137,7 @@ def speed(count: int, rounds: int) -> None:
 
     sizes = {"head": HEADS, "mlp": 1, "neuron": NEURONS}
     grids = [SiteGrid(name, BLOCKS, [ALL], size) for name, size in sizes.items()]
-    bases = torch.tensor([base.tokens for base in pairs.bases], device=module.device)
+    bases, _ = tokens_of(pairs, module.device)
     estimate = partial(attribute, model, pairs, grids)
     contenders = {
         "forward": torch.inference_mode()(partial(last_logits, module, bases)),

@@ -25,14 +25,14 @@ from transformers import (
 )
 
 import arithlens
-from arithlens.datasets.problems import Pair
+from arithlens.datasets.problems import Operands
 from arithlens.progress import silenced
 from arithlens.studies.finetune.job import RuleJob
 from arithlens.studies.finetune.settings import FinetuneSettings
 
 
 @torch.inference_mode()
-def accuracy(model: Any, tokenizer: Any, job: RuleJob, pairs: list[Pair]) -> float:
+def accuracy(model: Any, tokenizer: Any, job: RuleJob, pairs: list[Operands]) -> float:
     problems, form = job.task.problems(pairs), job.task.format
     model.eval()
     right = 0

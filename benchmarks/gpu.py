@@ -25,7 +25,7 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformers import AutoModelForCausalLM, Gemma2Config
 
 from arithlens.causal.patching import patch
-from arithlens.causal.replacements import Pairs
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Row
@@ -64,7 +64,7 @@ def our_patching(module: Any, own: Tokens, source: Tokens) -> np.ndarray:
     model = LanguageModel(ModelSource("random", "random", None, module.config, None, ""))
     vars(model).update(module=module, placement=Placement(place_of(module.device)))
     sites = [Site(k, t) for t in range(len(own)) for k in range(model.layers)]
-    effects = patch(model, Pairs([Row(own, readout=READOUT)], [source]), sites).effects
+    effects = patch(model, [Pair(Side(own), Side(source), READOUT)], sites).effects
     return effects.reshape(-1, model.layers).T
 
 

@@ -15,14 +15,15 @@ from timing import describe_machine, race
 from transformer_lens.tools.analysis.interchange import fit_das
 
 import arithlens
-from arithlens.causal.interchange import Basis, Interchange, Swaps
+from arithlens.causal.interchange import Basis, Interchange
 from arithlens.causal.subspace_learning import Schedule, learn_subspaces
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
-from arithlens.studies.algorithm.counterfactuals import Counterfactuals
+from arithlens.studies.algorithm.counterfactuals import Counterfactuals, Trial
 from arithlens.studies.algorithm.run import AlgorithmStudy
 from arithlens.studies.algorithm.settings import AlgorithmSettings
-from arithlens.tasks.lined_up import ABSENT
+from arithlens.tasks.lined_up import ABSENT, base_rows, first_changes, source_rows
 
 EPOCHS, RANK = 4, 16
 
@@ -43,40 +44,46 @@ class Contest:
         return self.study.problems.lined_up.start + self.answer_token - 1
 
     @cached_property
-    def swaps(self) -> tuple[Swaps, Swaps]:
-        """For training and for the test, whether or not the model answers them rightly."""
+    def trial(self) -> Trial:
+        """Its pairs are those that first change at our token, whether or not the model is right."""
         problems = self.study.problems
-        ending = self.study.model.tokenizer.eos_token_id
         flawless = np.pad(problems.lined_up.answers, ((0, 0), (0, 1)), constant_values=ABSENT)
-        flawless[flawless == ABSENT] = ending
-        found = Counterfactuals(problems, flawless, self.study.settings.pairs, 0)
-        (hypothesis,) = (each for each in problems.hypotheses if each.name == self.step)
-        train, _, test = (
-            replace(part, target=part.target[:, [self.answer_token]]).take(
-                np.flatnonzero(found.first_changed(part) == self.answer_token)
-            )
-            for part in found.trial(hypothesis).parts
-        )
-        return train.take(slice(self.pairs)), test
+        flawless[flawless == ABSENT] = self.study.model.tokenizer.eos_token_id
+        counterfactuals = Counterfactuals(problems, flawless, self.study.settings.pairs, 0)
+        (hypothesis,) = (step for step in problems.hypotheses if step.name == self.step)
+        trial = counterfactuals.trial(hypothesis)
+        train = self.for_one_token(trial.train)[: self.pairs]
+        return replace(trial, train=train, test=self.for_one_token(trial.test))
 
-    def interchange(self, layer: int, position: int, swaps: Swaps) -> Interchange:
+    def for_one_token(self, pairs: list[Pair]) -> list[Pair]:
+        """With the answer's earlier tokens as a part of the base's prompt."""
+        place = self.answer_token
+        shortened = []
+        for pair, first_change in zip(pairs, first_changes(pairs), strict=True):
+            if first_change == place:
+                base = replace(pair.base, tokens=pair.base.tokens + pair.target[:place])
+                shortened.append(replace(pair, base=base, target=pair.target[place : place + 1]))
+        return shortened
+
+    def interchange(self, layer: int, position: int, pairs: list[Pair]) -> Interchange:
         last = self.predicted_at
         tokens = self.study.problems.lined_up.tokens[:, : last + 2]
         recording = Recording(Engine.of(self.study.model), tokens, [layer], range(last, last + 1))
-        return Interchange(recording, layer, position, swaps)
+        return Interchange(recording, layer, position, pairs)
 
     def ours(self, layer: int, position: int) -> Basis:
         """With the recording, as `fit_das` collects its sources' activations too."""
-        train = self.swaps[0]
+        train = self.trial.train
         schedule = Schedule(EPOCHS * len(train) // self.batch, self.batch, 0)
         interchange = self.interchange(layer, position, train)
-        return learn_subspaces(interchange, [position], RANK, schedule)[position]
+        return learn_subspaces(interchange, [position], RANK, schedule, self.trial.ending)[position]
 
     def theirs(self, bridge: Any, layer: int, position: int) -> Basis:
-        train, tokens = self.swaps[0], self.study.problems.lined_up.tokens
+        train = self.trial.train
+        tokens = self.study.problems.lined_up.tokens
         base, source = (
             torch.from_numpy(tokens[rows, : self.predicted_at + 1])
-            for rows in (train.base, train.source)
+            for rows in (base_rows(train), source_rows(train))
         )
         at = torch.full((len(train),), position)
         fit = fit_das(
@@ -84,7 +91,7 @@ class Contest:
             f"blocks.{layer - 1}.hook_out",
             base,
             source,
-            torch.from_numpy(train.target[:, 0]),
+            torch.tensor([pair.target[0] for pair in train]),
             lambda ids: bridge(ids, logits_to_keep=1)[:, -1],
             rank=RANK,
             base_positions=at,
@@ -97,7 +104,7 @@ class Contest:
     def report(self, name: str, cases: list[tuple[int, int]], rounds: int) -> None:
         """A case is a layer, and how many tokens run from the site on."""
         bridge = arithlens.load_model(self.study.settings.model).to_bridge()
-        test = self.swaps[1]
+        test = self.trial.test
         for layer, tokens in cases:
             position = self.predicted_at + 1 - tokens
             contenders = {
@@ -107,7 +114,7 @@ class Contest:
             seconds, bases = race(contenders, rounds)
             scored = self.interchange(layer, position, test)
             theirs, ours = (
-                (scored.top_tokens({position: basis})[:, 0] == test.target[:, 0]).mean()
+                (scored.top_tokens({position: basis})[:, 0] == scored.targets[:, 0]).mean()
                 for basis in bases.values()
             )
             print(

@@ -13,8 +13,8 @@ from timing import describe_machine, race
 from torch import Tensor
 
 from arithlens.causal.patching import patch, positions_that_matter
-from arithlens.causal.replacements import Pairs
 from arithlens.datasets.formats import find_templates
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.datasets.problems import both_orders
 from arithlens.datasets.subtraction import difference
 from arithlens.engine.rows import Row
@@ -24,8 +24,8 @@ from arithlens.models.source import find_model
 from arithlens.models.structure import find_blocks
 from arithlens.models.tokens import Tokens
 from arithlens.sites import Site
-from arithlens.studies.common.subtraction.tasks import at_the_sign
-from arithlens.tasks.task import Task
+from arithlens.studies.common.subtraction.sign_token import at_the_sign
+from arithlens.tasks.asking import Asking
 
 BATCH = 32
 
@@ -79,13 +79,16 @@ def main() -> None:
     print("| Template | Tokens | Cells | Full passes | arithlens | Ratio | Same kernels | Error |")
     print("|---|---|---|---|---|---|---|---|")
     model = LanguageModel(find_model(options.model))
-    problems = [difference(*pair) for pair in both_orders([(3, 8), (2, 6)])]
+    operands = both_orders([(3, 8), (2, 6)])
     module, layers = model.module, model.layers
 
     def ours(bases: list[Row], sources: list[Row]) -> np.ndarray:
         sites = [Site(k, t) for k in range(layers) for t in range(len(bases[0].tokens))]
-        found = patch(model, Pairs(bases, [source.tokens for source in sources]), sites)
-        return found.effects.reshape(len(bases), layers, -1)
+        pairs = [
+            Pair(Side(base.tokens), Side(source.tokens), base.readout)
+            for base, source in zip(bases, sources, strict=True)
+        ]
+        return patch(model, pairs, sites).effects.reshape(len(bases), layers, -1)
 
     def full(bases: list[Row], sources: list[Row]) -> np.ndarray:
         return np.array(
@@ -94,7 +97,9 @@ def main() -> None:
 
     on_mkl = mock.patch.dict(os.environ, ARITHLENS_ONEDNN="0")(ours)
     for template in "21":
-        task = at_the_sign(Task.write(model.source, problems, find_templates([template])))
+        task = at_the_sign(
+            Asking(model.source, find_templates([template])).task(difference, operands)
+        )
         bases = task.rows(read_out=True)
         sources = [bases[row ^ 1] for row in range(len(bases))]
         ours(bases[:1], bases[:1])

@@ -14,7 +14,7 @@ from arithlens.causal.attribution import attribute
 from arithlens.causal.direct_effects import direct_effects
 from arithlens.causal.patching import patch
 from arithlens.causal.patterns import mean_patterns
-from arithlens.causal.replacements import Pairs
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
@@ -27,7 +27,7 @@ ALL = slice(None)
 BASE = (11, 12, 13, 14, 15, 16, 17, 18, 19)
 SOURCE = (11, 12, 13, 24, 15, 26, 17, 28, 19)
 READOUT = LogitDifference(frozenset({20}), frozenset({7}))
-PAIRS = Pairs([Row(BASE, readout=READOUT)], [SOURCE])
+PAIRS = [Pair(Side(BASE), Side(SOURCE), READOUT)]
 
 _PARTS = {"attn": "head", "mlp": "neuron"}
 _NAMES = {
@@ -147,7 +147,7 @@ def check_stream(model, plain):
             return x / (1 + (torch.arange(len(x)) == 5)[:, None]) if key == ("resid", 2) else x
 
         recording = Recording(engine, np.array([BASE, SOURCE]), [2], range(7, 9))
-        resumed = recording.logits(np.arange(2), 2, 5, range(7, 9), lambda x: x / 2)
+        resumed = recording.logits(np.arange(2), Site(2, 5), range(7, 9), lambda x: x / 2)
         assert relative_error(resumed[1], plain.run(SOURCE, halve)[0][7:]) < 1e-4
     sites = [Site(1, 5), Site(2, ALL), Site(len(plain.blocks) - 1)]
     assert_close(patch(model._model, PAIRS, sites).effects[0], plain.effects(sites))
@@ -178,7 +178,8 @@ def check_component(component, model, plain):
         grid = SiteGrid(component, len(blocks), [ALL], count)
         assert_close(attribute(model._model, PAIRS, [grid]).effects[0], plain.estimates(list(grid)))
     if component == "head":
-        patterns = mean_patterns(model._model, [BASE, SOURCE], [(0, 1), (2, 0)], 3)
+        heads = [Site(0, -1, "head", 1), Site(2, -1, "head", 0)]
+        patterns = mean_patterns(model._model, [BASE, SOURCE], heads, 3)
         assert patterns is None or patterns.shape == (2, 3, len(BASE))
 
 

@@ -19,7 +19,7 @@ from arithlens.sites import Site
 from arithlens.stats.intervals import proportion
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.study import Results
-from arithlens.tasks.task import Task
+from arithlens.tasks.asking import Asking
 
 
 class ParityStudy(ModelStudy):
@@ -27,31 +27,33 @@ class ParityStudy(ModelStudy):
 
     def __init__(self, settings: ParitySettings):
         super().__init__(settings)
-        sums = [total(a, b) for a, b in product(range(10), repeat=2) if a + b < 10]
-        task = Task.write(self.model.source, sums, find_templates(["1"]))
+        operands = [(a, b) for a, b in product(range(10), repeat=2) if a + b < 10]
+        asking = Asking.of(self.model.source, usual=find_templates(["1"])).at_once()
+        task = asking.task(total, operands)
         self.task = task.at_fork(range(1, 10, 2), range(0, 10, 2))
-        self.odd = np.array([problem.answer % 2 for problem in sums])
+        self.odd = np.array([problem.answer % 2 for problem in task.problems])
 
     def plan(self) -> list[Record]:
         return [self.task.planned("a + b")]
 
     def measure(self, writer: RunWriter) -> Results:
-        task, site, seed = self.task, Site(self.settings.layer), self.settings.seed
+        task = self.task
+        seed = self.settings.seed
+        activations = self.activations(task.rows(), seed)
+        folds = Folds.by_group(task.groups, 5, seed)
         parity = Variable("parity", self.odd, ["even", "odd"])
-        seen, folds = self.activations(task.rows(), seed), Folds.by_group(task.groups, 5, seed)
-        found = sweep(parity, seen["probe"], folds, ["shuffled", "random_weights"], seen)
+        controls = ["shuffled", "random_weights"]
+        metrics = list(sweep(parity, activations["probe"], folds, controls, activations).metrics())
 
-        train = folds.of_row > 1
-        direction = 8 * mean_difference(
-            seen["probe"].layer(site.layer)[train], self.odd[train] == 1
-        )
+        site = Site(self.settings.layer)
+        is_training = folds.of_row > 1
+        features = activations["probe"].layer(site.layer)[is_training]
+        direction = 8 * mean_difference(features, self.odd[is_training] == 1)
         vectors = {"direction": direction, "random": random_like(direction, 1, seed)[0]}
-        test = task.take(np.flatnonzero(~train))
-        written = steer(
-            self.model, test.rows(read_out=True), [add(site, v) for v in vectors.values()]
-        )
-        shares = [
-            proportion([each.readout > 0 for each in rows], test.groups).named("odd", series=name)
-            for name, rows in zip(vectors, written, strict=True)
-        ]
-        return Results([*found.metrics(), *shares])
+
+        test = task.take(np.flatnonzero(~is_training))
+        for series, vector in vectors.items():
+            (written,) = steer(self.model, test.rows(read_out=True), [add(site, vector)])
+            leans_odd = [continuation.readout > 0 for continuation in written]
+            metrics.append(proportion(leans_odd, test.groups).named("odd", series=series))
+        return Results(metrics)

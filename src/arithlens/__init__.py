@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from arithlens.probes.arrays import probe_layers as probe_layers
     from arithlens.studies.addition.ask import Reply as Reply
     from arithlens.studies.addition.ask import ask as ask
-    from arithlens.studies.algorithm.run import algorithm as algorithm
+    from arithlens.studies.algorithm.call import algorithm as algorithm
     from arithlens.studies.algorithm.saved import load_subspace as load_subspace
-    from arithlens.studies.circuit.run import circuit as circuit
+    from arithlens.studies.circuit.call import circuit as circuit
     from arithlens.studies.common.saved_probes import apply_probe as apply_probe
     from arithlens.studies.custom.run import custom as custom
     from arithlens.studies.report.run import make_report as make_report
@@ -44,8 +44,8 @@ _HOMES = {
     "studies.algorithm.saved": ["load_subspace"],
     "studies.common.saved_probes": ["apply_probe"],
     # These take positional arguments, so their calls are written out.
-    "studies.algorithm.run": ["algorithm"],
-    "studies.circuit.run": ["circuit"],
+    "studies.algorithm.call": ["algorithm"],
+    "studies.circuit.call": ["circuit"],
     "studies.custom.run": ["custom"],
     "studies.report.run": ["make_report"],
 }

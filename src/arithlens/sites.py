@@ -51,6 +51,8 @@ class Site:
         indices = self._indices_below(shape[0])
         if len(indices) == 1:
             return slice(indices[0] * width, (indices[0] + 1) * width)
+        if width == 1:
+            return indices
         return [index * width + offset for index in indices for offset in range(width)]
 
     def layer_among(self, layers: int) -> int:
@@ -83,15 +85,17 @@ class Site:
 
     def _indices_below(self, count: int) -> list[int]:
         index: Any = self.index
-        if hasattr(index, "tolist"):
-            index = index.tolist()
-        indices = list(index) if isinstance(index, Sequence) else [index]
-        for one in indices:
-            if isinstance(one, bool) or not hasattr(one, "__index__") or not 0 <= one < count:
-                raise ArithlensError(
-                    f"There is no {self.component} {self.index!r}: they run from 0 to {count - 1}."
-                )
-        return [int(one) for one in indices]
+        is_many = isinstance(index, Sequence) or getattr(index, "ndim", 0) > 0
+        indices = list(index) if is_many else [index]
+        try:
+            numbers = list(map(operator.index, indices))
+        except TypeError:
+            numbers = []
+        if not numbers or bool in map(type, indices) or min(numbers) < 0 or max(numbers) >= count:
+            raise ArithlensError(
+                f"There is no {self.component} {self.index!r}: they run from 0 to {count - 1}."
+            )
+        return numbers
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,11 +16,11 @@ from arithlens.causal.attribution import attribute
 from arithlens.causal.direct_effects import direct_effects
 from arithlens.causal.patching import patch
 from arithlens.causal.patterns import mean_patterns
-from arithlens.causal.replacements import Pairs
+from arithlens.causal.replacements import bases_of
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.engine import engine
 from arithlens.engine.limits import Limits
 from arithlens.engine.readouts import LogitDifference
-from arithlens.engine.rows import Row
 from arithlens.engine.trials import runs_branches
 from arithlens.models.tiny import tiny_tokenizer
 from arithlens.sites import Site, SiteGrid
@@ -39,13 +39,18 @@ TEXTS = [
 ]
 
 
-def pairs_of(texts=TEXTS, ablation="source", readouts=READOUTS):
-    bases, sources = (
-        [tuple(tiny_tokenizer().encode(t)) for t in side] for side in zip(*texts, strict=True)
-    )
-    return Pairs(
-        [Row(b, readout=r) for b, r in zip(bases, readouts, strict=False)], sources, ablation
-    )
+def pairs_of(texts=TEXTS, readouts=READOUTS):
+    def side(text):
+        return Side(tuple(tiny_tokenizer().encode(text)))
+
+    return [
+        Pair(side(base), side(source), readout)
+        for (base, source), readout in zip(texts, readouts, strict=False)
+    ]
+
+
+def sources(pairs):
+    return [pair.source.tokens for pair in pairs]
 
 
 def grids(positions, neurons=48):
@@ -65,7 +70,7 @@ def model_of(folder_of):
 @torch.no_grad()
 def plain_effects(module, pairs, sites, given=None):
     effects = []
-    for base, source in zip(pairs.bases, pairs.sources, strict=True):
+    for base, source in zip(bases_of(pairs), sources(pairs), strict=True):
         values = given or plain_hooks.run(module, source)[1]
         together = [[], *(each if isinstance(each, list) else [each] for each in sites)]
         logits = [plain_hooks.patched(module, base.tokens, some, values)[0] for some in together]
@@ -86,9 +91,9 @@ def test_total_effects_equal_plain_hooks(model_of, family):
 @pytest.mark.parametrize("family", SIX)
 def test_total_effects_equal_transformer_lens(model_of, family):
     model, pairs = model_of(family), pairs_of(TEXTS[:1])
-    bridge, (base,), readout = model.to_bridge(), pairs.bases, READOUTS[0]
+    bridge, (base,), readout = model.to_bridge(), bases_of(pairs), READOUTS[0]
     with torch.no_grad():
-        _, given = bridge.run_with_cache(torch.tensor(pairs.sources))
+        _, given = bridge.run_with_cache(torch.tensor(sources(pairs)))
         asked = bridge, torch.tensor([base.tokens]), given, lambda logits: readout(logits[0, -1])
         heads = patching.get_act_patch_attn_head_out_all_pos(*asked)
         mlps = patching.get_act_patch_mlp_out(*asked)
@@ -127,20 +132,22 @@ def test_prompts_of_unequal_length_are_patched_at_the_last_token(model_of):
 
 @pytest.mark.parametrize("ablation", ["zero", "mean"])
 def test_ablations_equal_plain_hooks(model_of, ablation):
-    model, sites, pairs = model_of("olmo2"), sites_at(ALL, -1), pairs_of(TEXTS[::2], ablation)
+    model, sites, pairs = model_of("olmo2"), sites_at(ALL, -1), pairs_of(TEXTS[::2])
     with torch.no_grad():
-        first, second = (plain_hooks.run(model.hf_model, ids)[1] for ids in pairs.sources)
+        first, second = (plain_hooks.run(model.hf_model, ids)[1] for ids in sources(pairs))
     given = {key: (first[key] + second[key]) / 2 * (ablation == "mean") for key in first}
     expected = plain_effects(model.hf_model, pairs, sites, given)
-    np.testing.assert_allclose(patch(model._model, pairs, sites).effects, expected, atol=1e-4)
+    patched = patch(model._model, pairs, sites, ablation=ablation)
+    np.testing.assert_allclose(patched.effects, expected, atol=1e-4)
 
 
 def test_a_mean_is_over_the_sources_that_have_such_a_token(model_of):
-    model, pairs = model_of("llama"), pairs_of(TEXTS[:2], "mean")
+    model, pairs = model_of("llama"), pairs_of(TEXTS[:2])
     at_start = [Site(1, 0, "mlp")]
     # Only the longer source has a token that far from its end.
-    alone = patch(model._model, pairs_of(TEXTS[:1], "mean"), at_start).effects
-    np.testing.assert_allclose(patch(model._model, pairs, at_start).effects[:1], alone, atol=1e-5)
+    alone = patch(model._model, pairs[:1], at_start, ablation="mean").effects
+    together = patch(model._model, pairs, at_start, ablation="mean").effects
+    np.testing.assert_allclose(together[:1], alone, atol=1e-5)
 
 
 @torch.no_grad()
@@ -162,7 +169,7 @@ def plain_direct_effects(module, base, source, sites):
 @pytest.mark.parametrize("family", SIX)
 def test_direct_effects_equal_a_run_with_all_else_frozen(model_of, family):
     model, pairs, sites = model_of(family), pairs_of(), sites_at(-1)
-    both = zip(pairs.bases, pairs.sources, strict=True)
+    both = zip(bases_of(pairs), sources(pairs), strict=True)
     expected = [list(plain_direct_effects(model.hf_model, *pair, sites)) for pair in both]
     found = direct_effects(model._model, pairs, sites).effects
     np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -177,7 +184,7 @@ def test_attribution_equals_plain_gradients(model_of, family):
         grids([ALL, -1, 5], 128 if family == "gpt2" else 48),
     )
     expected, module = [], model.hf_model
-    for base, source in zip(pairs.bases, pairs.sources, strict=True):
+    for base, source in zip(bases_of(pairs), sources(pairs), strict=True):
         logits, own = plain_hooks.run(module, base.tokens, lambda _, __, x: x.requires_grad_())
         given = plain_hooks.run(module, source)[1]
         gradients = torch.autograd.grad(base.readout(logits), list(own.values()))
@@ -219,8 +226,9 @@ def test_a_patch_runs_no_block_below_it_and_no_token_before_it(model_of):
 
 @pytest.mark.parametrize("family", ["gemma2", "gpt2"])
 def test_patterns_are_those_of_transformers_and_leave_the_model_as_it_was(model_of, family):
-    model, prompts = model_of(family), pairs_of(TEXTS[::2]).sources
-    found = mean_patterns(model._model, prompts, [(2, 1), (0, 3)], queries=4)
+    model, prompts = model_of(family), sources(pairs_of(TEXTS[::2]))
+    heads = [Site(2, -1, "head", 1), Site(0, -1, "head", 3)]
+    found = mean_patterns(model._model, prompts, heads, queries=4)
     assert not model._is_rewired()
     module = families.build(family)
     module.set_attn_implementation("eager")

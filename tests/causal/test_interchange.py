@@ -1,11 +1,10 @@
 """Interchange on a recording, against plain hooks and TransformerLens."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from families import SIX
+from lined_up_pairs import lined_up_pairs
 from transformer_lens.tools.analysis.interchange import (
     SubspaceInterchange,
     collect_activations,
@@ -15,11 +14,12 @@ from transformer_lens.tools.analysis.interchange import (
 
 import arithlens
 from arithlens import ArithlensError, Patch
-from arithlens.causal.interchange import Interchange, Swaps, random_basis
+from arithlens.causal.interchange import Interchange, random_basis
 from arithlens.causal.subspace_learning import Schedule, learn_subspaces
 from arithlens.engine.engine import Engine
 from arithlens.engine.recording import Recording
 from arithlens.models.structure import find_blocks, residual_of, with_residual
+from arithlens.sites import Site
 
 # Three tokens are shared, and the rows outrun Gemma's window.
 TOKENS = np.hstack([np.full((40, 3), 7), np.random.default_rng(0).integers(2, 12, (40, 6))])
@@ -46,7 +46,7 @@ def test_logits_and_gradients_equal_a_whole_pass_with_a_hook(folder_of, family):
 
         with find_blocks(module)[layer - 1].register_forward_hook(hook):
             plain = module(ids[rows], use_cache=False).logits[:, 6:8]
-        ours = recording.logits(rows, layer, position, PREDICTED, (1 + push).mul)
+        ours = recording.logits(rows, Site(layer, position), PREDICTED, (1 + push).mul)
         torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)
         gradients = (torch.autograd.grad(each[..., 5].sum(), push) for each in (ours, plain))
         torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
@@ -56,20 +56,19 @@ def test_only_later_blocks_and_tokens_run_again(llama):
     recording, seen = recording_of(llama), []
     for index, block in enumerate(find_blocks(llama.hf_model)):
         block.mlp.register_forward_pre_hook(lambda _, x, k=index: seen.append((k, x[0].shape[1])))
-    recording.logits(BASE, 2, 6, PREDICTED, lambda stream: stream)
+    recording.logits(BASE, Site(2, 6), PREDICTED, lambda stream: stream)
     assert seen == [(2, 2)]
 
 
-def swaps_for(target, source_length=None):
-    lengths = np.full(len(target), source_length or target.shape[1])
-    return Swaps(BASE[: len(target)], SOURCE[: len(target)], target, lengths, ending=0)
+def pairs_for(targets, source_length=None):
+    return lined_up_pairs(TOKENS, BASE, SOURCE, targets, source_length)
 
 
 def planted(recording, layer, bases, answer_length):
     """An interchange whose targets are what `bases` really make the model write."""
-    anything = swaps_for(TOKENS[BASE, -answer_length:])
+    anything = pairs_for(TOKENS[BASE, -answer_length:])
     written = Interchange(recording, layer, 5, anything).written(bases)
-    return Interchange(recording, layer, 5, replace(anything, target=written[:, :-1]))
+    return Interchange(recording, layer, 5, pairs_for(written[:, :-1]))
 
 
 def decoded_with_hooks(module, base, source, layer, bases):
@@ -103,28 +102,28 @@ def decoded_with_hooks(module, base, source, layer, bases):
 def test_what_an_interchange_writes_is_what_greedy_decoding_does(folder_of, family, source_length):
     model = arithlens.load_model(folder_of(family), device="cpu")
     bases = {4: random_basis(32, 16, 0), 6: None, 7: random_basis(32, 24, 1)}
-    swaps = swaps_for(TOKENS[BASE[:6], 6:], source_length)
+    pairs = pairs_for(TOKENS[BASE[:6], 6:], source_length)
     expected = np.array(
         [
             decoded_with_hooks(
                 model.hf_model, TOKENS[base], TOKENS[source, : 6 + source_length].tolist(), 1, bases
             )
-            for base, source in zip(swaps.base, swaps.source, strict=True)
+            for base, source in zip(BASE[:6], SOURCE[:6], strict=True)
         ]
     )
     recording = recording_of(model)
-    np.testing.assert_array_equal(Interchange(recording, 1, 4, swaps).written(bases), expected)
-    fed = Interchange(recording, 1, 4, replace(swaps, target=expected[:, :3]))
+    np.testing.assert_array_equal(Interchange(recording, 1, 4, pairs).written(bases), expected)
+    fed = Interchange(recording, 1, 4, pairs_for(expected[:, :3], source_length))
     np.testing.assert_array_equal(fed.top_tokens(bases), expected)
 
 
 def test_subspaces_at_two_tokens_are_found_from_the_whole_answer(llama):
     true = {5: random_basis(32, 6, 5), 7: random_basis(32, 6, 6)}
     interchange = planted(recording_of(llama), 2, true, answer_length=3)
-    learnt = learn_subspaces(interchange, [5, 6, 7], 8, Schedule(150, 100, 0))
+    learnt = learn_subspaces(interchange, [5, 6, 7], 8, Schedule(150, 100, 0), ending=0)
 
     def score(bases):
-        return (interchange.top_tokens(bases)[:, :3] == interchange.swaps.target).all(1).mean()
+        return (interchange.top_tokens(bases)[:, :3] == interchange.targets).all(1).mean()
 
     assert {5, 7} <= set(learnt)
     assert score(true) == 1
@@ -134,8 +133,8 @@ def test_subspaces_at_two_tokens_are_found_from_the_whole_answer(llama):
 
 def test_a_subspace_is_learnt_as_well_as_by_transformer_lens_and_scored_alike(llama):
     interchange = planted(recording_of(llama), 2, {7: random_basis(32, 3, 5)}, answer_length=1)
-    target = interchange.swaps.target[:, 0]
-    ours = learn_subspaces(interchange, [7], 3, Schedule(120, 100, 0))[7]
+    target = interchange.targets[:, 0]
+    ours = learn_subspaces(interchange, [7], 3, Schedule(120, 100, 0), ending=0)[7]
     bridge, name = llama.to_bridge(), "blocks.1.hook_out"
     base, source = (torch.from_numpy(TOKENS[rows, :8]) for rows in (BASE, SOURCE))
     at = torch.full((200,), 7)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from arithlens import ArithlensError
 from arithlens.datasets.formats import find_templates
-from arithlens.datasets.shots import Shots, with_examples
+from arithlens.datasets.shots import several_sets, with_examples
 from arithlens.datasets.subtraction import difference, negated_first, total
 
 POOL = list(combinations(range(10), 2))
@@ -21,12 +21,12 @@ def test_few_shot_spacing():
 
 @given(st.integers(1, 20), st.sampled_from([2, 4, 6]), st.integers(0, 99))
 def test_examples_are_balanced_few_and_never_the_query(count, sets, seed):
-    shots = Shots(POOL, count, sets, seed)
-    used = {tuple(shots.before(*pair)) for pair in POOL}
+    shots = several_sets(POOL, count, sets, seed)
+    used = {tuple(shots.before(pair)) for pair in POOL}
     assert 2 <= len(used) <= sets
     for a, b in POOL:
-        examples = shots.before(a, b)
-        assert examples == shots.before(b, a)
+        examples = shots.before((a, b))
+        assert examples == shots.before((b, a))
         assert len(set(examples)) == count
         assert not {(a, b), (b, a)} & set(examples)
         assert abs(sum(1 if x < y else -1 for x, y in examples)) == count % 2
@@ -34,7 +34,7 @@ def test_examples_are_balanced_few_and_never_the_query(count, sets, seed):
 
 def test_too_few_pairs_for_the_shots():
     with pytest.raises(ArithlensError, match="needs 46 operand pairs"):
-        Shots(POOL, 23, 2, 0)
+        several_sets(POOL, 23, 2, 0)
 
 
 def test_a_template_keeps_its_other_braces_and_commas():

@@ -2,7 +2,8 @@ import pytest
 
 from arithlens import ArithlensError
 from arithlens.datasets.formats import BOXED_FORMATS
-from arithlens.datasets.subtraction import difference, negated_first, subset_pairs
+from arithlens.datasets.subsets import subset_pairs
+from arithlens.datasets.subtraction import difference, negated_first
 
 
 @pytest.mark.parametrize(

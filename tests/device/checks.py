@@ -13,14 +13,15 @@ import numpy as np
 import pytest
 import torch
 from families import FIVE, PROMPTS, relative_error
+from lined_up_pairs import lined_up_pairs
 from peft import LoraConfig, get_peft_model
 
 import arithlens
 from arithlens import Patch, Steer, capture, generate, unembed
-from arithlens.causal.interchange import Interchange, Swaps
+from arithlens.causal.interchange import Interchange
 from arithlens.causal.patching import patch
-from arithlens.causal.replacements import Pairs
 from arithlens.causal.subspace_learning import Schedule, learn_subspaces
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.engine.answer_loss import Example, answer_loss
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
@@ -88,8 +89,9 @@ def test_capture_steering_patching_and_the_lens(models):
         assert relative_error(*seen) < tolerance
     assert relative_error(*(unembed(model, seen[1][:, 2]) for model in both)) < tolerance
     own, source = (tuple(both[0].tokenizer.encode(text)) for text in ("Q: 3-8=", "Q: 8-3="))
-    row, sites = Row(own, readout=READOUT), [Site(*cell) for cell in np.ndindex(4, 7)]
-    maps = [patch(model._model, Pairs([row], [source]), sites).effects for model in both]
+    pair = Pair(Side(own), Side(source), READOUT)
+    sites = [Site(*cell) for cell in np.ndindex(4, 7)]
+    maps = [patch(model._model, [pair], sites).effects for model in both]
     np.testing.assert_allclose(*maps, atol=tolerance)
 
 
@@ -180,12 +182,12 @@ def test_a_circuit(tmp_path, options):
 
 def test_an_interchange(folder_of):
     tokens = np.random.default_rng(0).integers(2, 12, (12, 5))
-    swaps = Swaps(np.arange(6), np.arange(6, 12), tokens[6:, 3:], np.full(6, 2), 0)
+    pairs = lined_up_pairs(tokens, range(6), range(6, 12), tokens[6:, 3:])
     found = []
     for device in (DEVICE, "cpu"):
         engine = Engine(arithlens.load_model(folder_of("llama"), device=device).hf_model)
-        interchange = Interchange(Recording(engine, tokens, [2], range(2, 5)), 2, 1, swaps)
-        bases = learn_subspaces(interchange, [1, 3], 2, Schedule(2, 6, 0))
+        interchange = Interchange(Recording(engine, tokens, [2], range(2, 5)), 2, 1, pairs)
+        bases = learn_subspaces(interchange, [1, 3], 2, Schedule(2, 6, 0), ending=0)
         projections = [basis @ basis.T for basis in bases.values()]
         found.append((*projections, interchange.written(bases)))
     for there, expected in zip(*found, strict=True):

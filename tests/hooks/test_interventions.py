@@ -7,8 +7,8 @@ from transformer_lens.tools.analysis import logit_readout
 import arithlens
 from arithlens import ArithlensError, Patch, Steer, capture, generate, unembed
 from arithlens.causal.patching import patch
-from arithlens.causal.replacements import Pairs
 from arithlens.causal.steering import steer
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Row, Sampling
@@ -108,7 +108,7 @@ def test_the_patch_map_equals_a_full_forward_pass_per_cell(folder_of, family):
     model = arithlens.load_model(folder_of(family))
     own, source = (tuple(model.tokenizer.encode(text)) for text in ("Q: 3-8=", "Q: 8-3="))
     sites = [Site(*cell) for cell in np.ndindex(4, 7)]
-    found = patch(model._model, Pairs([Row(own, readout=READOUT)], [source]), sites)
+    found = patch(model._model, [Pair(Side(own), Side(source), READOUT)], sites)
     changes, clean = found.effects.reshape(4, 7), found.base[0]
     _, given = model.run_with_cache(torch.tensor([source]))
     names = ["blocks.0.hook_in", *(f"blocks.{i}.hook_out" for i in range(3))]
@@ -130,7 +130,7 @@ def test_patching_computes_no_token_before_the_patch_twice(llama, passes):
     Engine(llama.hf_model).read_out([Row(own, readout=READOUT)])
     passes.clear()
     sites = [Site(*cell) for cell in np.ndindex(4, len(own))]
-    patch(llama._model, Pairs([Row(own, readout=READOUT)], [source]), sites)
+    patch(llama._model, [Pair(Side(own), Side(source), READOUT)], sites)
     # The source and the base's own end once, then the tokens from each patch that can matter.
     needed = len(source) + 4 + 3 * (4 + 3 + 2 + 1) + 1
     assert sum(packs * size for packs, size in passes) <= needed + 8
@@ -158,12 +158,12 @@ def test_a_repetition_penalty_is_that_of_transformers():
 def test_a_site_of_several_tokens_is_patched_at_once(llama):
     own, source = (tuple(llama.tokenizer.encode(text)) for text in ("Q: 3-8=", "Q: 8-3="))
     sites = [Site(0, slice(None)), Site(1, slice(3, None)), Site(-1), Site(1, slice(0, 3))]
-    found = patch(llama._model, Pairs([Row(own, readout=READOUT)], [source]), sites)
+    found = patch(llama._model, [Pair(Side(own), Side(source), READOUT)], sites)
     gap = (found.source - found.base).item()
     np.testing.assert_allclose(found.effects[0], [gap, gap, gap, 0], atol=1e-4)
     assert abs(gap) > 0.01
     with pytest.raises(ArithlensError, match="as many tokens"):
-        patch(llama._model, Pairs([Row(own, readout=READOUT)], [source[1:]]), sites)
+        patch(llama._model, [Pair(Side(own), Side(source[1:]), READOUT)], sites)
 
 
 def test_steering_keeps_interventions_apart_and_takes_any_readout(llama):

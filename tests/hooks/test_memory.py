@@ -9,20 +9,20 @@ import families
 import numpy as np
 import pytest
 import torch
+from lined_up_pairs import lined_up_pairs
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from arithlens.causal.attribution import attribute
 from arithlens.causal.direct_effects import direct_effects
-from arithlens.causal.interchange import Interchange, Swaps, random_basis
+from arithlens.causal.interchange import Interchange, random_basis
 from arithlens.causal.patching import patch
 from arithlens.causal.patterns import mean_patterns
-from arithlens.causal.replacements import Pairs
 from arithlens.causal.subspace_learning import Schedule, learn_subspaces
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.engine.engine import Engine
 from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
-from arithlens.engine.rows import Row
 from arithlens.hooks.capture import observe
 from arithlens.hooks.lens import logit_lens
 from arithlens.models.loading import LanguageModel
@@ -33,7 +33,10 @@ from arithlens.sites import Site, SiteGrid
 TOKENS = np.random.default_rng(0).integers(2, 100, (48, 9))
 PROMPTS = list(map(tuple, TOKENS.tolist()))
 READOUT = LogitDifference(frozenset({20}), frozenset({7}))
-PAIRS = Pairs([Row(tokens, readout=READOUT) for tokens in PROMPTS], PROMPTS[::-1])
+PAIRS = [
+    Pair(Side(base), Side(source), READOUT)
+    for base, source in zip(PROMPTS, PROMPTS[::-1], strict=True)
+]
 ROWS = np.arange(len(TOKENS))
 ALL = slice(None)
 
@@ -69,7 +72,7 @@ def _storages(values):
 @pytest.mark.parametrize("measure", ["attribution", "total", "direct"])
 def test_effects_stay_within_the_limit(tmp_path, measure):
     source = find_model(families.save(tmp_path, num_hidden_layers=12, initializer_range=0.05))
-    pairs = PAIRS.take(range(12))
+    pairs = PAIRS[:12]
 
     def effects(model):
         if measure == "attribution":
@@ -108,7 +111,7 @@ def test_probe_workers_are_as_few_as_the_limit_needs(monkeypatch):
 
 def recorded(model):
     recording = Recording(Engine.of(model), TOKENS, [1, 2], range(6, 9))
-    return np.hstack([recording.stream(2, 5), recording.top_tokens])
+    return np.hstack([recording.stream(Site(2, 5)), recording.top_tokens])
 
 
 def with_recording(work):
@@ -122,15 +125,15 @@ def with_recording(work):
 
 
 def erased(recording):
-    def change_for(rows):
-        return lambda stream: stream * torch.from_numpy(rows % 3)[:, None]
+    def scale_by_row(rows, stream):
+        return stream * torch.from_numpy(rows % 3)[:, None]
 
-    return recording.top_tokens_after(ROWS, 1, 6, range(6, 9), change_for)
+    return recording.top_tokens_after(ROWS, Site(1, 6), range(6, 9), scale_by_row)
 
 
 def interchange_of(recording):
-    swaps = Swaps(ROWS, np.roll(ROWS, 1), np.roll(TOKENS[:, 7:], 1, 0), np.full(48, 2), ending=0)
-    return Interchange(recording, 1, 5, swaps)
+    pairs = lined_up_pairs(TOKENS, ROWS, np.roll(ROWS, 1), np.roll(TOKENS[:, 7:], 1, 0))
+    return Interchange(recording, 1, 5, pairs)
 
 
 def with_interchange(work):
@@ -142,7 +145,7 @@ def with_interchange(work):
 
 
 def learnt(interchange):
-    bases = learn_subspaces(interchange, [5, 6], 2, Schedule(4, 48, 0))
+    bases = learn_subspaces(interchange, [5, 6], 2, Schedule(4, 48, 0), ending=0)
     return np.stack([basis @ basis.T for basis in bases.values()])
 
 
@@ -161,7 +164,7 @@ WORK = {
     "learning": with_interchange(learnt),
     "lens": lens,
     "unembed": lambda model: lambda: Engine.of(model).unembed(torch.eye(48, 32)),
-    "patterns": lambda model: lambda: mean_patterns(model, PROMPTS, [(0, 1), (2, 3)], 4),
+    "patterns": lambda model: lambda: mean_patterns(model, PROMPTS, [HEADS[1], HEADS[11]], 4),
     "attribution": lambda model: lambda: attribute(model, PAIRS, [HEADS]).effects,
     "direct": lambda model: lambda: direct_effects(model, PAIRS, list(HEADS)).effects,
 }

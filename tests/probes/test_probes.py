@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from arithlens import probe_layers
-from arithlens.datasets.problems import pair_numbers
+from arithlens.datasets.problems import group_numbers
 from arithlens.datasets.subtraction import difference
 from arithlens.datasets.variables import Variable
 from arithlens.probes import linear
@@ -23,7 +23,7 @@ PAIRS = list(permutations(range(14), 2))
 PROBLEMS = [difference(a, b) for a, b in PAIRS] * 5
 ANSWERS = np.array([problem.answer for problem in PROBLEMS])
 SIGN = Variable("sign", ANSWERS < 0, ["positive", "negative"])
-FOLDS = Folds.by_group(np.array(pair_numbers(PROBLEMS)), 5, 0)
+FOLDS = Folds.by_group(np.array(group_numbers(PROBLEMS)), 5, 0)
 
 
 def noise(seed, width=24):

@@ -13,10 +13,9 @@ from arithlens.engine.text import decoding_for, is_cut_off
 from arithlens.glossary import FirstUses
 from arithlens.models.source import find_model
 from arithlens.report.summary import one
-from arithlens.studies.common.subtraction import tasks
 from arithlens.studies.common.subtraction.published import published_figures
 from arithlens.studies.registry import summary_of
-from arithlens.tasks import task
+from arithlens.tasks import asking
 
 SMALL = {"subsets": "0-4", "templates": "1", "shots": [0]}
 CHAT = "{% for m in messages %}<s>[{{ m.content }}]{% endfor %}A:"
@@ -179,17 +178,17 @@ def test_only_the_models_own_end_tokens_end_an_answer_at_the_limit(folder_of, tm
 
 
 def test_a_large_dry_run_is_estimated_from_a_sample_and_tokens_have_a_limit(cli, monkeypatch):
-    encoded, encode = [], task.encode
+    encoded, encode = [], asking.encode
     monkeypatch.setattr(
-        task, "encode", lambda t, texts, chat: encoded.extend(texts) or encode(t, texts, chat)
+        asking, "encode", lambda t, texts, chat: encoded.extend(texts) or encode(t, texts, chat)
     )
     line = "eval --model tiny --subset 0-99999 --template plain --form a-b --dry-run --json"
     (job,) = json.loads(cli(f"{line} --shots 50 --pairs 400").stdout)
     assert job["prompts"] == 800 > 3 * len(encoded)
-    monkeypatch.setattr(tasks, "_SAMPLE_CHARACTERS", 10**9)
+    monkeypatch.setattr(asking, "_SAMPLE_CHARACTERS", 10**9)
     (exact,) = json.loads(cli(f"{line} --shots 50 --pairs 400").stdout)
     assert job["tokens"] == pytest.approx(exact["tokens"], rel=0.01)
-    monkeypatch.setattr(tasks, "_SAMPLE_CHARACTERS", 20_000)
+    monkeypatch.setattr(asking, "_SAMPLE_CHARACTERS", 20_000)
     many = ",".join(map(str, range(35, 51)))
     assert "limit is 200,000,000" in cli(f"{line} --shots {many} --pairs 10000").stderr
 

@@ -33,10 +33,12 @@ def test_split_numbers_are_read_at_their_last_token_and_differ_only_there():
     numbers = Numbers(NumbersSettings(shots=2), source)
     assert numbers.range == range(100, 1000)
     assert source.tokenizer.decode(numbers.tokens[23]).endswith("\nSum: 123")
-    assert "several tokens" in next(numbers.warnings())
-    contrasts = numbers.contrasts(50)
-    assert len(contrasts) == 50
-    assert all(m != n and (m // 10, b) == (n // 10, c) for (m, b), (n, c) in contrasts)
+    assert "several tokens" in numbers.warnings()[0]
+    problems = numbers.bases_and_sources(50).problems
+    assert len(problems) == 100
+    for base, source in zip(problems[::2], problems[1::2], strict=True):
+        assert base.a != source.a
+        assert (base.a // 10, base.b) == (source.a // 10, source.b)
 
 
 def test_the_true_vector_carries_an_operand_as_plain_decoding_shows(subtractor):

@@ -22,8 +22,8 @@ def test_patching_moves_the_sign_and_a_same_sign_source_does_not(subtractor):
 def test_patching_lines_operands_up_as_they_split_in_the_prompt():
     backwards = "Take {b} from {a} ({op}):"
     study = PatchStudy(PatchSettings(model="gpt2", subset="100-999", templates=("2", backwards)))
-    assert "{a}{a} -{b}{b} =" in "".join(study.labels["2"])
-    assert study.labels[backwards][:4] == ["Take", "{b}", "{b}", " from"]
+    assert "{a}{a} -{b}{b} =" in "".join(study.by_template["2"].labels)
+    assert study.by_template[backwards].labels[:4] == ["Take", "{b}", "{b}", " from"]
     assert largest_single_token_number(study.model.tokenizer) == 361
 
 

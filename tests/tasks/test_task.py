@@ -4,24 +4,19 @@ from arithlens.datasets.formats import find_templates
 from arithlens.datasets.subtraction import total
 from arithlens.errors import ArithlensError
 from arithlens.models.source import find_model
-from arithlens.tasks.task import Task
+from arithlens.tasks.asking import Asking
 
 
 @pytest.fixture(scope="module")
 def sums():
-    problems = [total(1, 2), total(2, 1), total(7, 8)]
-    return Task.write(
-        find_model("tiny"),
-        problems,
-        find_templates(["plain,1"]),
-        case_of=lambda problem: "carry" if problem.answer > 9 else "none",
-    )
+    asking = Asking(find_model("tiny"), find_templates(["plain,1"]))
+    return asking.task(total, [(1, 2), (2, 1), (7, 8)])
 
 
 def test_a_pair_is_one_group_in_either_order_and_every_format(sums):
     assert [prompt.text for prompt in sums.prompts[2:4]] == ["7 + 8 =", "### 1 + 2 = \\boxed{"]
     assert list(sums.groups) == [0, 0, 1] * 2
-    assert list(sums.cases) == ["none", "none", "carry"] * 2
+    assert list(sums.cases) == ["a<b", "a>b", "a<b"] * 2
 
 
 def test_a_fork_ends_after_what_all_answers_share(sums):

@@ -1,7 +1,12 @@
-"""Attribution: (source − base) · gradient estimates every site's effect from one backward pass."""
+"""Attribution patching: every site's effect, estimated from one backward pass (Nanda, 2023).
+
+For a site's activations x and the pair's readout m, the estimate is (x_source − x_base) · ∂m/∂x,
+with the gradient taken in the base's run, and summed over the site's tokens and columns.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,21 +14,31 @@ import torch
 from einops import einsum, pack, reduce
 from torch import Tensor
 
-from arithlens.causal.replacements import ByComponent, Pairs, Patched, replacements
+from arithlens.causal.patched import Patched
+from arithlens.causal.replacements import SOURCE, ByComponent, Wave, replacements
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.engine import Engine
 from arithlens.engine.forward import logits_only_at
 from arithlens.engine.kernels import fast_inference
 from arithlens.engine.limits import Limits, rows_with_gradients
 from arithlens.engine.readouts import read
-from arithlens.engine.rows import Row
 from arithlens.engine.tree import Indices
 from arithlens.errors import ArithlensError, NonFiniteError
-from arithlens.models.components import require_direct_path, watch
+from arithlens.models.components import require_direct_path, watching
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.sample import frozen
 from arithlens.progress import stage
 from arithlens.sites import HEAD, NEURON, RESID, Site, SiteGrid
+
+
+@dataclass(frozen=True)
+class _Backward:
+    """A run of some bases. Tensors are [pair, token, width], by component and layer."""
+
+    readouts: Tensor
+    activations: dict[tuple[str, int], Tensor]
+    gradients: dict[tuple[str, int], Tensor]
 
 
 def require_gradients(model: LanguageModel) -> None:
@@ -36,97 +51,113 @@ def require_gradients(model: LanguageModel) -> None:
 
 def attribute(
     model: LanguageModel,
-    pairs: Pairs,
+    pairs: Sequence[Pair],
     grids: Sequence[SiteGrid],
     what: str = "",
+    ablation: str = SOURCE,
     direct: bool = False,
 ) -> Patched:
-    """For the sites of each grid in turn. With `direct`, it estimates their direct effects."""
+    """[pair, site] estimates, for each grid's sites in turn: of `direct` effects, or total ones."""
     require_gradients(model)
-    engine, found = Engine.of(model), Patched.empty(len(pairs), sum(map(len, grids)))
-    reach = [Site(0, positions, grid.component) for grid in grids for positions in grid.positions]
+    engine = Engine.of(model)
     if direct:
         require_direct_path(engine.module, HEAD)
+    patched = Patched.empty(len(pairs), sum(map(len, grids)))
 
-    def estimate(wave: list[int], given: ByComponent, places: Indices, rows: Indices) -> list[int]:
-        batch = [wave[place] for place in places[rows]]
-        new = {name: values[:, places[rows]] for name, values in given.items()}
-        estimates = _estimate(engine, pairs.take(batch).bases, new, grids, direct)
-        found.base[batch], found.effects[batch] = estimates
-        return batch
+    def estimate(wave: Wave, of_one_length: Indices, batch: Indices) -> int:
+        """Record a batch of a wave's pairs, and return its size."""
+        places = of_one_length[batch]
+        numbers = [wave.pairs[place] for place in places]
+        new = {name: values[:, places] for name, values in wave.replacements.items()}
+        backward = _backward(engine, [pairs[number] for number in numbers], list(new), direct)
+        by_grid = [_estimates(grid, new, backward, engine.device) for grid in grids]
+        patched.effects[numbers] = pack(by_grid, "pair *")[0].cpu().numpy()
+        patched.base[numbers] = backward.readouts.cpu().numpy()
+        return len(numbers)
 
-    def size(length: int, limits: Limits) -> int:
+    def batch_size(length: int, limits: Limits) -> int:
         most = min(limits.tokens_per_pass // 4 // length, 2 * limits.rows)
         return min(most, rows_with_gradients(engine.module, limits, length))
 
+    # One layer's sites show which components and positions are needed.
+    sites = [Site(0, positions, grid.component) for grid in grids for positions in grid.positions]
     with stage(what, len(pairs)) as advance, frozen(engine.module):
-        for wave, given, of_sources in replacements(model, engine, pairs, reach):
-            found.source[wave] = of_sources
-            lengths = np.array([len(pairs.bases[pair].tokens) for pair in wave])
+        for wave in replacements(model, engine, pairs, sites, ablation):
+            patched.source[wave.pairs] = wave.source_readouts
+            lengths = np.array([len(pairs[number].base.tokens) for number in wave.pairs])
             for length in np.unique(lengths).tolist():
                 places = np.flatnonzero(lengths == length)
-                work = partial(estimate, wave, given, places)
-                for batch in engine.in_batches(len(places), partial(size, length), work):
-                    advance(len(batch))
+                work = partial(estimate, wave, places)
+                for count in engine.in_batches(len(places), partial(batch_size, length), work):
+                    advance(count)
             if model.is_limited:
                 release_freed_memory()
-    if not np.isfinite(found.effects).all():
+
+    if not np.isfinite(patched.effects).all():
         raise NonFiniteError("the gradients")
-    return found
+    return patched
 
 
-def _estimate(
-    engine: Engine, bases: Sequence[Row], new: ByComponent, grids: Sequence[SiteGrid], direct: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The readouts of bases of one length, and their [pair, site] estimates."""
-    module, length = engine.module, len(bases[0].tokens)
-    seen: dict[tuple[str, int], Tensor] = {}
+def _backward(
+    engine: Engine, pairs: Sequence[Pair], components: Sequence[str], direct: bool
+) -> _Backward:
+    """For pairs whose bases have one length."""
+    module = engine.module
+    activations: dict[tuple[str, int], Tensor] = {}
+    # Cut at its heads and neurons, a sublayer hands no gradient back to the stream.
+    cut_at = (HEAD, NEURON) if direct else ()
 
-    def visit(component: str, layer: int, activations: Tensor) -> Tensor:
-        # Cut at its heads and neurons, a sublayer hands no gradient back to the stream.
-        if (component, layer) == (RESID, 0) or (direct and component in (HEAD, NEURON)):
-            activations = activations.detach().requires_grad_()
-        if component in new:
-            seen[component, layer] = activations
-        return activations
+    def visit(component: str, layer: int, values: Tensor) -> Tensor:
+        is_embedding = component == RESID and layer == 0
+        if is_embedding or component in cut_at:
+            values = values.detach().requires_grad_()
+        if component in components:
+            activations[component, layer] = values
+        return values
 
-    tokens = torch.tensor([base.tokens for base in bases], device=engine.device)
-    ends = torch.arange(1, len(bases) + 1) * length - 1
+    tokens = torch.tensor([pair.base.tokens for pair in pairs], device=engine.device)
+    last_tokens = torch.arange(1, len(pairs) + 1) * tokens.shape[1] - 1
     with ExitStack() as hooks:
-        for component in dict.fromkeys([RESID, *new, *(HEAD, NEURON) * direct]):
-            for handle in watch(module, engine.blocks, component, partial(visit, component)):
-                hooks.enter_context(handle)
-        with fast_inference(module), torch.enable_grad(), logits_only_at(module, ends):
+        for component in dict.fromkeys([RESID, *components, *cut_at]):
+            watcher = watching(module, engine.blocks, component, partial(visit, component))
+            hooks.enter_context(watcher)
+        with fast_inference(module), torch.enable_grad(), logits_only_at(module, last_tokens):
             logits = module(input_ids=tokens, use_cache=False).logits[0]
-            readouts = read([base.readout for base in bases], logits)
+            readouts = read([pair.readout for pair in pairs], logits)
             if not readouts.requires_grad:
                 raise ArithlensError(
                     "Attribution needs a readout with a gradient, in torch operations on the "
                     "logits. Change it, or take heads and MLPs with the total effect."
                 )
-            gradients = torch.autograd.grad(readouts.sum(), list(seen.values()))
+            # Rows do not affect each other, so the sum's gradient holds each row's own.
+            gradients = torch.autograd.grad(readouts.sum(), list(activations.values()))
+    return _Backward(readouts.detach(), activations, dict(zip(activations, gradients, strict=True)))
 
-    gradient_at, by_grid = dict(zip(seen, gradients, strict=True)), []
-    for grid in grids:
-        window = min(length, new[grid.component].shape[2])
-        spans = [Site(0, positions).span(length) for positions in grid.positions]
-        covers = [[float(p in span) for p in range(length - window, length)] for span in spans]
-        by_token = []
-        for layer in range(grid.layers):
-            source, base, gradient = (
-                values.detach()[:, -window:].to(engine.device, torch.float32)
-                for values in (
-                    new[grid.component][layer],
-                    seen[grid.component, layer],
-                    gradient_at[grid.component, layer],
-                )
-            )
-            by_index = "pair token (index part) -> pair token index"
-            by_token.append(reduce((source - base) * gradient, by_index, "sum", index=grid.indices))
-        summed = einsum(
-            torch.stack(by_token),
-            torch.tensor(covers, device=engine.device),
-            "layer pair token index, span token -> pair layer span index",
-        )
-        by_grid.append(summed)
-    return readouts.detach().cpu().numpy(), pack(by_grid, "pair *")[0].cpu().numpy()
+
+def _estimates(
+    grid: SiteGrid, replacements: ByComponent, backward: _Backward, device: torch.device
+) -> Tensor:
+    """[pair, layer, entry of the grid's positions, index]"""
+    new = replacements[grid.component]
+    length = backward.activations[grid.component, 0].shape[1]
+    window = min(length, new.shape[2])
+
+    def in_window(values: Tensor) -> Tensor:
+        return values.detach()[:, -window:].to(device, torch.float32)
+
+    by_layer = []
+    for layer in range(grid.layers):
+        change = in_window(new[layer]) - in_window(backward.activations[grid.component, layer])
+        products = change * in_window(backward.gradients[grid.component, layer])
+        over_columns = "pair token (index column) -> pair token index"
+        by_layer.append(reduce(products, over_columns, "sum", index=grid.indices))
+
+    is_in_span = []
+    for positions in grid.positions:
+        span = Site(0, positions).span(length)
+        is_in_span.append([position in span for position in range(length - window, length)])
+    return einsum(
+        torch.stack(by_layer),
+        torch.tensor(is_in_span, dtype=torch.float32, device=device),
+        "layer pair token index, span token -> pair layer span index",
+    )

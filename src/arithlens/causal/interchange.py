@@ -1,115 +1,119 @@
 """Interchange: subspaces of the stream take their coordinates from a source's run.
 
 At one layer, and at each of some tokens t, the base's stream h becomes
-h + R_t R_tᵀ (h_source − h), for an orthonormal basis R_t. The base is fed the answer that it should
-now write, and the source its own. If each token of that answer is the model's top choice, greedy
-decoding writes it.
+h + R_t R_tᵀ (h_source − h), for an orthonormal basis R_t (Geiger et al., 2023). The base is fed
+its target, and the source its own answer. If each token of the target is the model's top choice,
+greedy decoding writes it.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.kernels import fast_inference
 from arithlens.engine.recording import Recording, top_tokens
 from arithlens.engine.tree import Indices
+from arithlens.tasks.lined_up import base_rows, padded, source_rows
 
 Basis = NDArray[np.float32]
 """[d_model, rank], with orthonormal columns."""
-Bases = Mapping[int, Basis | None]
+Subspaces = Mapping[int, Basis | None]
 """By position. None stands for the whole vector."""
 
 
-@dataclass(frozen=True, eq=False)
-class Swaps:
-    """Pairs of rows of a recording, each with the answer that the changed base should write."""
-
-    base: Indices
-    source: Indices
-    target: NDArray[np.int64]
-    """[pair, token], filled up with ABSENT. These are the recording's last positions."""
-    source_length: Indices
-    """The tokens in each source's own answer. Past them, it has nothing to give."""
-    ending: int
-    """The token with which the model ends an answer."""
-
-    def __len__(self) -> int:
-        return len(self.base)
-
-    def take(self, pairs: Indices | slice) -> "Swaps":
-        by_pair = (self.base, self.source, self.target, self.source_length)
-        base, source, target, source_length = (values[pairs] for values in by_pair)
-        return Swaps(base, source, target, source_length, self.ending)
-
-
 class Interchange:
-    """Some swaps at one layer, from the position `first` on. The blocks below run only once."""
+    """Some pairs at one layer, from the position `first` on. The blocks below run only once.
 
-    def __init__(self, recording: Recording, layer: int, first: int, swaps: Swaps):
+    The pairs are lined up, and their rows are those of the recording.
+    """
+
+    def __init__(self, recording: Recording, layer: int, first: int, pairs: Sequence[Pair]):
         self.recording = recording
         self.layer = layer
         self.first = first
-        self.swaps = swaps
-        self.end = recording.tokens.shape[1]
-        self.start = self.end - swaps.target.shape[1]
+        self.pairs = pairs
+        self.start = len(pairs[0].base.tokens)
         """The position of an answer's first token."""
-        # Pairs with one base and one target are fed the same tokens.
-        distinct, self._fed_row = np.unique(
-            np.column_stack([swaps.base, swaps.target]), axis=0, return_inverse=True
-        )
-        rows, answers = distinct[:, 0], distinct[:, 1:].clip(min=0)
-        tokens = torch.from_numpy(np.hstack([recording.tokens[rows, : self.start], answers]))
-        self._fed = recording.streams_if(layer, rows, range(self.start, self.end), tokens)
+        self.end = recording.tokens.shape[1]
+        self.base_rows = base_rows(pairs)
+        self.source_rows = source_rows(pairs)
+        self.targets = padded([pair.target for pair in pairs], self.end - self.start)
+        """[pair, answer token], filled up with ABSENT."""
+        # Past its own answer, a source has nothing to give.
+        self._source_ends = self.start + np.array([len(p.source.answer_tokens) for p in pairs])
+        self._fed_streams, self._fed_row = self._feed_targets()
 
-    def streams(self, pairs: Indices) -> tuple[Tensor, Tensor]:
-        """The base's stream, and the source's less that: [pair, position, d_model], in float32."""
-        recording, swaps = self.recording, self.swaps
-        prompt = recording.streams(self.layer, swaps.base[pairs], range(self.first, self.start))
-        base = torch.cat([prompt, self._fed[self._fed_row[pairs]]], 1).float()
-        source = recording.streams(self.layer, swaps.source[pairs], range(self.first, self.end))
-        is_given = np.arange(self.first, self.end) < self.start + swaps.source_length[pairs, None]
-        return base, (source.float() - base) * torch.from_numpy(is_given[..., None]).to(base)
+    def streams(self, batch: Indices) -> tuple[Tensor, Tensor]:
+        """h and h_source − h for a batch of the pairs: [pair, position, d_model], in float32."""
+        in_prompt = range(self.first, self.start)
+        prompts = self.recording.streams(self.layer, self.base_rows[batch], in_prompt)
+        answers = self._fed_streams[self._fed_row[batch]]
+        base = torch.cat([prompts, answers], 1).float()
 
-    def top_tokens(self, bases: Bases) -> NDArray[np.int64]:
+        positions = range(self.first, self.end)
+        source = self.recording.streams(self.layer, self.source_rows[batch], positions).float()
+        source_has = np.array(positions) < self._source_ends[batch, None]
+        return base, (source - base) * torch.from_numpy(source_has[..., None]).to(base)
+
+    def top_tokens(self, subspaces: Subspaces) -> NDArray[np.int64]:
         """[pair, token + 1]: the model's choice before each token of the target, and after it."""
         predicted = range(self.start - 1, self.end)
 
-        def choose(pairs: Indices) -> NDArray[np.int64]:
-            streams, change = self.streams(pairs)
-            for position, basis in bases.items():
+        def choose(batch: Indices) -> NDArray[np.int64]:
+            streams, change = self.streams(batch)
+            for position, basis in subspaces.items():
                 index = position - self.first
                 streams[:, index] += _within(change[:, index], basis)
-            rows = self.swaps.base[pairs]
+            rows = self.base_rows[batch]
             return top_tokens(self.recording.logits_from(rows, self.layer, streams, predicted))
 
         with fast_inference(self.recording.module):
-            batches = self.recording.in_batches(len(self.swaps), self.first, predicted, choose)
+            batches = self.recording.in_batches(len(self.pairs), self.first, predicted, choose)
             return np.concatenate(list(batches))
 
-    def written(self, bases: Bases) -> NDArray[np.int64]:
-        """[pair, token + 1]: what greedy decoding writes, with no regard to any stop."""
-        written = self.top_tokens(bases)
-        fed = self.swaps.target.copy()
+    def written(self, subspaces: Subspaces) -> NDArray[np.int64]:
+        """[pair, token + 1]: what greedy decoding writes, with no regard to any stop.
+
+        A pair that strays from what it was fed is run again, fed with its own choices.
+        """
+        written = self.top_tokens(subspaces)
+        fed = self.targets.copy()
         for place in range(fed.shape[1]):
-            # The choices up to here stand. Those after a token that was not chosen do not.
-            strays = np.flatnonzero(written[:, place] != fed[:, place])
-            if len(strays):
-                fed[strays] = written[strays, :-1]
-                swaps = replace(self.swaps.take(strays), target=fed[strays])
-                again = Interchange(self.recording, self.layer, self.first, swaps)
-                written[strays] = again.top_tokens(bases)
+            strays = np.flatnonzero(written[:, place] != fed[:, place]).tolist()
+            if not strays:
+                continue
+            fed[strays] = written[strays, :-1]
+            pairs = [replace(self.pairs[row], target=tuple(fed[row].tolist())) for row in strays]
+            again = Interchange(self.recording, self.layer, self.first, pairs)
+            written[strays] = again.top_tokens(subspaces)
         return written
+
+    def _feed_targets(self) -> tuple[Tensor, Indices]:
+        """The bases' [row, answer token, d_model] streams under their targets, and each pair's row.
+
+        Pairs with one base and one target share a row.
+        """
+        keys = np.column_stack([self.base_rows, self.targets])
+        distinct, row_of_pair = np.unique(keys, axis=0, return_inverse=True)
+        rows = distinct[:, 0]
+        answers = distinct[:, 1:].clip(min=0)
+        tokens = torch.from_numpy(np.hstack([self.recording.tokens[rows, : self.start], answers]))
+        streams = self.recording.streams_if(self.layer, rows, range(self.start, self.end), tokens)
+        return streams, row_of_pair
 
 
 def random_basis(d_model: int, rank: int, seed: int) -> Basis:
-    return np.linalg.qr(np.random.default_rng(seed).normal(size=(d_model, rank)))[0].astype("f4")
+    directions = np.random.default_rng(seed).normal(size=(d_model, rank))
+    return np.linalg.qr(directions).Q.astype(np.float32)
 
 
 def _within(change: Tensor, basis: Basis | None) -> Tensor:
+    """R Rᵀ `change`, for [pair, d_model] changes."""
     if basis is None:
         return change
     columns = torch.from_numpy(basis).to(change)

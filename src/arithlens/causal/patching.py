@@ -1,14 +1,21 @@
-"""Patch: how a readout moves when a site takes its activations from another prompt."""
+"""Activation patching: how a readout moves when a site takes its activations from another prompt.
+
+For a pair's readout m, the total effect of a site s is m(base with s ← source) − m(base). Every
+later block is run again (Vig et al., 2020; Meng et al., 2022).
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import chain, islice
 
+import numpy as np
 from torch import Tensor
 
-from arithlens.causal.replacements import ByComponent, Pairs, Patched, replacements
+from arithlens.causal.patched import Patched
+from arithlens.causal.replacements import SOURCE, Wave, first_change, replacements
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Edit, Row
 from arithlens.hooks.interventions import Columns, columns_of
@@ -17,50 +24,40 @@ from arithlens.progress import stage
 from arithlens.sites import RESID, Site
 
 _ROWS_AT_ONCE = 2048
+
 Sites = Sequence[Site | Sequence[Site]]
-_Placed = list[tuple[Site, Columns]]
-"""Sites that are patched together, each with its columns."""
+"""An entry that holds several sites patches them together."""
 
 
-def patch(model: LanguageModel, pairs: Pairs, sites: Sites, what: str = "") -> Patched:
-    """The total effect of each of `sites`. An entry that holds several patches them together."""
-    placed = _placed(model, sites)
-    return _patch(model, pairs, [placed] * len(pairs), placed, what)
+@dataclass(frozen=True)
+class _Located:
+    """A site, with what is looked up in the model once and not for every pair."""
+
+    site: Site
+    columns: Columns
+    layers: int
+    """How many its component has."""
 
 
-def patch_by_pair(model: LanguageModel, pairs: Pairs, sites: Sequence[Sites]) -> Patched:
-    """`patch`, where each pair has its own list of sites, all of one length."""
-    placed = [_placed(model, of_pair) for of_pair in sites]
-    return _patch(model, pairs, placed, list(chain(*placed)), "")
+_SiteSet = list[_Located]
 
 
-def _placed(model: LanguageModel, sites: Sites) -> list[_Placed]:
-    sets = ([entry] if isinstance(entry, Site) else entry for entry in sites)
-    return [[(site, columns_of(model, site)) for site in together] for together in sets]
-
-
-def _patch(
+def patch(
     model: LanguageModel,
-    pairs: Pairs,
-    by_pair: Sequence[list[_Placed]],
-    of_any_pair: list[_Placed],
-    what: str,
+    pairs: Sequence[Pair],
+    sites: Sites,
+    what: str = "",
+    ablation: str = SOURCE,
 ) -> Patched:
-    engine = Engine.of(model)
-    count = len(by_pair[0])
-    patched = Patched.empty(len(pairs), count)
-    every = [site for together in of_any_pair for site, _ in together]
-    ends_by_token = engine.shares_prefixes(1)
-    with stage(what, len(pairs) * (1 + count)) as advance:
-        for some, given, of_sources in replacements(model, engine, pairs, every):
-            patched.source[some] = of_sources
-            rows = _rows(model, pairs, some, given, by_pair, ends_by_token)
-            readouts: list[float] = []
-            while together := list(islice(rows, _ROWS_AT_ONCE)):
-                readouts += engine.read_out(together)
-                advance(len(together))
-            patched.record(some, readouts)
-    return patched
+    """The [pair, entry of `sites`] total effects. Progress is shown if `what` names the work."""
+    sets = _located(model, sites)
+    return _patch(model, pairs, [sets] * len(pairs), sets, what, ablation)
+
+
+def patch_by_pair(model: LanguageModel, pairs: Sequence[Pair], sites: Sequence[Sites]) -> Patched:
+    """`patch`, where each pair has its own list of sites, all of one length."""
+    sets_by_pair = [_located(model, of_pair) for of_pair in sites]
+    return _patch(model, pairs, sets_by_pair, list(chain(*sets_by_pair)), "", SOURCE)
 
 
 def positions_that_matter(
@@ -72,37 +69,89 @@ def positions_that_matter(
     layer, so only the last token counts there. That holds within a block only if it
     `ends_by_token`, with no convolution or recurrence after its attention.
     """
-    if site.layer_among(layers) == layers - 1 and (ends_by_token or site.component == RESID):
-        first_change = max(first_change, length - 1)
+    first = first_change
+    is_last_layer = site.layer_among(layers) == layers - 1
+    if is_last_layer and (ends_by_token or site.component == RESID):
+        first = max(first, length - 1)
     span = site.span(length)
-    return span[bisect_left(span, first_change) : bisect_left(span, length)]
+    return span[bisect_left(span, first) : bisect_left(span, length)]
 
 
-def _rows(
+def _located(model: LanguageModel, sites: Sites) -> list[_SiteSet]:
+    layers_of = cache(model.layers_of)
+    sets = []
+    for entry in sites:
+        together = [entry] if isinstance(entry, Site) else entry
+        sets.append(
+            [
+                _Located(site, columns_of(model, site), layers_of(site.component))
+                for site in together
+            ]
+        )
+    return sets
+
+
+def _patch(
     model: LanguageModel,
-    pairs: Pairs,
-    some: list[int],
-    given: ByComponent,
-    by_pair: Sequence[list[_Placed]],
+    pairs: Sequence[Pair],
+    sets_by_pair: Sequence[list[_SiteSet]],
+    every_set: list[_SiteSet],
+    what: str,
+    ablation: str,
+) -> Patched:
+    engine = Engine.of(model)
+    every_site = [located.site for located in chain(*every_set)]
+    ends_by_token = engine.shares_prefixes(1)
+
+    def rows_of(wave: Wave) -> Iterator[Row]:
+        """For each pair its base as it is, and then with each set patched."""
+        for place, number in enumerate(wave.pairs):
+            pair = pairs[number]
+            of_pair = {name: values[:, place] for name, values in wave.replacements.items()}
+            first = first_change(pair, ablation)
+            yield Row(pair.base.tokens, readout=pair.readout)
+            for site_set in sets_by_pair[number]:
+                edits = _edits(site_set, of_pair, len(pair.base.tokens), first, ends_by_token)
+                yield Row(pair.base.tokens, edits=edits, readout=pair.readout)
+
+    set_count = len(sets_by_pair[0])
+    patched = Patched.empty(len(pairs), set_count)
+    with stage(what, len(pairs) * (1 + set_count)) as advance:
+        for wave in replacements(model, engine, pairs, every_site, ablation):
+            rows = rows_of(wave)
+            readouts: list[float] = []
+            while batch := list(islice(rows, _ROWS_AT_ONCE)):
+                readouts += engine.read_out(batch)
+                advance(len(batch))
+            patched.record(wave.pairs, np.reshape(readouts, (len(wave.pairs), 1 + set_count)))
+            patched.source[wave.pairs] = wave.source_readouts
+    return patched
+
+
+def _edits(
+    site_set: _SiteSet,
+    replacements: dict[str, Tensor],
+    length: int,
+    first: int,
     ends_by_token: bool,
-) -> Iterator[Row]:
-    """A site that cannot matter leaves the base as it is, and equal rows are run only once."""
-    layers = {component: model.layers_of(component) for component in given}
-    for place, pair in enumerate(some):
-        base, first = pairs.bases[pair], pairs.first_change(pair)
-        length = len(base.tokens)
-        for together in ([], *by_pair[pair]):
-            edits = []
-            for site, columns in together:
-                count = layers[site.component]
-                if positions := positions_that_matter(site, length, first, count, ends_by_token):
-                    layer = site.layer_among(count)
-                    put = partial(_put, given[site.component][layer, place], length, columns)
-                    edits.append(Edit(layer, positions, put, site.component))
-            yield replace(base, edits=tuple(edits))
+) -> tuple[Edit, ...]:
+    """For one base of `length` tokens, whose `replacements` are [layer, position, width].
+
+    A site that cannot matter gets no edit. Its row then equals the base's, and is not run again.
+    """
+    edits = []
+    for located in site_set:
+        site = located.site
+        positions = positions_that_matter(site, length, first, located.layers, ends_by_token)
+        if positions:
+            layer = site.layer_among(located.layers)
+            put = partial(_put, replacements[site.component][layer], length, located.columns)
+            edits.append(Edit(layer, positions, put, site.component))
+    return tuple(edits)
 
 
-def _put(last: Tensor, length: int, columns: Columns, old: Tensor, positions: Tensor) -> Tensor:
-    """`last` is [position, width], for the end of a prompt of `length` tokens."""
-    old[:, columns] = last[:, columns].to(old)[positions - length]
+def _put(window: Tensor, length: int, columns: Columns, old: Tensor, positions: Tensor) -> Tensor:
+    """`window` is [position, width], for the end of a prompt of `length` tokens."""
+    from_end = positions - length
+    old[:, columns] = window[:, columns].to(old)[from_end]
     return old

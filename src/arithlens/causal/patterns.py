@@ -18,26 +18,27 @@ from arithlens.engine.tree import Indices
 from arithlens.models.components import sublayers_of
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import Tokens
-from arithlens.sites import HEAD
+from arithlens.sites import HEAD, Site
 
 
 def mean_patterns(
-    model: LanguageModel, prompts: Sequence[Tokens], heads: Sequence[tuple[int, int]], queries: int
+    model: LanguageModel, prompts: Sequence[Tokens], heads: Sequence[Site], queries: int
 ) -> NDArray[np.float32] | None:
-    """[head, query, key] for the last `queries` tokens of prompts of one length.
+    """[head, query, key] attention weights at the last `queries` tokens, averaged over `prompts`.
 
-    `heads` are blocks and indices. None if the model's attention does not return its weights.
+    The prompts have one length. None if the model's attention does not return its weights.
     """
     engine = Engine.of(model)
     module = engine.module
     sublayers = sublayers_of(module, HEAD)
     tokens = torch.tensor(prompts, device=engine.device)
+    # By a head's place in `heads`, summed over the batch that is running.
     sums: dict[int, Tensor] = {}
 
-    def keep(place: int, index: int, attention: nn.Module, args: Any, output: Any) -> None:
+    def keep(place: int, attention: nn.Module, args: Any, output: Any) -> None:
         weights = output[-1]
         if getattr(weights, "ndim", 0) == 4 and weights.shape[-1] == tokens.shape[1]:
-            sums[place] = weights[:, index, -queries:].float().sum(0).cpu()
+            sums[place] = weights[:, heads[place].index, -queries:].float().sum(0).cpu()
 
     def summed(rows: Indices) -> list[Tensor]:
         sums.clear()
@@ -51,11 +52,12 @@ def mean_patterns(
         # Only the eager kind computes the weights.
         changes.callback(module.set_attn_implementation, module.config._attn_implementation)
         module.set_attn_implementation("eager")
-        for place, (block, index) in enumerate(heads):
-            attention = engine.blocks[block].get_submodule(sublayers[block].name)
-            changes.enter_context(attention.register_forward_hook(partial(keep, place, index)))
+        for place, head in enumerate(heads):
+            attention = engine.blocks[head.layer].get_submodule(sublayers[head.layer].name)
+            changes.enter_context(attention.register_forward_hook(partial(keep, place)))
         changes.enter_context(logits_only_at(module, torch.zeros(0, dtype=torch.long)))
         batches = list(engine.in_batches(len(prompts), size, summed))
     if len(batches[0]) < len(heads):
         return None
-    return (torch.stack(list(map(torch.stack, batches))).sum(0) / len(prompts)).numpy()
+    by_batch = torch.stack([torch.stack(by_head) for by_head in batches])
+    return (by_batch.sum(0) / len(prompts)).numpy()

@@ -1,5 +1,6 @@
 """How far half-precision rounding alone moves a readout, measured with no float32 copy at hand."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,8 @@ from arithlens.models.loading import LanguageModel
 from arithlens.sites import Site
 from arithlens.stats.metrics import Estimate, Metric
 
-_ROWS, _REPEATS = 16, 4
+_ROWS = 16
+_REPEATS = 4
 
 
 def rounding_noise(model: LanguageModel, rows: Sequence[Row]) -> list[Metric]:
@@ -24,7 +26,7 @@ def rounding_noise(model: LanguageModel, rows: Sequence[Row]) -> list[Metric]:
     """
     if model.dtype.itemsize > 2:
         return []
-    sample = list(rows[:: -(-len(rows) // _ROWS)])
+    sample = list(rows[:: math.ceil(len(rows) / _ROWS)])
     generator = torch.Generator().manual_seed(0)
     jitter = torch.rand(_REPEATS, model.layers, model.d_model, generator=generator) - 0.5
     asked = list(sample)

@@ -1,6 +1,7 @@
 """Learning the subspaces of an interchange, by distributed alignment search (Geiger et al., 2023).
 
-1. Each token gets an orthonormal basis, and each of its directions a gate from 0 to 1.
+1. Each token gets an orthonormal basis R, and each of its directions a gate g from 0 to 1. The
+   stream h becomes h + R diag(g) Rᵀ (h_source − h).
 2. Adam lowers the cross-entropy of the whole target, plus a cost for each open gate.
 3. For the last updates every gate is fully open or shut, and only the directions are learnt.
 """
@@ -40,104 +41,138 @@ class Schedule:
 
 
 def learn_subspaces(
-    interchange: Interchange, positions: Sequence[int], rank: int, schedule: Schedule
+    interchange: Interchange, positions: Sequence[int], rank: int, schedule: Schedule, ending: int
 ) -> dict[int, Basis]:
-    """A basis of at most `rank` directions for some of `positions`, the most open one first."""
+    """A basis of at most `rank` directions for some of `positions`, the most open one first.
+
+    `ending` is the token with which the model ends an answer.
+    """
     recording = interchange.recording
-    choices, labels = _labels(interchange)
+    module = recording.module
     rng = np.random.default_rng(schedule.seed)
-    batches = np.resize(rng.permutation(len(labels)), (schedule.updates, schedule.batch_size))
-    d_model = recording.module.config.get_text_config().hidden_size
-    # On the CPU, since not every device can differentiate a QR decomposition.
-    spans = torch.tensor(rng.normal(size=(len(positions), d_model, rank)), dtype=torch.float32)
-    log_odds = torch.full((len(positions), rank), _FIRST_LOG_ODDS)
-    learnt = [spans.requires_grad_(), log_odds.requires_grad_()]
-    optimizer = torch.optim.Adam([{"params": [values]} for values in learnt], _RATE)
+    order = rng.permutation(len(interchange.pairs))
+    batches = np.resize(order, (schedule.updates, schedule.batch_size))
+    d_model = module.config.get_text_config().hidden_size
+    subspaces = _GatedSubspaces(rng.normal(size=(len(positions), d_model, rank)))
+    loss = _Loss(interchange, positions, ending)
+    optimizer = torch.optim.Adam(
+        [{"params": [subspaces.spans]}, {"params": [subspaces.log_odds]}], _RATE
+    )
     length = recording.tokens_run(interchange.first, interchange.end)
 
-    def size(limits: Limits) -> int:
-        return min(
-            limits.tokens_per_pass // length, rows_with_gradients(recording.module, limits, length)
-        )
+    def part_size(limits: Limits) -> int:
+        return min(limits.tokens_per_pass // length, rows_with_gradients(module, limits, length))
 
-    def gradients(pairs: Indices, is_soft: bool, part: Indices) -> Sequence[Tensor]:
-        """Those of the share of the loss of `pairs` that falls to a part of them."""
-        gates = log_odds.sigmoid() if is_soft else _is_open(log_odds).float()
-        logits = _logits(interchange, pairs[part], positions, torch.linalg.qr(spans).Q, gates)
-        if logits.shape[-1] != len(choices):
-            logits = logits[..., choices]
-        loss = torch.nn.functional.cross_entropy(
-            logits.flatten(0, 1).float(),
-            torch.from_numpy(labels[pairs[part]].ravel()).to(logits.device),
-            ignore_index=ABSENT,
-            reduction="sum",
-        )
-        share = loss.cpu() / len(pairs) + _cost(gates) * (len(part) / len(pairs))
-        return torch.autograd.grad(share, learnt if is_soft else learnt[:1])
+    def gradients(batch: Indices, has_soft_gates: bool, part: Indices) -> Sequence[Tensor]:
+        """Those of the share of a batch's loss that falls to a part of it."""
+        gates = subspaces.gates(has_soft_gates)
+        cross_entropy = loss.summed_over(batch[part], subspaces.bases(), gates)
+        share = cross_entropy.cpu() / len(batch) + _cost(gates) * (len(part) / len(batch))
+        return torch.autograd.grad(share, subspaces.parameters(has_soft_gates))
 
     with (
-        fast_inference(recording.module),
-        frozen(recording.module),
-        narrowed_head(recording.module, choices),
+        fast_inference(module),
+        frozen(module),
+        narrowed_head(module, loss.choices),
         torch.enable_grad(),
     ):
-        for update, pairs in enumerate(batches):
+        for update, batch in enumerate(batches):
             progress = update / schedule.updates
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - progress)
-            work = partial(gradients, pairs, progress < _SHARE_WITH_SOFT_GATES)
-            by_part = list(recording.engine.in_batches(len(pairs), size, work))
+            has_soft_gates = progress < _SHARE_WITH_SOFT_GATES
+            work = partial(gradients, batch, has_soft_gates)
+            by_part = list(recording.engine.in_batches(len(batch), part_size, work))
+
             optimizer.zero_grad()
-            for values, parts in zip(learnt, zip(*by_part, strict=True), strict=False):
-                values.grad = torch.stack(parts).sum(0)
+            for index, parameter in enumerate(subspaces.parameters(has_soft_gates)):
+                parameter.grad = torch.stack([of_part[index] for of_part in by_part]).sum(0)
+            # Only the directions' rate falls.
+            optimizer.param_groups[0]["lr"] = _RATE * (1 - progress)
             optimizer.step()
-
-    directions = torch.linalg.qr(spans.detach()).Q.numpy()
-    if not np.isfinite(directions).all():
-        raise NonFiniteError("the gradients")
-    open_counts = _is_open(log_odds).sum(1).tolist()
-    most_open_first = log_odds.argsort(dim=1, descending=True, stable=True).numpy()
-    bases = {}
-    for index, position in enumerate(positions):
-        if count := open_counts[index]:
-            kept = most_open_first[index, :count]
-            bases[position] = np.ascontiguousarray(directions[index][:, kept])
-    return bases
+    return subspaces.open_directions(positions)
 
 
-def _labels(interchange: Interchange) -> tuple[list[int], NDArray[np.int64]]:
-    """The tokens of any answer, and each target as [pair, token] indices among them.
+class _GatedSubspaces:
+    """What is learnt. It is on the CPU, since not every device can differentiate a QR."""
 
-    The loss is among these choices, which spares the rest of the output head.
-    """
-    swaps = interchange.swaps
-    is_absent = swaps.target == ABSENT
-    # A target that is shorter than the others must also be ended.
-    target = np.where(is_absent & (is_absent.cumsum(1) == 1), swaps.ending, swaps.target)
-    own_answers = interchange.recording.tokens[:, interchange.start :]
-    choices = np.unique([*own_answers.flat, *target[target != ABSENT], swaps.ending])
-    return choices.tolist(), np.where(target == ABSENT, ABSENT, np.searchsorted(choices, target))
+    def __init__(self, first_spans: NDArray):
+        positions, _, rank = first_spans.shape
+        self.spans = torch.tensor(first_spans, dtype=torch.float32, requires_grad=True)
+        """[position, d_model, rank]: vectors that span each subspace."""
+        self.log_odds = torch.full((positions, rank), _FIRST_LOG_ODDS, requires_grad=True)
+        """[position, rank], of each gate."""
+
+    def parameters(self, has_soft_gates: bool) -> list[Tensor]:
+        return [self.spans, self.log_odds] if has_soft_gates else [self.spans]
+
+    def bases(self) -> Tensor:
+        return torch.linalg.qr(self.spans).Q
+
+    def gates(self, are_soft: bool) -> Tensor:
+        return self.log_odds.sigmoid() if are_soft else self._is_open().float()
+
+    def open_directions(self, positions: Sequence[int]) -> dict[int, Basis]:
+        directions = self.bases().detach().numpy()
+        if not np.isfinite(directions).all():
+            raise NonFiniteError("the gradients")
+        open_counts = self._is_open().sum(1).tolist()
+        most_open_first = self.log_odds.argsort(dim=1, descending=True, stable=True).numpy()
+
+        subspaces = {}
+        for index, position in enumerate(positions):
+            if open_counts[index]:
+                columns = most_open_first[index, : open_counts[index]]
+                subspaces[position] = np.ascontiguousarray(directions[index][:, columns])
+        return subspaces
+
+    def _is_open(self) -> Tensor:
+        """The most open gate always is, so that there is always a subspace to score."""
+        return (self.log_odds > 0) | (self.log_odds == self.log_odds.max())
 
 
-def _logits(
-    interchange: Interchange, pairs: Indices, positions: Sequence[int], bases: Tensor, gates: Tensor
-) -> Tensor:
-    """[pair, target token, choice], under [position, d_model, rank] `bases` and their gates."""
-    streams, change = interchange.streams(pairs)
-    edited = torch.tensor([position - interchange.first for position in positions])
-    edited = edited.to(streams.device)
-    bases = bases.to(streams.device)
-    along = einsum(change[:, edited], bases, "pair at d, at d rank -> pair at rank")
-    moved = einsum(along * gates.to(along.device), bases, "pair at rank, at d rank -> pair at d")
-    # No token of a target is predicted from the last position.
-    streams = streams[:, :-1].index_add(1, edited, moved)
-    predicted = range(interchange.start - 1, interchange.end - 1)
-    rows = interchange.swaps.base[pairs]
-    return interchange.recording.logits_from(rows, interchange.layer, streams, predicted)
+class _Loss:
+    """The cross-entropy of each target among the tokens of any answer, which spares the head."""
 
+    def __init__(self, interchange: Interchange, positions: Sequence[int], ending: int):
+        self._interchange = interchange
+        self._edited = torch.tensor([position - interchange.first for position in positions])
 
-def _is_open(log_odds: Tensor) -> Tensor:
-    """The most open gate always is, so that there is always a subspace to score."""
-    return (log_odds > 0) | (log_odds == log_odds.max())
+        # A target that is shorter than the others must also be ended.
+        is_absent = interchange.targets == ABSENT
+        is_first_absent = is_absent & (is_absent.cumsum(1) == 1)
+        targets = np.where(is_first_absent, ending, interchange.targets)
+        true_answers = interchange.recording.tokens[:, interchange.start :]
+        choices = np.unique([*true_answers.flat, *targets[targets != ABSENT], ending])
+
+        self.choices: list[int] = choices.tolist()
+        self._labels = np.where(targets == ABSENT, ABSENT, np.searchsorted(choices, targets))
+        """[pair, answer token]: places among the choices."""
+
+    def summed_over(self, pairs: Indices, bases: Tensor, gates: Tensor) -> Tensor:
+        """Under [position, d_model, rank] `bases` and their [position, rank] `gates`."""
+        logits = self._logits(pairs, bases, gates)
+        # A head that could not be narrowed gives the whole vocabulary.
+        if logits.shape[-1] != len(self.choices):
+            logits = logits[..., self.choices]
+        labels = torch.from_numpy(self._labels[pairs].ravel()).to(logits.device)
+        return torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1).float(), labels, ignore_index=ABSENT, reduction="sum"
+        )
+
+    def _logits(self, pairs: Indices, bases: Tensor, gates: Tensor) -> Tensor:
+        """[pair, target token, choice]"""
+        interchange = self._interchange
+        streams, change = interchange.streams(pairs)
+        edited = self._edited.to(streams.device)
+        bases = bases.to(streams.device)
+        along = einsum(change[:, edited], bases, "pair at d, at d rank -> pair at rank")
+        gated = along * gates.to(streams.device)
+        moved = einsum(gated, bases, "pair at rank, at d rank -> pair at d")
+
+        # No token of a target is predicted from the last position.
+        streams = streams[:, :-1].index_add(1, edited, moved)
+        predicted = range(interchange.start - 1, interchange.end - 1)
+        rows = interchange.base_rows[pairs]
+        return interchange.recording.logits_from(rows, interchange.layer, streams, predicted)
 
 
 def _cost(gates: Tensor) -> Tensor:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from arithlens.datasets.expressions import COMPARISONS, OPERATORS, ExpressionError, read_expression
 from arithlens.datasets.populations import digit_of, pairs_to_check
-from arithlens.datasets.problems import Pair
+from arithlens.datasets.problems import OPERAND_NAMES, Operands
 from arithlens.datasets.rules import Rule
 from arithlens.errors import ArithlensError
 
 ANSWER = "answer"
-MOST_STEPS, MOST_LINE_CHARACTERS = 64, 400
+MOST_STEPS = 64
+MOST_LINE_CHARACTERS = 400
 PLAIN_RULES = ("a+b", "a-b", "a*b")
 _LARGEST = 10**18
 _SHAPE = (
@@ -63,41 +64,42 @@ class Algorithm:
         _require_known_names(steps, digits)
         return cls(tuple(steps[:-1]), steps[-1], digits)
 
-    def values(self, a: NDArray, b: NDArray) -> Values:
-        found = _inputs(a, b, self.digits)
+    def values(self, *operands: NDArray) -> Values:
+        """`operands` has an array for each of a, b and so on."""
+        values = _inputs(operands, self.digits)
         for step in (*self.steps, self.answer):
-            found[step.name] = _evaluate(step, step.tree, found)
-        return found
+            values[step.name] = _evaluate(step, step.tree, values)
+        return values
 
     def counterfactual(self, base: Values, new: Values) -> NDArray[np.int64]:
         """The answers when some steps take the values in `new`, and all that they feed follow."""
-        found = base | new
+        values = base | new
         changed = set(new)
         for step in (*self.steps, self.answer):
             if step.name not in new and changed.intersection(step.reads):
-                found[step.name] = _evaluate(step, step.tree, found)
+                values[step.name] = _evaluate(step, step.tree, values)
                 changed.add(step.name)
-        return found[ANSWER]
+        return values[ANSWER]
 
     def ancestors(self) -> dict[str, set[str]]:
         """For each step and the answer, the steps that feed it, directly or not."""
-        found: dict[str, set[str]] = {}
+        ancestors: dict[str, set[str]] = {}
         for step in (*self.steps, self.answer):
-            parents = [name for name in step.reads if name in found]
-            found[step.name] = set(parents).union(*(found[name] for name in parents))
-        return found
+            parents = [name for name in step.reads if name in ancestors]
+            ancestors[step.name] = set(parents).union(*(ancestors[name] for name in parents))
+        return ancestors
 
-    def check(self, rule: Rule, asked: Sequence[Pair] = ()) -> None:
+    def check(self, rule: Rule, asked: Sequence[Operands] = ()) -> None:
         """Raise unless every step varies and the answer is the rule's, also on `asked`."""
         a, b = np.array(pairs_to_check(self.digits))
         if asked and self.digits > 2:
             a, b = np.hstack([(a, b), np.transpose(asked)])
         values = self.values(a, b)
         for step in self.steps:
-            own = values[step.name]
-            if (own == own[0]).all():
+            first = values[step.name][0]
+            if (values[step.name] == first).all():
                 raise step.error(
-                    f"{step.name} never varies: it is {own[0]} for a = {a[0]}, b = {b[0]} and "
+                    f"{step.name} never varies: it is {first} for a = {a[0]}, b = {b[0]} and "
                     "every other problem, so nothing can test it. Write the number in its place."
                 )
             if step.claim:
@@ -114,9 +116,9 @@ def read_steps(text: str) -> list[Step]:
     for line, statement in _statements(text):
         if len(steps) > MOST_STEPS:
             raise ArithlensError(f"An algorithm has at most {MOST_STEPS} steps besides its answer.")
-        step = _read_step(line, statement, [each for each in steps if each.claim])
-        if earlier := [each.line for each in steps if each.name == step.name]:
-            raise step.error(f"{step.name} is defined again, after line {earlier[0]}. Rename one.")
+        step = _read_step(line, statement, [earlier for earlier in steps if earlier.claim])
+        if lines := [earlier.line for earlier in steps if earlier.name == step.name]:
+            raise step.error(f"{step.name} is defined again, after line {lines[0]}. Rename one.")
         steps.append(step)
     _require_answer_last(steps)
     return steps
@@ -177,13 +179,17 @@ class _WithSteps(ast.NodeTransformer):
 
 
 def _require_known_names(steps: Sequence[Step], digits: int) -> None:
-    inputs = list(_inputs(np.zeros(0, int), np.zeros(0, int), digits))
-    known, by_name = list(inputs), {step.name: step for step in steps}
+    no_values = np.zeros(0, int)
+    inputs = list(_inputs([no_values, no_values], digits))
+    known = list(inputs)
+    by_name = {step.name: step for step in steps}
     for step in steps:
         if step.name in inputs:
             raise step.error(f"{step.name} is an input. Give the step another name.")
         claimed = [n.id for n in ast.walk(step.claim or step.tree) if isinstance(n, ast.Name)]
-        for name in (name for name in (*step.reads, *claimed) if name not in known):
+        for name in (*step.reads, *claimed):
+            if name in known:
+                continue
             if name in by_name:
                 raise _out_of_order(step, by_name[name], by_name)
             raise step.error(f"the name {name} is unknown. {_hint(name, known, digits)}")
@@ -203,19 +209,22 @@ def _hint(unknown: str, known: Sequence[str], digits: int) -> str:
 
 def _out_of_order(step: Step, later: Step, by_name: Mapping[str, Step]) -> ArithlensError:
     try:
-        TopologicalSorter({name: each.reads for name, each in by_name.items()}).prepare()
+        TopologicalSorter({name: other.reads for name, other in by_name.items()}).prepare()
     except CycleError as error:
         cycle = error.args[1]
-        first = min((by_name[name] for name in cycle), key=lambda each: each.line)
+        first = min((by_name[name] for name in cycle), key=lambda other: other.line)
         return first.error(f"{first.name} depends on itself, by the cycle {' → '.join(cycle)}.")
     return step.error(f"{later.name} is used before line {later.line} defines it. Move that up.")
 
 
-def _inputs(a: NDArray, b: NDArray, digits: int) -> Values:
-    found = {"a": a.astype(np.int64), "b": b.astype(np.int64)}
-    for letter, operand in (("A", a), ("B", b)):
-        found |= {f"{letter}{k}": digit_of(operand, digits, k) for k in range(1, digits + 1)}
-    return found
+def _inputs(operands: Sequence[NDArray], digits: int) -> Values:
+    """The operands, and then their digits: A1 is the first of a."""
+    named = dict(zip(OPERAND_NAMES, operands, strict=False))
+    inputs = {name: operand.astype(np.int64) for name, operand in named.items()}
+    for name, operand in named.items():
+        for place in range(1, digits + 1):
+            inputs[f"{name.upper()}{place}"] = digit_of(operand, digits, place)
+    return inputs
 
 
 def _evaluate(step: Step, node: ast.expr, values: Values) -> NDArray[np.int64]:
@@ -258,9 +267,11 @@ def _refuse_another_rule(rule: Rule, values: Values) -> None:
 
 
 def _require_equal(step: Step, what: str, expected: NDArray, values: Values) -> None:
-    if len(wrong := np.flatnonzero(values[step.name] != expected)):
-        a, b, own = (values[name][wrong[0]] for name in ("a", "b", step.name))
+    wrong = np.flatnonzero(values[step.name] != expected)
+    if len(wrong):
+        row = wrong[0]
         raise step.error(
             f"{step.name} differs from {what} on {len(wrong):,} of {len(expected):,} problems. For "
-            f"a = {a}, b = {b} it is {own}, and {what} gives {expected[wrong[0]]}."
+            f"a = {values['a'][row]}, b = {values['b'][row]} it is {values[step.name][row]}, and "
+            f"{what} gives {expected[row]}."
         )

@@ -55,7 +55,9 @@ class DigitFormat:
 
     def answer(self, value: int) -> str:
         digits = str(abs(value)).zfill(self.width)
-        text = "-" * (value < 0) + (digits[::-1] if self.reversed else digits)
+        if self.reversed:
+            digits = digits[::-1]
+        text = f"-{digits}" if value < 0 else digits
         return text if self.spacing == "none" else " " + self._spaced(text)
 
     def read(self, output: str, operands: Sequence[int] = (), cut_off: bool = False) -> int | None:

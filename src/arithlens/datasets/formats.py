@@ -41,8 +41,7 @@ def graded(prompt: str, problem: Problem, output: str, parsed: int | None) -> Re
     """The columns that every row of predictions.jsonl on a problem has."""
     return {
         "prompt": prompt,
-        "a": problem.a,
-        "b": problem.b,
+        **problem.named_operands,
         "expected": problem.answer,
         "output": output,
         "parsed": parsed,
@@ -78,12 +77,12 @@ class Template:
         return StopRule(closes_box=True) if self.is_boxed else StopRule(("\n",))
 
     def prompt(self, problem: Problem) -> str:
-        first, second = map(str, problem.terms)
+        terms = [str(term) for term in problem.terms]
         values = {
-            "a": first,
-            "b": second,
+            "a": terms[0],
+            "b": terms[1],
             "op": problem.operator,
-            "equation": f"{first} {problem.operator} {second}",
+            "equation": f" {problem.operator} ".join(terms),
             "word": _RESULTS[problem.operator],
         }
         return _FIELD.sub(lambda field: values[field[1]], self.text)
@@ -116,25 +115,32 @@ BOXED_FORMATS = (
     Template("1", "### {equation} = " + BOX),
     *(Template(str(i), text + _PROBLEM) for i, text in enumerate(_INSTRUCTIONS, start=2)),
 )
-_NAMED = {each.name: each for each in (*BOXED_FORMATS, Template("plain", "{equation} ="))}
+PLAIN_FORMAT = Template("plain", "{equation} =")
+_NAMED = {template.name: template for template in (*BOXED_FORMATS, PLAIN_FORMAT)}
 LONGEST_TEMPLATE = 10_000
 
 
-def find_templates(given: Iterable[str]) -> list[Template]:
+def find_templates(texts: Iterable[str]) -> list[Template]:
     """Each text is a template, or the names of built-in ones, as in `1,2,plain`."""
-    found = []
-    for text in given:
+    templates = []
+    for text in texts:
         names = [name.strip() for name in text.split(",")]
         if all(name in _NAMED for name in names):
-            found += [_NAMED[name] for name in names]
+            templates += [_NAMED[name] for name in names]
             continue
         if len(text) > LONGEST_TEMPLATE:
             raise ArithlensError(f"--template takes at most {LONGEST_TEMPLATE:,} characters.")
-        found.append(Template(text, text))
-        if "equation" not in found[-1].fields and not {"a", "b", "op"} <= found[-1].fields:
+        template = Template(text, text)
+        if "equation" not in template.fields and not {"a", "b", "op"} <= template.fields:
             raise ArithlensError(
                 f"--template {text[:80]!r} must be 1 to 5, plain, or a text that holds "
                 "{equation} or all of {a}, {op} and {b}, such as 'What is {a} {op} {b}?'. The "
                 "operator is a field because each problem is also asked as a sum."
             )
-    return list(dict.fromkeys(found))
+        templates.append(template)
+    return list(dict.fromkeys(templates))
+
+
+def require_one_template(text: str) -> None:
+    if len(find_templates([text])) > 1:
+        raise ArithlensError("--template takes one template here, so that the prompts line up.")

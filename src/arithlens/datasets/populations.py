@@ -9,10 +9,10 @@ from arithlens.answers.positions import Layout
 from arithlens.datasets.problems import operand_range
 
 SAMPLE = 1_000_000
-Operands = tuple[NDArray, NDArray]
+OperandArrays = tuple[NDArray, NDArray]
 
 
-def every_pair(digits: int) -> Iterator[Operands]:
+def every_pair(digits: int) -> Iterator[OperandArrays]:
     """In chunks; up to three digits there is only one."""
     operands = np.array(operand_range(digits))
     for start in range(0, len(operands), 900):
@@ -20,7 +20,7 @@ def every_pair(digits: int) -> Iterator[Operands]:
         yield first.repeat(len(operands)), np.tile(operands, len(first))
 
 
-def sampled_pairs(digits: int, seed: int, draw: int = 0) -> Operands:
+def sampled_pairs(digits: int, seed: int, draw: int = 0) -> OperandArrays:
     """`SAMPLE` uniform pairs. Each `draw` of a seed is independent."""
     rng = np.random.default_rng([seed, draw])
     operands = rng.integers(1, 10, (2, SAMPLE)).astype(np.int64 if digits <= 18 else object)
@@ -41,7 +41,7 @@ def answer_digit(answers: NDArray, layout: Layout, position: str) -> NDArray[np.
     return digit_of(answers, layout.width, int(position[1:]))
 
 
-def pairs_to_check(digits: int) -> Operands:
+def pairs_to_check(digits: int) -> OperandArrays:
     """Every pair of up to two digits, and a fixed sample of longer ones."""
     if digits <= 2:
         return next(every_pair(digits))

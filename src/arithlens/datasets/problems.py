@@ -1,22 +1,79 @@
 """An arithmetic problem, apart from how it is written."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 
-Pair = tuple[int, int]
+Operands = tuple[int, ...]
+"""The values of a, b and so on."""
+
+OPERAND_NAMES = ascii_lowercase
 MOST_DIGITS = 30
 
 
 @dataclass(frozen=True)
 class Problem:
-    a: int
-    b: int
+    operands: Operands
     terms: tuple[int, ...]
     """The numbers as they appear, such as (-b, a)."""
     operator: str
+    """What a prompt shows of the rule: the sign between the terms."""
     answer: int
+    case: str = "all"
+    """The kind of problem that it is, such as `a<b`."""
+
+    @property
+    def a(self) -> int:
+        return self.operands[0]
+
+    @property
+    def b(self) -> int:
+        return self.operands[1]
+
+    @property
+    def named_operands(self) -> dict[str, int]:
+        return dict(zip(OPERAND_NAMES, self.operands, strict=False))
+
+    @property
+    def group(self) -> Operands:
+        """The same for every order of its operands. A group stays together in a split."""
+        return unordered(self.operands)
+
+
+Form = Callable[..., Problem]
+"""Makes a problem of its operands, as `difference` and `Rule.problem` do."""
+
+
+def unordered(operands: Iterable[int]) -> Operands:
+    return tuple(sorted(operands))
+
+
+def group_numbers(problems: Iterable[Any]) -> list[int]:
+    """For each problem, the number of its group."""
+    return numbered(problem.group for problem in problems)
+
+
+def group_numbers_in(predictions: Any) -> list[int]:
+    """`group_numbers` for the rows of a DataFrame, which has a column for each operand."""
+    columns = [predictions[name] for name in OPERAND_NAMES if name in predictions]
+    return numbered(unordered(operands) for operands in zip(*columns, strict=True))
+
+
+def numbered(keys: Iterable[Operands]) -> list[int]:
+    """For each key, its place among the distinct ones in sorted order."""
+    in_order = list(keys)
+    number_of = {key: number for number, key in enumerate(sorted(set(in_order)))}
+    return [number_of[key] for key in in_order]
+
+
+def both_orders(pairs: Iterable[Operands]) -> list[Operands]:
+    """(a, b) and then (b, a), for each pair."""
+    ordered: list[Operands] = []
+    for a, b in pairs:
+        ordered += [(a, b), (b, a)]
+    return ordered
 
 
 def operand_range(digits: int) -> range:
@@ -24,31 +81,13 @@ def operand_range(digits: int) -> range:
     return range(10 ** (digits - 1) if digits > 1 else 0, 10**digits)
 
 
-def random_pairs(first: range, second: range, rng: random.Random) -> Iterator[Pair]:
+def random_pairs(first: range, second: range, rng: random.Random) -> Iterator[Operands]:
     """Distinct uniform draws, until none is left."""
-    seen: set[Pair] = set()
     # Not len(), which overflows on long operands.
-    while len(seen) < (first.stop - first.start) * (second.stop - second.start):
+    count = (first.stop - first.start) * (second.stop - second.start)
+    drawn: set[Operands] = set()
+    while len(drawn) < count:
         pair = rng.randrange(first.start, first.stop), rng.randrange(second.start, second.stop)
-        if pair not in seen:
-            seen.add(pair)
+        if pair not in drawn:
+            drawn.add(pair)
             yield pair
-
-
-def unordered(a: int, b: int) -> Pair:
-    return (a, b) if a <= b else (b, a)
-
-
-def pair_numbers(problems: Iterable[Any], ordered: bool = False) -> list[int]:
-    """A number for each thing with an `a` and a `b`, equal for those on the same operands."""
-    return numbered((p.a, p.b) if ordered else unordered(p.a, p.b) for p in problems)
-
-
-def numbered(given: Iterable[Pair]) -> list[int]:
-    pairs = list(given)
-    number = {pair: index for index, pair in enumerate(sorted(set(pairs)))}
-    return [number[pair] for pair in pairs]
-
-
-def both_orders(pairs: Iterable[Pair]) -> list[Pair]:
-    return [order for a, b in pairs for order in ((a, b), (b, a))]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from arithlens.answers.positions import Layout
 from arithlens.datasets.expressions import OPERATORS, ExpressionError, read_expression
 from arithlens.datasets.populations import every_pair
-from arithlens.datasets.problems import Problem, operand_range
+from arithlens.datasets.problems import OPERAND_NAMES, Problem, operand_range
 from arithlens.errors import ArithlensError
 
 MOST_CHARACTERS = 200
@@ -31,11 +31,12 @@ class Rule:
     def parse(cls, text: str) -> "Rule":
         return cls(_spell(_read(text)))
 
-    def __call__(self, a: Any, b: Any) -> Any:
-        """The exact result for two integers."""
+    def __call__(self, *operands: Any) -> Any:
+        """The exact result for integer values of a, b and so on."""
+        values = dict(zip(OPERAND_NAMES, operands, strict=False))
         try:
             with np.errstate(divide="raise"):
-                return _evaluate(_read(self.text), {"a": a, "b": b})
+                return _evaluate(_read(self.text), values)
         except (ZeroDivisionError, FloatingPointError):
             raise ArithlensError(
                 f"The rule {self.text} divides by zero. Change its divisor."
@@ -50,8 +51,8 @@ class Rule:
         kind = np.int64 if self.fits_int64(digits) else object
         return np.zeros(np.shape(a), kind) + self(a.astype(kind), b.astype(kind))
 
-    def problem(self, a: int, b: int) -> Problem:
-        return Problem(a, b, (a, b), self.operator, self(a, b))
+    def problem(self, *operands: int) -> Problem:
+        return Problem(operands, operands, self.operator, self(*operands))
 
     @property
     def operator(self) -> str:

@@ -1,61 +1,84 @@
-"""Solved examples before a query: a few fixed sets, so that many prompts share each."""
+"""Shots: solved examples before a query. A few fixed sets, so that many prompts share each."""
 
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from arithlens.datasets.formats import Format
-from arithlens.datasets.problems import Pair, Problem, unordered
+from arithlens.datasets.problems import Operands, Problem, unordered
 from arithlens.errors import ArithlensError
 
 
+@dataclass(frozen=True)
 class Shots:
-    def __init__(self, pool: Sequence[Pair], count: int, sets: int, seed: int):
-        """`pool` holds unordered pairs. The sets share none, so each query has one to use."""
-        pairs = random.Random(f"shots {seed}").sample(list(pool), len(pool))
-        if len(pairs) < 2 * count:
-            raise ArithlensError(
-                f"Asking with {count} shots needs {2 * count} operand pairs, and this subset has "
-                f"{len(pairs)}. Use a wider --subset, or lower --shots."
-            )
-        # With an even number of sets, the spare sign of an odd count cancels out.
-        sets = min(sets, len(pairs) // max(1, count)) // 2 * 2
-        self._seed = seed
-        self._sets = []
-        for index in range(sets):
-            self._sets.append(_mixed(pairs[index::sets][:count], index, seed))
+    sets: Sequence[list[Operands]] = ()
+    """The operands of each set's examples. No two sets share a group."""
+    seed: int = 0
 
-    def before(self, a: int, b: int) -> list[Pair]:
-        """The same examples for (a, b) and (b, a), and never either of those."""
-        query = unordered(a, b)
-        usable = [each for each in self._sets if query not in each and query[::-1] not in each]
-        return random.Random(f"{self._seed} {query}").choice(usable)
+    def __bool__(self) -> bool:
+        return any(self.sets)
+
+    def before(self, query: Operands) -> list[Operands]:
+        """A query's examples, which are the same for every order of its operands.
+
+        Of several sets, it gets one that does not hold it.
+        """
+        if not self.sets:
+            return []
+        if len(self.sets) == 1:
+            return self.sets[0]
+        group = unordered(query)
+        usable = [examples for examples in self.sets if group not in map(unordered, examples)]
+        return random.Random(f"{self.seed} {group}").choice(usable)
+
+
+NO_SHOTS = Shots()
+
+
+def several_sets(pool: Sequence[Operands], count: int, sets: int, seed: int) -> Shots:
+    """Up to `sets` sets of `count` examples, from a pool of unordered pairs."""
+    pairs = _shuffled(pool, seed)
+    if len(pairs) < 2 * count:
+        raise ArithlensError(
+            f"Asking with {count} shots needs {2 * count} operand pairs, and this subset has "
+            f"{len(pairs)}. Use a wider --subset, or lower --shots."
+        )
+    # With an even number of sets, the spare sign of an odd count cancels out.
+    sets = min(sets, len(pairs) // count) // 2 * 2
+    return Shots([_mixed(pairs[index::sets][:count], index, seed) for index in range(sets)], seed)
 
 
 def one_set(
-    pool: Sequence[Pair], asked: Sequence[Pair], count: int, seed: int
-) -> tuple[list[Pair], list[Pair]]:
-    """The examples for every query, and the unordered pairs of `asked` that are not among them.
+    pool: Sequence[Operands], asked: Sequence[Operands], count: int, seed: int
+) -> tuple[Shots, list[Operands]]:
+    """One set of examples for every query, and the pairs of `asked` that are not in it.
 
-    Examples come from the rest of `pool` where they can.
+    Examples come from the rest of `pool` where they can. All pairs are unordered.
     """
-    shuffled = random.Random(f"shots {seed}").sample(list(pool), len(pool))
-    chosen = sorted(shuffled, key=set(asked).__contains__)[:count]
-    left = [pair for pair in asked if pair not in chosen]
-    if len(chosen) < count or len(left) < 2:
+    queries = set(asked)
+    examples = sorted(_shuffled(pool, seed), key=lambda pair: pair in queries)[:count]
+    left = [pair for pair in asked if pair not in examples]
+    if len(examples) < count or len(left) < 2:
         raise ArithlensError(
             f"Asking with {count} shots needs {count + 2} operand pairs, and this subset has "
             f"{len({*pool, *asked})}. Use a wider --subset, or lower --shots."
         )
-    return _mixed(chosen, 1, seed), left
-
-
-def _mixed(pairs: Sequence[Pair], index: int, seed: int) -> list[Pair]:
-    """Shuffled, with the larger operand first in half. An odd `index` gives a spare one a < b."""
-    signed = [(a, b) if place % 2 else (b, a) for place, (a, b) in enumerate(pairs, start=index)]
-    return random.Random(f"order {seed} {index}").sample(signed, len(signed))
+    return Shots([_mixed(examples, 1, seed)]), left
 
 
 def with_examples(form: Format, examples: Sequence[Problem], query: Problem) -> str:
+    """The query's prompt, after each example's prompt and answer."""
     prompt = form.prompt(query)
     gap = "\n\n" if "\n" in prompt.strip() else "\n"
-    return "".join(form.prompt(each) + form.answer(each.answer) + gap for each in examples) + prompt
+    solved = [form.prompt(example) + form.answer(example.answer) for example in examples]
+    return gap.join([*solved, prompt])
+
+
+def _shuffled(pool: Sequence[Operands], seed: int) -> list[Operands]:
+    return random.Random(f"shots {seed}").sample(list(pool), len(pool))
+
+
+def _mixed(pairs: Sequence[Operands], index: int, seed: int) -> list[Operands]:
+    """Shuffled, with the larger operand first in half. An odd `index` gives a spare one a < b."""
+    ordered = [pair if place % 2 else pair[::-1] for place, pair in enumerate(pairs, start=index)]
+    return random.Random(f"order {seed} {index}").sample(ordered, len(ordered))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from arithlens.datasets.problems import Pair, operand_range, random_pairs
+from arithlens.datasets.problems import Operands, operand_range, random_pairs
 from arithlens.errors import ArithlensError
 
 # The paper's two-digit sizes: 80% and 10% of 8,100 pairs.
@@ -16,11 +16,11 @@ TRAIN_SIZE, TEST_SIZE = 6480, 810
 class HeldOut:
     kind: str
     """`pair` keeps (a, b) and (b, a) on one side of the split; `row` does not."""
-    validation: list[Pair]
-    test: list[Pair]
+    validation: list[Operands]
+    test: list[Operands]
 
     @property
-    def pairs(self) -> set[Pair]:
+    def pairs(self) -> set[Operands]:
         return {*self.validation, *self.test}
 
 
@@ -32,10 +32,10 @@ def hold_out(digits: int, kind: str, size: int | None, seed: int) -> HeldOut:
             f"--test-size {size:,} leaves nothing to train on: {digits}-digit operands make "
             f"{population:,} pairs, and validation takes as many as the test."
         )
-    taken: set[Pair] = set()
+    taken: set[Operands] = set()
     sets = []
     for name in ("test", "validation"):
-        chosen: list[Pair] = []
+        chosen: list[Operands] = []
         for a, b in _shuffled_pairs(digits, f"{name} {seed}"):
             group = sorted({(a, b), (b, a)}) if kind == "pair" else [(a, b)]
             # In a small population a tie can fill the last place; a large one goes over by one.
@@ -49,7 +49,7 @@ def hold_out(digits: int, kind: str, size: int | None, seed: int) -> HeldOut:
     return HeldOut(kind, validation=sets[1], test=sets[0])
 
 
-def training_pairs(digits: int, held_out: HeldOut, size: int | None, seed: int) -> list[Pair]:
+def training_pairs(digits: int, held_out: HeldOut, size: int | None, seed: int) -> list[Operands]:
     """Pairs outside `held_out`. A smaller size gives the start of a larger one's list."""
     excluded = held_out.pairs
     available = _population(digits) - len(excluded)
@@ -67,7 +67,7 @@ def _population(digits: int) -> int:
     return (operands.stop - operands.start) ** 2
 
 
-def _shuffled_pairs(digits: int, seed: str) -> Iterator[Pair]:
+def _shuffled_pairs(digits: int, seed: str) -> Iterator[Operands]:
     operands, rng = operand_range(digits), random.Random(seed)
     if digits > 2:
         return random_pairs(operands, operands, rng)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.stats import binomtest, entropy
 
 from arithlens.datasets.populations import (
-    Operands,
+    OperandArrays,
     answer_digit,
     digit_of,
     every_pair,
@@ -96,7 +96,7 @@ class Subgroups:
                 f"which allows at most {MOST_SAMPLED_INPUTS} --inputs."
             )
 
-    def _columns(self, operands: Operands) -> dict[str, NDArray[np.int8]]:
+    def _columns(self, operands: OperandArrays) -> dict[str, NDArray[np.int8]]:
         answers = self._rule.on_arrays(*operands, self._digits)
         columns = {
             name: answer_digit(answers, self._layout, name).astype(np.int8) for name in self.outputs

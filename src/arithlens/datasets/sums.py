@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice, product
 
-from arithlens.datasets.problems import MOST_DIGITS, Pair, operand_range, random_pairs, unordered
+from arithlens.datasets.problems import (
+    MOST_DIGITS,
+    Operands,
+    operand_range,
+    random_pairs,
+    unordered,
+)
 from arithlens.errors import ArithlensError
 
 BEYOND = ("both_large", "small_large", "large_small")
@@ -32,6 +38,10 @@ class Sum:
     a: Number
     b: Number
     wording: str
+
+    @property
+    def group(self) -> tuple[Number, ...]:
+        return tuple(sorted((self.a, self.b)))
 
     @property
     def question(self) -> str:
@@ -116,17 +126,17 @@ class Sums:
     def _worded(self, a: Number, b: Number, wordings: tuple[str, ...]) -> Sum:
         return Sum(a, b, random.Random(f"{self._seed} {a} {b}").choice(wordings))
 
-    def _pairs(self, cell: Cell, part: str | None, draw: int = 0) -> Iterator[Pair]:
+    def _pairs(self, cell: Cell, part: str | None, draw: int = 0) -> Iterator[Operands]:
         rng = random.Random(f"{self._seed} {cell} {draw}")
         pairs = random_pairs(operand_range(cell[0]), operand_range(cell[1]), rng)
         return (pair for pair in pairs if part in (None, self._part_of(pair)))
 
-    def _part_of(self, pair: Pair) -> str:
-        tenth = zlib.crc32(f"{self._seed} {unordered(*pair)}".encode()) % 10
+    def _part_of(self, pair: Operands) -> str:
+        tenth = zlib.crc32(f"{self._seed} {unordered(pair)}".encode()) % 10
         return {0: "test", 1: "validation"}.get(tenth, "train")
 
 
-def _interleaved(streams: list[Iterator[Pair]]) -> Iterator[Pair]:
+def _interleaved(streams: list[Iterator[Operands]]) -> Iterator[Operands]:
     while streams:
         for stream in list(streams):
             if (pair := next(stream, None)) is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from arithlens.answers.positions import Layout
 from arithlens.datasets.digit_format import DigitFormat
-from arithlens.datasets.problems import Pair, Problem
+from arithlens.datasets.problems import Operands, Problem
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.splits import HeldOut
 from arithlens.errors import ArithlensError
@@ -22,7 +22,7 @@ class TrainingTask:
     digits: int
     format: DigitFormat
     held_out: HeldOut
-    train: list[Pair]
+    train: list[Operands]
     earlier_digits: tuple[int, ...] = ()
     """Other operand lengths that the model had been fine-tuned on."""
 
@@ -30,8 +30,8 @@ class TrainingTask:
     def layout(self) -> Layout:
         return self.rule.layout(self.digits)
 
-    def problems(self, pairs: list[Pair]) -> list[Problem]:
-        return [self.rule.problem(a, b) for a, b in pairs]
+    def problems(self, pairs: list[Operands]) -> list[Problem]:
+        return [self.rule.problem(*operands) for operands in pairs]
 
     def count_trained(self, prompts: Iterable[str]) -> int:
         """How many of these prompts ask a problem that the model was trained on."""
@@ -52,9 +52,9 @@ class TrainingTask:
     def load(cls, folder: Path, described: Record) -> "TrainingTask":
         try:
             split = json.loads((folder / SPLIT_FILE).read_bytes())
-            train, validation, test = (
-                [(a, b) for a, b in split[name]] for name in ("train", "validation", "test")
-            )
+            parts: dict[str, list[Operands]] = {}
+            for name in ("train", "validation", "test"):
+                parts[name] = [(a, b) for a, b in split[name]]
         except (OSError, ValueError, LookupError) as error:
             raise ArithlensError(
                 f"{folder / SPLIT_FILE} is missing or damaged, so the run's held-out pairs are "
@@ -64,7 +64,7 @@ class TrainingTask:
             Rule.parse(described["rule"]),
             described["digits"],
             DigitFormat(**described["format"]),
-            HeldOut(split["kind"], validation, test),
-            train,
+            HeldOut(split["kind"], parts["validation"], parts["test"]),
+            parts["train"],
             tuple(described["earlier_digits"]),
         )

@@ -31,7 +31,7 @@ from arithlens.errors import NonFiniteError
 from arithlens.models.components import Visit, watching
 from arithlens.models.overrides import skipped
 from arithlens.progress import Advance, ignore_progress
-from arithlens.sites import RESID
+from arithlens.sites import RESID, Site
 
 Change = Callable[[Tensor], Tensor]
 """Maps one token's [row, d_model] stream, in float32, to the one that the model goes on with."""
@@ -91,9 +91,9 @@ class Recording:
             parts = [batch.states.pop(block) for batch in batches]
             self._row_states[block] = KeysAndValues.joined(parts, _ROW_AXIS)
 
-    def stream(self, layer: int, position: int) -> Tensor:
-        """The recorded stream as [row, d_model], in float32."""
-        return self._streams[layer][:, position - self.first].float()
+    def stream(self, site: Site) -> Tensor:
+        """The recorded stream at a site of one token, as [row, d_model] in float32."""
+        return self._streams[site.layer][:, site.position - self.first].float()
 
     def streams(self, layer: int, rows: Indices, span: range) -> Tensor:
         """The recorded stream as [row, position in `span`, d_model], in the model's dtype."""
@@ -133,34 +133,31 @@ class Recording:
         with skipped(earlier_blocks):
             return self._run(rows, running, predicted, replace_stream).logits
 
-    def logits(
-        self, rows: Indices, layer: int, position: int, predicted: range, change: Change
-    ) -> Tensor:
-        """Compute [row, predicted, vocabulary], with the stream changed at one layer and token."""
-        recorded = self.streams(layer, rows, range(position, predicted.stop))
+    def logits(self, rows: Indices, site: Site, predicted: range, change: Change) -> Tensor:
+        """Compute [row, predicted, vocabulary], with the stream changed at a site of one token."""
+        recorded = self.streams(site.layer, rows, range(site.position, predicted.stop))
         changed = change(recorded[:, 0].float()).to(recorded)
         streams = torch.cat([changed[:, None], recorded[:, 1:]], 1)
-        return self.logits_from(rows, layer, streams, predicted)
+        return self.logits_from(rows, site.layer, streams, predicted)
 
     def top_tokens_after(
         self,
         rows: Indices,
-        layer: int,
-        position: int,
+        site: Site,
         predicted: range,
-        change_for: Callable[[Indices], Change],
+        change: Callable[[Indices, Tensor], Tensor],
     ) -> NDArray[np.int64]:
         """The [row, predicted] choices over the whole vocabulary, under a change as in `logits`.
 
-        `change_for` gives the change for a batch, from the batch's places in `rows`.
+        `change` takes a batch's places in `rows`, and then its stream.
         """
 
         def choose(batch: Indices) -> NDArray[np.int64]:
-            change = change_for(batch)
-            return top_tokens(self.logits(rows[batch], layer, position, predicted, change))
+            return top_tokens(self.logits(rows[batch], site, predicted, partial(change, batch)))
 
         with fast_inference(self.module):
-            return np.concatenate(list(self.in_batches(len(rows), position, predicted, choose)))
+            batches = self.in_batches(len(rows), site.position, predicted, choose)
+            return np.concatenate(list(batches))
 
     def in_batches(
         self, count: int, first: int, predicted: range, work: Callable[[Indices], Outcome]

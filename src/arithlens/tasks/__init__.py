@@ -1,1 +1,1 @@
-"""Tasks: problems as one model is asked them."""
+"""Asking a model: problems as its prompts and tokens, alone or in pairs."""

@@ -17,17 +17,22 @@ from arithlens.tasks.task import Task
 
 def teacher_forced(task: Task, characters: Sequence[Sequence[int]]) -> list[Row]:
     """Rows with the true answer, read at each prompt's `characters`, then before each digit."""
-    texts, wanted = [], []
-    for prompt, own in zip(task.prompts, characters, strict=True):
-        answer = prompt.format.answer(prompt.problem.answer)
+    texts = []
+    wanted = []
+    for prompt, in_prompt in zip(task.prompts, characters, strict=True):
+        answer = task.true_answer(prompt)
+        in_answer = [len(prompt.text) + at for at, letter in enumerate(answer) if letter.isdigit()]
         texts.append(prompt.text + answer)
-        wanted.append([*own, *(len(prompt.text) + i for i, c in enumerate(answer) if c.isdigit())])
-    tokens, places = _locate(task.source.tokenizer, texts, wanted)
+        wanted.append([*in_prompt, *in_answer])
+
+    tokenizer = task.source.tokenizer
     count = len(characters[0])
-    return [
-        _row(ids, (*at[:count], *(p - 1 for p in at[count:])))
-        for ids, at in zip(tokens, places, strict=True)
-    ]
+    rows = []
+    located = _tokens_holding(tokenizer, texts, wanted)
+    for tokens, positions in zip(encode(tokenizer, texts), located, strict=True):
+        before_digits = [position - 1 for position in positions[count:]]
+        rows.append(_row(tokens, (*positions[:count], *before_digits)))
+    return rows
 
 
 @dataclass(frozen=True)
@@ -46,16 +51,21 @@ def as_written(
     task: Task, continuations: Sequence[Continuation], positions: list[str]
 ) -> tuple[list[Row], Written]:
     """Rows with the model's own answer, read before the digit that it wrote at each position."""
-    shape = len(task), len(positions)
-    emitted, confidence = np.full(shape, -1), np.zeros(shape)
-    text_of, rows, truth = token_texts(task.source.tokenizer), [], []
-    for row, (prompt, new) in enumerate(zip(task.prompts, continuations, strict=True)):
-        before = [len(prompt.tokens) - 1] * len(positions)
-        for k, (index, digit) in enumerate(written_digits(new.tokens, text_of)[: len(positions)]):
-            emitted[row, k], confidence[row, k] = digit, new.confidences[index]
-            before[k] += index
-        rows.append(_row((*prompt.tokens, *new.tokens), tuple(before)))
-        truth.append([int(c) for c in prompt.format.answer(prompt.problem.answer) if c.isdigit()])
+    emitted = np.full((len(task), len(positions)), -1)
+    confidence = np.zeros(emitted.shape)
+    text_of = token_texts(task.source.tokenizer)
+    rows = []
+    truth = []
+    for row, (prompt, written) in enumerate(zip(task.prompts, continuations, strict=True)):
+        # A digit that was never written is read at the prompt's end.
+        read_at = [len(prompt.tokens) - 1] * len(positions)
+        digits = written_digits(written.tokens, text_of)[: len(positions)]
+        for place, (token_index, digit) in enumerate(digits):
+            emitted[row, place] = digit
+            confidence[row, place] = written.confidences[token_index]
+            read_at[place] += token_index
+        rows.append(_row((*prompt.tokens, *written.tokens), tuple(read_at)))
+        truth.append([int(letter) for letter in task.true_answer(prompt) if letter.isdigit()])
     return rows, Written(positions, np.array(truth), emitted, confidence)
 
 
@@ -63,15 +73,17 @@ def _row(tokens: Tokens, positions: tuple[int, ...]) -> Row:
     return Row(tokens[: max(positions) + 1], positions)
 
 
-def _locate(
+def _tokens_holding(
     tokenizer: PreTrainedTokenizerBase, texts: Sequence[str], characters: Sequence[Sequence[int]]
-) -> tuple[list[Tokens], list[list[int]]]:
-    """Each text's tokens, and the index of the token that holds each of its `characters`."""
+) -> list[list[int]]:
+    """For each text, the position of the token that holds each of its `characters`."""
     if not tokenizer.is_fast:
         raise ArithlensError("This tokenizer gives no character offsets. Use its fast version.")
     encoded: Any = tokenizer(list(texts), verbose=False)
-    places = [[encoded.char_to_token(row, c) for c in each] for row, each in enumerate(characters)]
-    return encode(tokenizer, texts), places
+    return [
+        [encoded.char_to_token(row, character) for character in of_text]
+        for row, of_text in enumerate(characters)
+    ]
 
 
 def written_digits(

@@ -2,96 +2,161 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.engine.tree import shared_length
+from arithlens.datasets.pairs import Pair, Side
+from arithlens.engine.tree import Indices, shared_length
 from arithlens.errors import ArithlensError
 from arithlens.models.tokens import Tokens, encode, token_texts
 from arithlens.tasks.task import Task
 
 ABSENT = -1
+"""Stands in an array for a token past the end of an answer."""
+
 # A prompt's end is all that bears on how its answer is split.
-_TAIL = 24
+_TAIL_CHARACTERS = 24
+_SAMPLED_ANSWERS = 200
 
 
 class LinedUp:
     """Of a task in one format, the prompts that have the commonest number of tokens."""
 
-    def __init__(self, task: Task, extremes: Iterable[int]):
+    def __init__(self, task: Task, extremes: Iterable[int] = ()):
         """`extremes` are answers that may be asked about, beside the true ones."""
-        tokenizer, self._whole = task.source.tokenizer, task
+        self._speller = _Speller(task, extremes)
         answers = [problem.answer for problem in task.problems]
-        samples = self._after_tail(sorted({*answers[:200], *extremes}))
-        self._stem = samples[0][: min(shared_length(samples[0], each) for each in samples)]
-        self._spelt: dict[int, Tokens] = {}
-        self._spell(answers)
-        texts = [p.text + self._answer_text(p.problem.answer) for p in task.prompts]
-        rows, ends = encode(tokenizer, texts, task.chat), [self._spelt[value] for value in answers]
-        starts = [
-            len(row) - len(end) if end and row[-len(end) :] == end else 0
-            for row, end in zip(rows, ends, strict=True)
-        ]
+        texts = [prompt.text + self._speller.text(prompt.problem.answer) for prompt in task.prompts]
+        rows = encode(task.source.tokenizer, texts, task.chat)
+        starts = list(map(_answer_start, rows, self._speller.tokens(answers)))
+
         self.start: int = Counter(starts).most_common(1)[0][0]
-        """The index of every answer's first token."""
+        """The position of every answer's first token."""
         if not self.start:
             raise ArithlensError(
                 f"This tokenizer does not split an answer from {task.prompts[0].text[-40:]!r} in "
                 "one way for all problems. Use another --template."
             )
         self.kept = np.flatnonzero(np.array(starts) == self.start)
+        """For each row, its number in the task that was given."""
         self.task = task.take(self.kept)
-        padded = _padded([rows[row] for row in self.kept])
-        self.answers = padded[:, self.start :]
+        self._rows = [rows[number] for number in self.kept]
+
+        with_answers = padded(self._rows, max(map(len, self._rows)))
+        self.answers = with_answers[:, self.start :]
         """[row, answer token], filled up with ABSENT."""
-        self.tokens = padded.clip(min=0)
-        self.text_of = token_texts(tokenizer)
+        self.tokens = with_answers.clip(min=0)
+        """[row, position]: each prompt and its answer, filled up with a token that can be run."""
+        self.text_of = token_texts(task.source.tokenizer)
+
+    @property
+    def predicted(self) -> range:
+        """The positions that predict each token of an answer, and the one that follows it."""
+        return range(self.start - 1, self.tokens.shape[1])
+
+    def pairs(self, bases: Indices, sources: Indices, targets: NDArray[np.int64]) -> list[Pair]:
+        """Pairs of rows, each with its [pair, answer token] target."""
+        pairs = []
+        for base, source, target in zip(bases, sources, targets.tolist(), strict=True):
+            whole_answer = tuple(token for token in target if token != ABSENT)
+            pairs.append(Pair(self._sides[base], self._sides[source], target=whole_answer))
+        return pairs
+
+    def targets_of(self, pairs: Sequence[Pair]) -> NDArray[np.int64]:
+        """[pair, answer token], filled up with ABSENT."""
+        return padded([pair.target for pair in pairs], self.answers.shape[1])
 
     def spelt(self, values: NDArray) -> NDArray[np.int64]:
-        """Any answers as `answers` would have them, filled up to that width.
+        """[value, answer token]: any answers, as `answers` would have them.
 
-        One that is longer is ABSENT throughout.
+        One that is too long for that is ABSENT throughout.
         """
-        distinct, places = np.unique(values, return_inverse=True)
-        self._spell(distinct.tolist())
         width = self.answers.shape[1]
-        spellings = [self._spelt[value] for value in distinct]
+        distinct, index_of_value = np.unique(values, return_inverse=True)
+        spellings = self._speller.tokens(distinct.tolist())
         fitting = [tokens if len(tokens) <= width else () for tokens in spellings]
-        return _padded([(0,) * width, *fitting])[1:][places]
+        return padded(fitting, width)[index_of_value]
 
     def are_written(self, top_tokens: NDArray, answers: NDArray) -> NDArray[np.bool_]:
         """Whether greedy decoding writes these [row, token] answers, and no further digit.
 
-        `top_tokens` is [row, token]: the model's choices from the prompt's end, as each is fed.
+        `top_tokens` is [row, token + 1]: the model's choices at the `predicted` positions.
         """
         is_absent = answers == ABSENT
-        following = top_tokens[np.arange(len(top_tokens)), (~is_absent).sum(1)].tolist()
+        is_chosen = (top_tokens[:, :-1] == answers) | is_absent
+        lengths = (~is_absent).sum(1)
+        following = top_tokens[np.arange(len(top_tokens)), lengths].tolist()
         goes_on = np.array([self.text_of(token)[:1].isdigit() for token in following], bool)
-        return ((top_tokens[:, :-1] == answers) | is_absent).all(1) & ~goes_on
+        return is_chosen.all(1) & ~goes_on
 
     def shapes(self) -> NDArray[np.str_]:
         """[row, answer token]: each token's text with # for its digits; empty if it is absent."""
-        distinct, places = np.unique(self.answers, return_inverse=True)
+        distinct, index_of_token = np.unique(self.answers, return_inverse=True)
         texts = ["" if token == ABSENT else self.text_of(token) for token in distinct.tolist()]
-        return np.array([re.sub(r"\d", "#", text) for text in texts])[places]
+        return np.array([re.sub(r"\d", "#", text) for text in texts])[index_of_token]
 
-    def _answer_text(self, value: int) -> str:
+    @cached_property
+    def _sides(self) -> list[Side]:
+        return [
+            Side(tokens[: self.start], tokens[self.start :], prompt.text, row=row)
+            for row, (tokens, prompt) in enumerate(zip(self._rows, self.task.prompts, strict=True))
+        ]
+
+
+def base_rows(pairs: Sequence[Pair]) -> Indices:
+    return np.array([pair.base.row for pair in pairs], np.int64)
+
+
+def source_rows(pairs: Sequence[Pair]) -> Indices:
+    return np.array([pair.source.row for pair in pairs], np.int64)
+
+
+def first_changes(pairs: Sequence[Pair]) -> Indices:
+    """For each pair, the first token of its target that is not the base's own."""
+    return np.array([shared_length(pair.target, pair.base.answer_tokens) for pair in pairs])
+
+
+def padded(rows: Sequence[Tokens], width: int) -> NDArray[np.int64]:
+    """[row, width], filled up with ABSENT."""
+    filled = [tokens + (ABSENT,) * (width - len(tokens)) for tokens in rows]
+    return np.array(filled, np.int64).reshape(len(rows), width)
+
+
+def _answer_start(row: Tokens, answer: Tokens) -> int:
+    """Where `answer` starts in `row`, or 0 if the row does not end with it."""
+    if answer and row[-len(answer) :] == answer:
+        return len(row) - len(answer)
+    return 0
+
+
+class _Speller:
+    """Tokenises answers as they follow a task's prompts, each only once."""
+
+    def __init__(self, task: Task, extremes: Iterable[int]):
+        self._task = task
+        self._tokens: dict[int, Tokens] = {}
+        answers = [problem.answer for problem in task.problems[:_SAMPLED_ANSWERS]]
+        samples = self._after_tail(sorted({*answers, *extremes}))
+        shared = min(shared_length(samples[0], sample) for sample in samples)
+        self._stem = samples[0][:shared]
+        """The tokens before every answer."""
+
+    def text(self, value: int) -> str:
         # A model may close its box with a longer token, such as "}.".
-        return self._whole.answer_text(self._whole.prompts[0], value).removesuffix("}")
+        return self._task.answer_text(self._task.prompts[0], value).removesuffix("}")
+
+    def tokens(self, values: Sequence[int]) -> list[Tokens]:
+        """Empty for an answer that merges with the prompt's end, where the others do not."""
+        new = list(set(values) - self._tokens.keys())
+        for value, row in zip(new, self._after_tail(new), strict=True):
+            follows_stem = row[: len(self._stem)] == self._stem
+            self._tokens[value] = row[len(self._stem) :] if follows_stem else ()
+        return [self._tokens[value] for value in values]
 
     def _after_tail(self, values: Iterable[int]) -> list[Tokens]:
-        tail = self._whole.prompts[0].text[-_TAIL:]
-        texts = [tail + self._answer_text(value) for value in values]
-        return encode(self._whole.source.tokenizer, texts, chat=True)
-
-    def _spell(self, values: Iterable[int]) -> None:
-        new, shared = list(set(values) - self._spelt.keys()), len(self._stem)
-        for value, ids in zip(new, self._after_tail(new), strict=True):
-            self._spelt[value] = ids[shared:] if ids[:shared] == self._stem else ()
-
-
-def _padded(rows: list[Tokens]) -> NDArray[np.int64]:
-    return np.array(list(zip_longest(*rows, fillvalue=ABSENT))).T.copy()
+        tail = self._task.prompts[0].text[-_TAIL_CHARACTERS:]
+        texts = [tail + self.text(value) for value in values]
+        return encode(self._task.source.tokenizer, texts, chat=True)

@@ -11,15 +11,13 @@ from arithlens.engine.readouts import Readout
 from arithlens.engine.rows import Row
 from arithlens.engine.text import Continuation
 from arithlens.files import Record
-from arithlens.models.boundary import Start
 from arithlens.models.tokens import Tokens
+from arithlens.tasks.boundary import Start
 
 
 @dataclass(frozen=True)
 class Prompt:
     problem: Problem
-    case: str
-    """The name of the kind of problem that it is."""
     format: Format
     text: str
     start: Start
@@ -31,11 +29,9 @@ class Prompt:
         return self.start.tokens
 
     def row(self, readout: Readout | None = None) -> Row:
-        stop = (
-            StopRule()
-            if self.invites_prose
-            else replace(self.format.stop, redone=self.start.dropped)
-        )
+        stop = StopRule()
+        if not self.invites_prose:
+            stop = replace(self.format.stop, redone=self.start.dropped)
         return Row(self.tokens, first_tokens=self.start.allowed, readout=readout, stop=stop)
 
     def prediction(self, written: Continuation) -> Record:
@@ -45,4 +41,4 @@ class Prompt:
         read = parse_reply if self.invites_prose else self.format.read
         parsed = read(opener + output, self.problem.terms, written.cut_off)
         answer = graded(self.text, self.problem, output, parsed)
-        return answer | {"case": self.case, "template": self.format.name}
+        return answer | {"case": self.problem.case, "template": self.format.name}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from arithlens.answers.stopping import StopRule
-from arithlens.datasets.problems import pair_numbers
+from arithlens.datasets.problems import group_numbers
 from arithlens.engine.answer_loss import Example
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Row
@@ -39,7 +39,7 @@ class Scorer(ABC):
         self.problems = problems
         self.examples = examples
         self.new_tokens = new_tokens
-        self.pairs = pair_numbers(problems)
+        self.pairs = group_numbers(problems)
         self._source = source
         self._stop = stop
         require_fit(source.config, [example.prompt for example in examples], new_tokens)

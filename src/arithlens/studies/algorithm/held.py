@@ -1,4 +1,9 @@
-"""Held: can a linear probe read a step's digits, and better than from an untrained model?"""
+"""Held: can a linear probe read a step's digits, and better than from an untrained model?
+
+Probes are fitted on the training problems. A digit is *read* at a site if its probe closes most of
+the way from chance to 100%, and *held* if it also clearly beats the probe on random weights. Each
+digit's site is chosen on validation problems, and judged on test problems.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,140 +11,175 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.answers.positions import digit_name
 from arithlens.engine.recording import Recording
 from arithlens.probes.baselines import mixed_digit_sizes, operand_digits
-from arithlens.probes.each_site import each_site
+from arithlens.probes.each_site import Features, each_site
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.sweep import MAJORITY, PROBE, RANDOM_WEIGHTS, SHUFFLED
+from arithlens.sites import Site
 from arithlens.stats.intervals import paired_difference, proportion
-from arithlens.stats.metrics import Metric
+from arithlens.stats.metrics import Estimate, Metric
 from arithlens.studies.algorithm.hypotheses import Hypothesis
-from arithlens.studies.algorithm.problems import TEST, TRAIN, VALIDATION, Problems
-from arithlens.studies.algorithm.search import At
-from arithlens.studies.algorithm.verdicts import ENOUGH, NO, NOT_TESTABLE, PARTLY, YES, Verdict
+from arithlens.studies.algorithm.problems import Problems
+from arithlens.studies.algorithm.split import TEST, TRAIN, VALIDATION
+from arithlens.studies.algorithm.verdicts import (
+    ENOUGH,
+    NO,
+    NOT_TESTABLE,
+    PARTLY,
+    YES,
+    Judgement,
+    Verdict,
+)
 
 Hits = NDArray[np.bool_]
-"""[digit, row]: every step's digits, then the same with shuffled labels."""
-
-
-def digits_of(values: NDArray) -> dict[str, NDArray[np.int64]]:
-    """From the units up, and then the sign. Those that never vary are left out."""
-    found = {
-        digit_name(k): abs(values) // 10**k % 10 for k in range(len(str(abs(values).max())))
-    } | {"sign": (values < 0).astype(np.int64)}
-    return {name: own for name, own in found.items() if (own != own[0]).any()}
+"""[probe, row]: one for each digit of each step, then the same with shuffled labels."""
 
 
 class DigitProbes:
     def __init__(self, problems: Problems, layers: list[int], seed: int):
-        self.problems, self._layers, self._seed = problems, layers, seed
-        self.labels = {
-            (hypothesis.key, digit): values
-            for hypothesis in problems.hypotheses
-            for digit, values in digits_of(hypothesis.values).items()
-        }
+        self._problems = problems
+        self._layers = layers
+        self._seed = seed
+
+        self._probe_of: dict[str, dict[str, int]] = {}
+        labels: list[NDArray] = []
+        for hypothesis in problems.hypotheses:
+            if hypothesis.key in self._probe_of:
+                continue
+            self._probe_of[hypothesis.key] = {}
+            for digit, values in hypothesis.digits.items():
+                self._probe_of[hypothesis.key][digit] = len(labels)
+                labels.append(values)
         order = np.random.default_rng(seed).permutation(len(problems.part))
-        truth = list(self.labels.values())
-        self._truth = np.array(truth + [own[order] for own in truth])
+        self._labels = np.array(labels + [values[order] for values in labels])
 
-    def hits(self, features: NDArray) -> Hits:
-        is_training = self.problems.part == TRAIN
-        return predict_classes(features, list(self._truth), is_training) == self._truth
+    def of(self, hypothesis: Hypothesis) -> dict[str, int]:
+        """For each digit of a step, the number of its probe."""
+        return self._probe_of[hypothesis.key]
 
-    def at_each_site(self, recording: Recording, what: str) -> dict[At, Hits]:
+    def shuffled(self, probe: int) -> int:
+        """The number of a probe's control."""
+        return probe + len(self._labels) // 2
+
+    def at_each_site(self, recording: Recording, what: str) -> dict[Site, Hits]:
         """From the first token that varies, to the last that any answer is fed."""
-        positions = range(recording.first, self.problems.lined_up.tokens.shape[1] - 1)
-        by_layer = (
-            np.stack([recording.stream(layer, p).cpu().numpy() for p in positions], 1)
-            for layer in self._layers
-        )
-        found = each_site(lambda at: self.hits(at.by_series[PROBE]), {PROBE: by_layer}, what)
-        return {(self._layers[layer], positions[index]): hits for layer, index, hits in found}
+        positions = range(recording.first, self._problems.lined_up.tokens.shape[1] - 1)
+
+        def streams_at(layer: int) -> NDArray:
+            """[row, position, d_model]"""
+            streams = [recording.stream(Site(layer, position)) for position in positions]
+            return np.stack([stream.cpu().numpy() for stream in streams], 1)
+
+        def fit(features: Features) -> Hits:
+            return self._hits(features.by_series[PROBE])
+
+        fitted = each_site(fit, {PROBE: map(streams_at, self._layers)}, what)
+        return {Site(self._layers[layer], positions[token]): hits for layer, token, hits in fitted}
 
     def without_a_model(self, d_model: int) -> dict[str, Hits]:
-        digits = operand_digits(self.problems.task.problems)
+        digits = operand_digits(self._problems.task.problems)
         return {
-            MAJORITY: self.hits(np.zeros((len(digits), 1))),
-            "operands": self.hits(digits),
-            "digit_sizes": self.hits(mixed_digit_sizes(digits, d_model, self._seed)),
+            MAJORITY: self._hits(np.zeros((len(digits), 1))),
+            "operands": self._hits(digits),
+            "digit_sizes": self._hits(mixed_digit_sizes(digits, d_model, self._seed)),
         }
+
+    def _hits(self, features: NDArray) -> Hits:
+        is_training = self._problems.part == TRAIN
+        return predict_classes(features, list(self._labels), is_training) == self._labels
 
 
 @dataclass(frozen=True)
 class Held:
+    problems: Problems
     probes: DigitProbes
-    model: dict[At, Hits]
-    untrained: dict[At, Hits]
+    model: dict[Site, Hits]
+    untrained: dict[Site, Hits]
     baselines: dict[str, Hits]
 
-    def digits_at(self, hypothesis: Hypothesis, sites: Sequence[At]) -> list[str]:
-        """Those of a step that are held at any of these sites."""
-        return [
-            digit
-            for digit, index in self._digits(hypothesis)
-            if any(self._is_held(index, at, TEST) for at in sites)
-        ]
-
-    def judge(self, hypothesis: Hypothesis) -> tuple[Verdict, list[Metric]]:
-        """A yes needs every digit read, and the lowest one better than on random weights.
+    def judge(self, hypothesis: Hypothesis) -> Judgement:
+        """A yes needs every digit read, and the lowest one held.
 
         The higher ones follow the operands' size, which random weights keep too.
         """
-        metrics = list[Metric]()
-        is_read = {}
-        is_held = {}
-        for digit, index in self._digits(hypothesis):
-            best = max(self.model, key=lambda at: self._merit(index, at))
-            metrics += self._scores(index, best, digit=digit)
-            is_read[digit] = self._is_read(index, best, TEST)
-            is_held[digit] = self._is_held(index, best, TEST)
-        if not is_held:
-            return Verdict(NOT_TESTABLE, "it has one value in all of these problems"), []
-        lowest = next(iter(is_held))
-        if is_held[lowest] and all(is_read.values()):
-            return Verdict(YES), metrics
-        held = [digit for digit in is_held if is_held[digit]]
-        if not held:
-            return Verdict(NO), metrics
-        return Verdict(PARTLY, f"only its {' and '.join(held)} can be read"), metrics
+        probes = self.probes.of(hypothesis)
+        if not probes:
+            return Judgement(Verdict(NOT_TESTABLE, "it has one value in all of these problems"))
 
-    def _digits(self, hypothesis: Hypothesis) -> Iterator[tuple[str, int]]:
-        for index, (key, digit) in enumerate(self.probes.labels):
-            if key == hypothesis.key:
-                yield digit, index
+        metrics: list[Metric] = []
+        read = []
+        held = []
+        for digit, probe in probes.items():
+            site = self._best_site(probe)
+            metrics += self._scores(digit, probe, site)
+            if self._is_read(probe, site, TEST):
+                read.append(digit)
+            if self._is_held(probe, site, TEST):
+                held.append(digit)
 
-    def _merit(self, index: int, at: At) -> tuple[bool, bool, float]:
-        rows = self.probes.problems.part == VALIDATION
-        lead = self.model[at][index, rows].mean() - self.untrained[at][index, rows].mean()
-        return self._is_held(index, at, VALIDATION), self._is_read(index, at, VALIDATION), lead
+        lowest = next(iter(probes))
+        if lowest in held and len(read) == len(probes):
+            return Judgement(Verdict(YES), metrics)
+        if held:
+            return Judgement(Verdict(PARTLY, f"only its {' and '.join(held)} can be read"), metrics)
+        return Judgement(Verdict(NO), metrics)
 
-    def _is_read(self, index: int, at: At, part: int) -> bool:
-        rows = self.probes.problems.part == part
-        chance = self.baselines[MAJORITY][index, rows].mean()
-        return self.model[at][index, rows].mean() - chance >= ENOUGH * (1 - chance)
+    def digits_at(self, hypothesis: Hypothesis, sites: Sequence[Site]) -> list[str]:
+        """Those of a step that are held at any of these sites."""
+        return [
+            digit
+            for digit, probe in self.probes.of(hypothesis).items()
+            if any(self._is_held(probe, site, TEST) for site in sites)
+        ]
 
-    def _is_held(self, index: int, at: At, part: int) -> bool:
-        if not self._is_read(index, at, part):
+    def _best_site(self, probe: int) -> Site:
+        """One where the digit is held, or else read; of those, with the most lead on untrained."""
+        rows = self.problems.part == VALIDATION
+
+        def merit(site: Site) -> tuple[bool, bool, float]:
+            lead = self.model[site][probe, rows].mean() - self.untrained[site][probe, rows].mean()
+            is_held = self._is_held(probe, site, VALIDATION)
+            return is_held, self._is_read(probe, site, VALIDATION), lead
+
+        return max(self.model, key=merit)
+
+    def _is_read(self, probe: int, site: Site, part: int) -> bool:
+        rows = self.problems.part == part
+        chance = self.baselines[MAJORITY][probe, rows].mean()
+        return self.model[site][probe, rows].mean() - chance >= ENOUGH * (1 - chance)
+
+    def _is_held(self, probe: int, site: Site, part: int) -> bool:
+        if not self._is_read(probe, site, part):
             return False
-        rows = self.probes.problems.part == part
-        own, untrained = self.model[at][index, rows], self.untrained[at][index, rows]
-        return paired_difference(own, untrained, self.probes.problems.task.groups[rows]).low > 0
+        rows = self.problems.part == part
+        lead = paired_difference(
+            self.model[site][probe, rows],
+            self.untrained[site][probe, rows],
+            self.problems.task.groups[rows],
+        )
+        return lead.low > 0
 
-    def _scores(self, index: int, best: At, **whose: str) -> Iterator[Metric]:
-        rows = self.probes.problems.part == TEST
-        groups = self.probes.problems.task.groups[rows]
-        for (layer, position), hits in self.model.items():
-            yield proportion(hits[index, rows], groups).named(
-                "probe_accuracy", **whose, series=PROBE, layer=layer, position=position
-            )
-        by_series = {
-            PROBE: self.model[best][index],
-            RANDOM_WEIGHTS: self.untrained[best][index],
-            SHUFFLED: self.model[best][index + len(self.probes.labels)],
-        } | {series: hits[index] for series, hits in self.baselines.items()}
-        for series, hits in by_series.items():
-            where = {} if series in self.baselines else {"layer": best[0], "position": best[1]}
-            yield proportion(hits[rows], groups).named(
-                "best_probe_accuracy", **whose, series=series, **where
-            )
+    def _scores(self, digit: str, probe: int, best: Site) -> Iterator[Metric]:
+        """A probe's accuracy at every site, and then at the best beside its controls."""
+        for site, hits in self.model.items():
+            where = {"layer": site.layer, "position": site.position}
+            accuracy = self._accuracy(hits[probe])
+            yield accuracy.named("probe_accuracy", digit=digit, series=PROBE, **where)
+
+        at_best = {
+            PROBE: self.model[best][probe],
+            RANDOM_WEIGHTS: self.untrained[best][probe],
+            SHUFFLED: self.model[best][self.probes.shuffled(probe)],
+        }
+        where = {"layer": best.layer, "position": best.position}
+        for series, hits in at_best.items():
+            accuracy = self._accuracy(hits)
+            yield accuracy.named("best_probe_accuracy", digit=digit, series=series, **where)
+        for series, hits in self.baselines.items():
+            accuracy = self._accuracy(hits[probe])
+            yield accuracy.named("best_probe_accuracy", digit=digit, series=series)
+
+    def _accuracy(self, hits_by_row: NDArray[np.bool_]) -> Estimate:
+        rows = self.problems.part == TEST
+        return proportion(hits_by_row[rows], self.problems.task.groups[rows])

@@ -1,97 +1,117 @@
-"""Needed: does erasing a step spoil the answers, more than erasing a random subspace does?"""
+"""Needed: does erasing a step spoil the answers, more than erasing a random subspace does?
 
-from collections.abc import Callable
+The eraser removes all that a linear probe could read of the step's digits at one site (LEACE;
+Belrose et al., 2023). It is fitted on training problems, its site is chosen on validation problems,
+and it is judged on test problems. Only problems that the model answers rightly are scored.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from arithlens.engine.recording import Change, Recording
+from arithlens.engine.recording import Recording
 from arithlens.engine.tree import Indices
 from arithlens.probes.erasure import Eraser, Erasers
 from arithlens.progress import tracked
+from arithlens.sites import Site
 from arithlens.stats.intervals import paired_difference, proportion
-from arithlens.stats.metrics import Metric, under
-from arithlens.studies.algorithm.held import digits_of
-from arithlens.studies.algorithm.problems import TEST, TRAIN, VALIDATION, Problems
-from arithlens.studies.algorithm.search import At, Grid
-from arithlens.studies.algorithm.verdicts import MARGIN, NO, PARTLY, YES, Verdict
+from arithlens.stats.metrics import under
+from arithlens.studies.algorithm.problems import Problems
+from arithlens.studies.algorithm.scope import Scope
+from arithlens.studies.algorithm.split import TEST, TRAIN, VALIDATION
+from arithlens.studies.algorithm.verdicts import Judgement, judge_need
 from arithlens.tasks.lined_up import ABSENT
 
-_VALIDATION_ROWS = 200
+_MOST_VALIDATION_ROWS = 200
 
 
 @dataclass(frozen=True)
-class _Tried:
+class _Erasure:
+    site: Site
+    eraser: Eraser
+    control: Eraser
+    """That of a random subspace of the same rank."""
     damage: float
-    """On validation problems, beyond that of the random subspace."""
-    at: At
-    erasers: tuple[Eraser, Eraser]
-    """The step's, and the random one."""
+    """On validation problems, beyond the control's."""
 
 
-def erase_steps(
-    problems: Problems, recording: Recording, grid: Grid, is_right: NDArray[np.bool_]
-) -> dict[str, tuple[Verdict, list[Metric]]]:
-    """By each step's key. It is tested where erasing it did most harm on validation problems."""
-    validation, test = (np.flatnonzero(is_right & (problems.part == p)) for p in (VALIDATION, TEST))
-    is_training, lined_up = problems.part == TRAIN, problems.lined_up
+class Erasures:
+    def __init__(
+        self, problems: Problems, recording: Recording, scope: Scope, is_right: NDArray[np.bool_]
+    ):
+        self._problems = problems
+        self._recording = recording
+        self._scope = scope
+        validation = np.flatnonzero(is_right & (problems.part == VALIDATION))
+        self._validation = validation[:_MOST_VALIDATION_ROWS]
+        self._test = np.flatnonzero(is_right & (problems.part == TEST))
 
-    def still_right(rows: Indices, at: At, eraser: Eraser) -> NDArray[np.bool_]:
-        predicted = range(max(at[1], lined_up.start - 1), lined_up.tokens.shape[1] - 1)
-        written = recording.top_tokens_after(rows, *at, predicted, _erasing(eraser))
-        true = lined_up.answers[rows, -len(predicted) :]
-        return ((written == true) | (true == ABSENT)).all(1)
+    def judge_steps(self) -> dict[str, Judgement]:
+        """By the key of each step that varies."""
+        return {key: self._judge(erasure) for key, erasure in self._most_harmful().items()}
 
-    concepts = {
-        hypothesis.key: np.hstack([np.eye(10)[own[is_training]] for own in digits.values()])
-        for hypothesis in problems.hypotheses
-        if (digits := digits_of(hypothesis.values))
-    }
-    firsts = {each.key: problems.first_known(each.values) for each in problems.hypotheses}
-    earliest = lined_up.start - 1 if grid.only_last else min(firsts.values(), default=0)
-    positions = range(earliest, lined_up.tokens.shape[1] - 1)
-    sites = [
-        (layer, position)
-        for layer in grid.layers
-        for position in positions
-        if layer < grid.last_layer or position >= lined_up.start - 1
-    ]
-    best: dict[str, _Tried] = {}
-    for at in tracked(sites, "Erasing each step"):
-        erasers = Erasers(recording.stream(*at).cpu().numpy()[is_training])
-        for key in (key for key in concepts if firsts[key] <= at[1]):
-            own = erasers.of(concepts[key])
-            both = own, erasers.at_random(own.rank, grid.schedule.seed)
-            erased, control = (still_right(validation[:_VALIDATION_ROWS], at, e) for e in both)
-            if (damage := control.mean() - erased.mean()) > getattr(best.get(key), "damage", -2):
-                best[key] = _Tried(damage, at, both)
-    found, groups = {}, problems.task.groups[test]
-    for key, tried in best.items():
-        erased, control = (still_right(test, tried.at, eraser) for eraser in tried.erasers)
-        lead = paired_difference(control, erased, groups)
+    def _most_harmful(self) -> dict[str, _Erasure]:
+        problems = self._problems
+        is_training = problems.part == TRAIN
+        one_hot_digits = {}
+        first_known = {}
+        for hypothesis in problems.hypotheses:
+            first_known[hypothesis.key] = problems.first_known(hypothesis.values)
+            one_hot = [np.eye(10)[digit[is_training]] for digit in hypothesis.digits.values()]
+            if one_hot:
+                one_hot_digits[hypothesis.key] = np.hstack(one_hot)
+
+        worst: dict[str, _Erasure] = {}
+        for site in tracked(self._sites(min(first_known.values())), "Erasing each step"):
+            stream = self._recording.stream(site)
+            erasers = Erasers(stream.cpu().numpy()[is_training])
+            for key, concept in one_hot_digits.items():
+                if site.position < first_known[key]:
+                    continue
+                erasure = self._try(site, erasers, concept)
+                if key not in worst or erasure.damage > worst[key].damage:
+                    worst[key] = erasure
+        return worst
+
+    def _sites(self, first_known: int) -> list[Site]:
+        sites = []
+        for layer in self._scope.layers:
+            for position in self._scope.positions(layer, first_known, self._problems.lined_up):
+                sites.append(Site(layer, position))
+        return sites
+
+    def _try(self, site: Site, erasers: Erasers, concept: NDArray) -> _Erasure:
+        eraser = erasers.of(concept)
+        control = erasers.at_random(eraser.rank, self._scope.schedule.seed)
+        after_eraser = self._still_right(self._validation, site, eraser)
+        after_control = self._still_right(self._validation, site, control)
+        return _Erasure(site, eraser, control, after_control.mean() - after_eraser.mean())
+
+    def _judge(self, erasure: _Erasure) -> Judgement:
+        site = erasure.site
+        after_eraser = self._still_right(self._test, site, erasure.eraser)
+        after_control = self._still_right(self._test, site, erasure.control)
+        groups = self._problems.task.groups[self._test]
+        damage = paired_difference(after_control, after_eraser, groups)
         metrics = [
-            proportion(erased, groups).named("accuracy_after_erasure", series="erased"),
-            proportion(control, groups).named("accuracy_after_erasure", series="random"),
-            lead.named("erasure_damage"),
+            proportion(after_eraser, groups).named("accuracy_after_erasure", series="erased"),
+            proportion(after_control, groups).named("accuracy_after_erasure", series="random"),
+            damage.named("erasure_damage"),
         ]
-        where = {"layer": tried.at[0], "position": tried.at[1], "rank": tried.erasers[0].rank}
-        verdict = YES if lead.low > MARGIN else PARTLY if lead.low > 0 else NO
-        found[key] = Verdict(verdict), under(metrics, **where)
-    return found
+        where = {"layer": site.layer, "position": site.position, "rank": erasure.eraser.rank}
+        return Judgement(judge_need(damage), under(metrics, **where))
 
+    def _still_right(self, rows: Indices, site: Site, eraser: Eraser) -> NDArray[np.bool_]:
+        """Whether every token of each row's answer that the site can affect is still chosen."""
 
-def given_what_is_held(needed: Verdict, held: Verdict) -> Verdict:
-    """An erasure removes only what is there, so it cannot show a need for more than is held."""
-    if needed.verdict != YES or held.verdict == YES:
-        return needed
-    if held.verdict == PARTLY:
-        return Verdict(PARTLY, held.reason)
-    return Verdict(PARTLY, "it cannot be read, so the harm may be to whatever goes with it")
+        def erase(batch: Indices, stream: Tensor) -> Tensor:
+            return torch.from_numpy(eraser(stream.cpu().numpy())).float().to(stream)
 
-
-def _erasing(eraser: Eraser) -> Callable[[Indices], Change]:
-    return lambda _: (
-        lambda stream: torch.from_numpy(eraser(stream.cpu().numpy())).float().to(stream)
-    )
+        lined_up = self._problems.lined_up
+        predicted = range(max(site.position, lined_up.start - 1), lined_up.tokens.shape[1] - 1)
+        chosen = self._recording.top_tokens_after(rows, site, predicted, erase)
+        true_tokens = lined_up.answers[rows, -len(predicted) :]
+        return ((chosen == true_tokens) | (true_tokens == ABSENT)).all(1)

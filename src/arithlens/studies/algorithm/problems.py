@@ -1,102 +1,55 @@
-"""The problems that an algorithm is tested on, and the values of its steps in each."""
+"""The problems that algorithms are tested on, and the value of every step in each."""
 
-import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
-from itertools import islice
-from shlex import quote
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from arithlens.datasets.algorithms import ANSWER, PLAIN_RULES, Algorithm
-from arithlens.datasets.formats import Format, find_templates
+from arithlens.datasets.formats import PLAIN_FORMAT
+from arithlens.datasets.pairs import Pair
 from arithlens.datasets.populations import pairs_to_check
-from arithlens.datasets.problems import Pair, both_orders, operand_range, random_pairs, unordered
 from arithlens.datasets.rules import Rule
-from arithlens.datasets.shots import one_set
-from arithlens.datasets.training_task import TrainingTask
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
-from arithlens.settings.amounts import require_few_tokens
-from arithlens.studies.algorithm.hypotheses import hypotheses_of
+from arithlens.stats.intervals import proportion_of_pairs
+from arithlens.stats.metrics import Estimate
+from arithlens.studies.algorithm.hypotheses import Hypothesis, hypotheses_of
 from arithlens.studies.algorithm.settings import AlgorithmSettings
-from arithlens.studies.common.direct_answers import answered_at_once, require_direct_answers
-from arithlens.tasks.lined_up import LinedUp
+from arithlens.studies.algorithm.split import PARTS, draw_split
+from arithlens.tasks.asking import Asking
+from arithlens.tasks.lined_up import LinedUp, base_rows, source_rows
 from arithlens.tasks.task import Task
 
-PARTS = TRAIN, VALIDATION, TEST = range(3)
-_FEWEST_PAIRS = 8
+_USUAL_DIGITS = 2
+_FEWEST_GROUPS = 8
 
 
+@dataclass(frozen=True)
 class Problems:
-    def __init__(self, settings: AlgorithmSettings, source: ModelSource):
-        own, self._settings, self._source = source.trained_on, settings, source
-        digits = own.digits if own else settings.digits or 2
-        if settings.digits not in (None, digits):
-            raise ArithlensError(
-                f"{source.name} was trained on {digits}-digit operands, and is tested on its own "
-                "held-out pairs. Leave out --digits."
-            )
-        require_direct_answers(source, settings.template)
-        self.digits = digits
-        self.algorithms = {}
-        for label, given in settings.algorithms.items():
-            with self._naming(label):
-                self.algorithms[label] = given.for_digits(digits)
-        named = settings.rule or (own and own.rule.text)
-        self.rule = (
-            Rule.parse(named) if named else _nearest_rule(next(iter(self.algorithms.values())))
-        )
-        self.extremes = self.rule.extremes(digits)
-        parts, examples = _split(settings, digits, own)
-        pairs = [pair for part in parts for pair in part]
-        for label, algorithm in self.algorithms.items():
-            with self._naming(label):
-                algorithm.check(self.rule, pairs)
-        self.chat = source.is_chat if settings.chat is None else settings.chat
-        if self.chat:
-            source.require_chat_template()
-        problems, shots = ([self.rule.problem(*pair) for pair in ps] for ps in (pairs, examples))
-        write = partial(
-            Task.write, source, formats=[self._format()], examples=lambda _: shots, chat=self.chat
-        )
-        sample = write(problems[:1])
-        sample.require_fit(0)
-        require_few_tokens(sample.tokens_in(len(pairs)), "Lower --pairs, or shorten --template.")
-        self.lined_up = LinedUp(write(problems), self.extremes)
-        require_fit(source.config, [tuple(self.lined_up.tokens[0].tolist())], 0)
-        self.task, self.unaligned = self.lined_up.task, len(pairs) - len(self.lined_up.kept)
-        self.part = np.repeat(PARTS, list(map(len, parts)))[self.lined_up.kept]
-        if min(len(set(self.task.groups[self.part == part])) for part in PARTS) < _FEWEST_PAIRS:
-            raise ArithlensError(
-                f"Training, validation and test each need {_FEWEST_PAIRS} operand pairs of their "
-                "own. Raise --pairs, or fine-tune on more and with a larger --test-size."
-            )
-        self.hypotheses = hypotheses_of(
-            self.algorithms, *np.transpose(pairs)[:, self.lined_up.kept]
-        )
-        self.answers = self.hypotheses[0].every_value[ANSWER]
+    """Arrays have an entry for each row of `lined_up`."""
 
-    @contextmanager
-    def _naming(self, label: str) -> Iterator[None]:
-        """Among several algorithms, an error says which one it is about."""
-        try:
-            yield
-        except ArithlensError as error:
-            if len(self._settings.steps) == 1:
-                raise
-            raise ArithlensError(f"{label}: {error}") from None
+    rule: Rule
+    digits: int
+    algorithms: dict[str, Algorithm]
+    lined_up: LinedUp
+    part: NDArray[np.int64]
+    """TRAIN, VALIDATION or TEST."""
+    hypotheses: list[Hypothesis]
+    warnings: list[str]
 
-    def _format(self) -> Format:
-        own, template = self._source.trained_on, self._settings.template
-        if template or not own:
-            return answered_at_once(find_templates([template or "plain"])[0], self.chat)
-        return replace(own.format, width=self.rule.layout(own.digits).width)
+    @property
+    def task(self) -> Task:
+        return self.lined_up.task
+
+    def share(self, hits: NDArray, pairs: Sequence[Pair]) -> Estimate:
+        """The share of pairs with a hit. Its interval allows for problems that pairs share."""
+        groups = self.task.groups
+        return proportion_of_pairs(hits, groups[base_rows(pairs)], groups[source_rows(pairs)])
 
     def first_known(self, step_values: NDArray) -> int:
         """The first position by which the prompt has settled a step's value."""
@@ -104,68 +57,108 @@ class Problems:
         values = pd.Series(step_values)
         varying = np.flatnonzero((tokens != tokens[0]).any(0))
         for count, position in enumerate(varying, start=1):
-            if values.groupby([*tokens[:, varying[:count]].T]).nunique().max() == 1:
+            tokens_so_far = list(tokens[:, varying[:count]].T)
+            if values.groupby(tokens_so_far).nunique().max() == 1:
                 return int(position)
         return int(varying[-1])
 
-    def labels(self) -> list[str]:
+    def token_labels(self) -> list[str]:
         """For each position: its token, the operand or digit it spells, or its answer token."""
-        labels, start = [], self.lined_up.start
-        values = self.hypotheses[0].every_value
-        inputs = [name for name in values if name not in self.hypotheses[0].algorithm.ancestors()]
-        for column in self.lined_up.tokens[:, :start].T:
-            spells = (name for name in inputs if _is_one_to_one(column, values[name]))
-            is_fixed = (column == column[0]).all()
-            labels.append(self.lined_up.text_of(int(column[0])) if is_fixed else next(spells, "…"))
-        return labels + [f"answer {k + 1}" for k in range(self.lined_up.answers.shape[1])]
-
-    def warnings(self) -> Iterator[str]:
-        source, own, settings = self._source, self._source.trained_on, self._settings
-        if source.random_seed is not None:
-            command = f"probe finetune --rule {quote(self.rule.text)}"
-            yield f"{source.name} is untrained. Train it with {command}."
-        if own and own.rule != self.rule:
-            yield f"This model was fine-tuned on {own.rule.text}, not on {self.rule.text}."
-        if own and (settings.template or settings.shots):
-            yield "This model was fine-tuned on other prompts, with no template or examples."
-        if self.unaligned:
-            yield f"{self.unaligned:,} prompts have another number of tokens, and are left out."
+        lined_up = self.lined_up
+        inputs = self.hypotheses[0].inputs
+        labels = []
+        for column in lined_up.tokens[:, : lined_up.start].T:
+            if (column == column[0]).all():
+                labels.append(lined_up.text_of(int(column[0])))
+            else:
+                spelt = [name for name, values in inputs.items() if _is_one_to_one(column, values)]
+                labels.append(spelt[0] if spelt else "…")
+        return labels + [f"answer {place + 1}" for place in range(lined_up.answers.shape[1])]
 
 
-def _is_one_to_one(first: np.ndarray, second: np.ndarray) -> bool:
-    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))
+def draw_problems(settings: AlgorithmSettings, source: ModelSource) -> Problems:
+    """Raises unless every algorithm computes the rule, and the model can be asked it."""
+    digits = _digits(settings, source)
+    algorithms = {}
+    for label, written in settings.algorithms.items():
+        with _naming(label, settings):
+            algorithms[label] = written.for_digits(digits)
+    rule = _rule(settings, source, next(iter(algorithms.values())))
+    extremes = rule.extremes(digits)
+
+    split = draw_split(settings, digits, source.trained_on)
+    for label, algorithm in algorithms.items():
+        with _naming(label, settings):
+            algorithm.check(rule, split.operands)
+
+    asking = Asking.of(
+        source,
+        usual=[PLAIN_FORMAT],
+        templates=settings.template,
+        chat=settings.chat,
+        shots=split.shots,
+    ).at_once()
+    asking.require_answers_at_once()
+    lined_up = LinedUp(asking.task(rule.problem, split.operands), extremes)
+    require_fit(source.config, [tuple(lined_up.tokens[0].tolist())], 0)
+    part = np.array(split.part)[lined_up.kept]
+    _require_enough(lined_up.task.groups, part)
+
+    warnings = asking.warnings(rule)
+    if left_out := len(split.operands) - len(lined_up.kept):
+        warnings.append(f"{left_out:,} prompts have another number of tokens, and are left out.")
+    hypotheses = hypotheses_of(algorithms, lined_up.task.problems)
+    return Problems(rule, digits, algorithms, lined_up, part, hypotheses, warnings)
 
 
-def _nearest_rule(algorithm: Algorithm) -> Rule:
-    """If the algorithm computes none of these, its check then shows where it parts from one."""
+def _digits(settings: AlgorithmSettings, source: ModelSource) -> int:
+    if not source.trained_on:
+        return settings.digits or _USUAL_DIGITS
+    digits = source.trained_on.digits
+    if settings.digits not in (None, digits):
+        raise ArithlensError(
+            f"{source.name} was trained on {digits}-digit operands, and is tested on its own "
+            "held-out pairs. Leave out --digits."
+        )
+    return digits
+
+
+def _rule(settings: AlgorithmSettings, source: ModelSource, algorithm: Algorithm) -> Rule:
+    """The user's, or a fine-tuning run's, or the plain rule that is nearest to `algorithm`."""
+    if settings.rule:
+        return Rule.parse(settings.rule)
+    if source.trained_on:
+        return source.trained_on.rule
+
+    # If the algorithm computes none of them, its check then shows where it parts from one.
     a, b = pairs_to_check(algorithm.digits)
     answers = algorithm.values(a, b)[ANSWER]
-    rules = map(Rule.parse, PLAIN_RULES)
-    return min(rules, key=lambda rule: abs(rule(a, b) - answers).astype(float).mean())
+
+    def distance(rule: Rule) -> float:
+        return abs(rule(a, b) - answers).astype(float).mean()
+
+    return min(map(Rule.parse, PLAIN_RULES), key=distance)
 
 
-def _split(
-    settings: AlgorithmSettings, digits: int, own: TrainingTask | None
-) -> tuple[list[list[Pair]], list[Pair]]:
-    """The ordered pairs of each part, and the solved examples. No two share an unordered pair."""
-    rng, held_out = random.Random(settings.seed), settings.pairs // 4
-    if own:
-        pools = [own.train, own.held_out.validation, own.held_out.test]
-    else:
-        operands = operand_range(digits)
-        drawn = (pair for pair in random_pairs(operands, operands, rng) if pair[0] <= pair[1])
-        pairs = list(islice(drawn, settings.pairs + settings.shots))
-        held_out = min(held_out, len(pairs) // 4)
-        cuts = pairs[2 * held_out :], pairs[held_out : 2 * held_out], pairs[:held_out]
-        pools = [list(dict.fromkeys(both_orders(cut))) for cut in cuts]
-    parts, taken, examples = list[list[Pair]](), set[Pair](), list[Pair]()
-    # The test first, since a run that was split by row has a pair's two orders in two parts.
-    for part in reversed(PARTS):
-        free = sorted({unordered(*pair) for pair in pools[part]} - taken)
-        if part == TRAIN and settings.shots:
-            examples, free = one_set(free, free, settings.shots, settings.seed)
-        most = settings.pairs - 2 * held_out if part == TRAIN else held_out
-        chosen = set(rng.sample(free, min(most, len(free))))
-        parts.insert(0, [pair for pair in pools[part] if unordered(*pair) in chosen])
-        taken |= chosen
-    return parts, examples
+@contextmanager
+def _naming(label: str, settings: AlgorithmSettings) -> Iterator[None]:
+    """Among several algorithms, an error says which one it is about."""
+    try:
+        yield
+    except ArithlensError as error:
+        if len(settings.steps) == 1:
+            raise
+        raise ArithlensError(f"{label}: {error}") from None
+
+
+def _require_enough(groups: NDArray, part_of_row: NDArray) -> None:
+    for part in PARTS:
+        if len(set(groups[part_of_row == part])) < _FEWEST_GROUPS:
+            raise ArithlensError(
+                f"Training, validation and test each need {_FEWEST_GROUPS} operand pairs of their "
+                "own. Raise --pairs, or fine-tune on more and with a larger --test-size."
+            )
+
+
+def _is_one_to_one(first: NDArray, second: NDArray) -> bool:
+    return len(set(first)) == len(set(second)) == len(set(zip(first, second, strict=True)))

@@ -50,8 +50,8 @@ class Fit:
 
     def effect_of(self, steps: Sequence[str]) -> bytes:
         """The answers when these steps are interchanged together, on one fixed set of pairs."""
-        given = {name: self._source[name] for name in steps}
-        return self._algorithm.counterfactual(self._base, given).tobytes()
+        new = {name: self._source[name] for name in steps}
+        return self._algorithm.counterfactual(self._base, new).tobytes()
 
     def made_of(self, other: "Fit") -> dict[str, tuple[str, ...]]:
         """Each used step that is made of used steps of `other`, with the fewest of those."""
@@ -59,13 +59,13 @@ class Fit:
         sets = chain.from_iterable(
             combinations(other.used, size) for size in range(1, len(other.used) + 1)
         )
-        found = {}
+        parts = {}
         for steps in islice(sets, _MOST_SETS):
             if name := missing.pop(other.effect_of(steps), None):
-                found[name] = steps
+                parts[name] = steps
             if not missing:
                 break
-        return {name: found[name] for name in self.used if name in found}
+        return {name: parts[name] for name in self.used if name in parts}
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
-from arithlens.causal.interchange import Bases, Basis, Interchange, Swaps
-from arithlens.causal.subspace_learning import Schedule, learn_subspaces
+from arithlens.causal.interchange import Basis, Interchange, Subspaces
+from arithlens.causal.subspace_learning import learn_subspaces
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.recording import Recording
 from arithlens.files import content_key, write_bytes
 from arithlens.runs.integrity import is_cut_short
+from arithlens.sites import Site
 from arithlens.studies.algorithm.counterfactuals import Trial
-from arithlens.studies.algorithm.problems import TRAIN, VALIDATION
-from arithlens.tasks.lined_up import ABSENT, LinedUp
+from arithlens.studies.algorithm.scope import Scope
+from arithlens.tasks.lined_up import ABSENT, LinedUp, first_changes
 
-At = tuple[int, int]
-"""A layer and a position."""
-_AS_GOOD = 0.02
+# A score within this much of the best is as good.
+_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -36,27 +37,35 @@ class Hits:
     first_token: NDArray[np.bool_]
     """Its first token that is not the base's own."""
 
-    def is_as_good_as(self, other: "Hits") -> bool:
-        return bool(
-            self.whole.mean() >= other.whole.mean() - _AS_GOOD
-            and self.first_token.mean() >= other.first_token.mean() - _AS_GOOD
-        )
-
 
 @dataclass(frozen=True)
 class Candidate:
     layer: int
-    bases: dict[int, Basis]
-    validation: Hits
+    subspaces: dict[int, Basis]
+    whole_score: float
+    """On validation pairs, as is the next."""
+    first_token_score: float
+
+    @property
+    def sites(self) -> list[Site]:
+        return [Site(self.layer, position) for position in self.subspaces]
 
     @property
     def rank(self) -> int:
         """The directions at all its tokens together."""
-        return sum(basis.shape[1] for basis in self.bases.values())
+        return sum(basis.shape[1] for basis in self.subspaces.values())
+
+    def is_as_good_as(self, other: "Candidate") -> bool:
+        return (
+            self.whole_score >= other.whole_score - _TOLERANCE
+            and self.first_token_score >= other.first_token_score - _TOLERANCE
+        )
 
 
 @dataclass(frozen=True)
-class Found:
+class Outcome:
+    """What a search ends with."""
+
     chosen: Candidate
     main_position: int
     """The token whose subspace, alone, best sets the first changed token of the answer."""
@@ -65,66 +74,55 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Where to search, and how."""
-
-    layers: list[int]
-    last_layer: int
-    ranks: list[int]
-    schedule: Schedule
-    only_last: bool
-
-    def positions(self, layer: int, first_known: int, lined_up: LinedUp) -> range:
-        """Up to the one that predicts an answer's last token."""
-        # After the last block, no token affects a later one.
-        only_last = self.only_last or layer == self.last_layer
-        first = lined_up.start - 1 if only_last else min(first_known, lined_up.start - 1)
-        return range(first, lined_up.tokens.shape[1] - 1)
-
-
-@dataclass(frozen=True)
 class Search:
     recording: Recording
     lined_up: LinedUp
-    grid: Grid
+    scope: Scope
     folder: Path
     """Keeps each subspace as it is learnt, so that an interrupted run goes on from there."""
 
-    def run(self, trial: Trial) -> Found:
+    def run(self, trial: Trial) -> Outcome:
         by_layer = []
-        for layer in self.grid.layers:
+        for layer in self.scope.layers:
             at_layer = _AtLayer(self, trial, layer)
-            by_layer.append(at_layer.learn(at_layer.positions, self.grid.ranks[-1]))
-            if _best(by_layer) is by_layer[-1]:
-                at_best = at_layer
+            by_layer.append(at_layer.learn(at_layer.positions, self.scope.ranks[-1]))
+            # Only the leader's streams are kept, which spares both memory and a second run.
+            if _best(by_layer).layer == layer:
+                leader = at_layer
+
         best = _best(by_layer)
-        if at_best.layer != best.layer:
-            at_best = _AtLayer(self, trial, best.layer)
-        chosen = at_best.with_lower_rank(at_best.with_fewer_tokens(best), best.validation)
-        return Found(chosen, at_best.main_position(chosen), by_layer)
+        # A later layer can put the leader out of reach of the top score, in favour of a third.
+        if leader.layer != best.layer:
+            leader = _AtLayer(self, trial, best.layer)
+        chosen = leader.with_fewer_tokens(best)
+        chosen = leader.with_lower_rank(chosen, best)
+        return Outcome(chosen, leader.main_position(chosen), by_layer)
 
-    def interchange(self, layer: int, first_known: int, swaps: Swaps) -> Interchange:
-        first = self.grid.positions(layer, first_known, self.lined_up).start
-        return Interchange(self.recording, layer, first, swaps)
+    def interchange(self, layer: int, first_known: int, pairs: Sequence[Pair]) -> Interchange:
+        first = self.scope.positions(layer, first_known, self.lined_up).start
+        return Interchange(self.recording, layer, first, pairs)
 
-    def hits(self, interchange: Interchange, bases: Bases) -> Hits:
-        swaps = interchange.swaps
-        top_tokens = interchange.top_tokens(bases)
-        whole = self.lined_up.are_written(top_tokens, swaps.target)
-        pairs = np.arange(len(swaps))
-        place = (swaps.target != self.lined_up.answers[swaps.base]).argmax(1)
-        wanted = swaps.target[pairs, place]
+    def follows(self, interchange: Interchange, subspaces: Subspaces) -> NDArray[np.bool_]:
+        """For each pair, whether the model writes its whole target."""
+        return self.lined_up.are_written(interchange.top_tokens(subspaces), interchange.targets)
+
+    def hits(self, interchange: Interchange, subspaces: Subspaces) -> Hits:
+        """For pairs whose target is not the base's own answer."""
+        top_tokens = interchange.top_tokens(subspaces)
+        whole = self.lined_up.are_written(top_tokens, interchange.targets)
+        first_changed = np.arange(len(whole)), first_changes(interchange.pairs)
+        wanted = interchange.targets[first_changed]
         # Where the change is that the answer ends sooner, the whole answer shows it.
-        return Hits(whole, np.where(wanted == ABSENT, whole, top_tokens[pairs, place] == wanted))
+        return Hits(whole, np.where(wanted == ABSENT, whole, top_tokens[first_changed] == wanted))
 
 
 def _best(candidates: Sequence[Candidate]) -> Candidate:
     """The smallest of those that are as good as any: on whole answers, then on first tokens."""
-    top = max(each.validation.whole.mean() for each in candidates)
-    good = [each for each in candidates if each.validation.whole.mean() >= top - _AS_GOOD]
-    top = max(each.validation.first_token.mean() for each in good)
-    good = [each for each in good if each.validation.first_token.mean() >= top - _AS_GOOD]
-    return min(good, key=lambda each: (len(each.bases), each.rank))
+    top = max(candidate.whole_score for candidate in candidates)
+    good = [candidate for candidate in candidates if candidate.whole_score >= top - _TOLERANCE]
+    top = max(candidate.first_token_score for candidate in good)
+    good = [candidate for candidate in good if candidate.first_token_score >= top - _TOLERANCE]
+    return min(good, key=lambda candidate: (len(candidate.subspaces), candidate.rank))
 
 
 class _AtLayer:
@@ -132,68 +130,70 @@ class _AtLayer:
 
     def __init__(self, search: Search, trial: Trial, layer: int):
         self._search = search
+        self._scope = search.scope
         self._trial = trial
         self.layer = layer
-        self.positions = search.grid.positions(layer, trial.first_position, search.lined_up)
-        self._validation = search.interchange(layer, trial.first_position, trial.parts[VALIDATION])
+        self.positions = search.scope.positions(layer, trial.first_position, search.lined_up)
+        self._validation = search.interchange(layer, trial.first_position, trial.validation)
 
     @cached_property
     def _training(self) -> Interchange:
-        schedule = self._search.grid.schedule
-        swaps = self._trial.parts[TRAIN].take(slice(schedule.updates * schedule.batch_size))
-        return self._search.interchange(self.layer, self._trial.first_position, swaps)
+        schedule = self._scope.schedule
+        pairs = self._trial.train[: schedule.updates * schedule.batch_size]
+        return self._search.interchange(self.layer, self._trial.first_position, pairs)
 
     def learn(self, positions: Sequence[int], rank: int) -> Candidate:
         name = content_key(self._trial.key, self.layer, list(positions), rank)
         file = self._search.folder / f"{name}.safetensors"
         if not file.exists() or is_cut_short(file):
-            bases = learn_subspaces(self._training, positions, rank, self._search.grid.schedule)
-            write_bytes(file, save({str(position): basis for position, basis in bases.items()}))
+            learnt = learn_subspaces(
+                self._training, positions, rank, self._scope.schedule, self._trial.ending
+            )
+            write_bytes(file, save({str(position): basis for position, basis in learnt.items()}))
         stored = {int(position): basis for position, basis in load_file(file).items()}
         return self._scored(dict(sorted(stored.items())))
 
     def with_fewer_tokens(self, best: Candidate) -> Candidate:
-        found = best
-        while len(found.bases) > 1:
-            options = [self._scored(_without(found.bases, position)) for position in found.bases]
-            cut = max(options, key=lambda option: _merit(option.validation))
-            smaller = self._mended(cut, self._search.grid.ranks[-1], best.validation)
+        smallest = best
+        while len(smallest.subspaces) > 1:
+            options = [self._without(smallest, position) for position in smallest.subspaces]
+            cut = max(options, key=lambda option: option.whole_score + option.first_token_score)
+            smaller = self._mended(cut, self._scope.ranks[-1], best)
             if smaller is None:
                 break
-            found = smaller
-        return found
+            smallest = smaller
+        return smallest
 
-    def with_lower_rank(self, found: Candidate, best: Hits) -> Candidate:
-        for rank in reversed(self._search.grid.ranks):
-            if all(basis.shape[1] <= rank for basis in found.bases.values()):
+    def with_lower_rank(self, smallest: Candidate, best: Candidate) -> Candidate:
+        for rank in reversed(self._scope.ranks):
+            subspaces = smallest.subspaces
+            if all(basis.shape[1] <= rank for basis in subspaces.values()):
                 continue
-            cut = {at: basis[:, :rank].copy() for at, basis in found.bases.items()}
+            cut = {position: basis[:, :rank].copy() for position, basis in subspaces.items()}
             smaller = self._mended(self._scored(cut), rank, best)
             if smaller is None:
                 break
-            found = smaller
-        return found
+            smallest = smaller
+        return smallest
 
-    def main_position(self, found: Candidate) -> int:
-        def alone(position: int) -> float:
-            return self._scored({position: found.bases[position]}).validation.first_token.mean()
+    def main_position(self, candidate: Candidate) -> int:
+        def score_alone(position: int) -> float:
+            return self._scored({position: candidate.subspaces[position]}).first_token_score
 
-        return max(found.bases, key=alone)
+        return max(candidate.subspaces, key=score_alone)
 
-    def _mended(self, cut: Candidate, rank: int, best: Hits) -> Candidate | None:
+    def _mended(self, cut: Candidate, rank: int, best: Candidate) -> Candidate | None:
         """`cut` if it is as good as the best, or else a new fit at its tokens if that is."""
-        if cut.validation.is_as_good_as(best):
+        if cut.is_as_good_as(best):
             return cut
-        learnt = self.learn(list(cut.bases), rank)
-        return learnt if learnt.validation.is_as_good_as(best) else None
+        learnt = self.learn(list(cut.subspaces), rank)
+        return learnt if learnt.is_as_good_as(best) else None
 
-    def _scored(self, bases: dict[int, Basis]) -> Candidate:
-        return Candidate(self.layer, bases, self._search.hits(self._validation, bases))
+    def _without(self, candidate: Candidate, position: int) -> Candidate:
+        subspaces = dict(candidate.subspaces)
+        del subspaces[position]
+        return self._scored(subspaces)
 
-
-def _without(bases: dict[int, Basis], position: int) -> dict[int, Basis]:
-    return {at: basis for at, basis in bases.items() if at != position}
-
-
-def _merit(hits: Hits) -> float:
-    return hits.whole.mean() + hits.first_token.mean()
+    def _scored(self, subspaces: dict[int, Basis]) -> Candidate:
+        hits = self._search.hits(self._validation, subspaces)
+        return Candidate(self.layer, subspaces, hits.whole.mean(), hits.first_token.mean())

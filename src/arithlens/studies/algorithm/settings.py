@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from arithlens.datasets.formats import find_templates
+from arithlens.datasets.formats import require_one_template
 from arithlens.errors import ArithlensError
 from arithlens.files import Record, content_key
 from arithlens.settings.algorithms import MOST_DIGITS, GivenAlgorithm
@@ -46,7 +46,7 @@ class AlgorithmSettings(ReadingSettings):
         None,
         "1 to 5, plain, or your own text with {equation}. By default plain, or a fine-tuning run's "
         "format.",
-        check=lambda text: find_templates([text]),
+        check=require_one_template,
     )
     shots: int = option(0, "Solved examples before every prompt.", within=SHOTS)
     chat: bool | None = chat_option()
@@ -86,18 +86,16 @@ class AlgorithmSettings(ReadingSettings):
             )
         if self.rule is not None:
             self._set("rule", checked_rule(self.rule, self.digits))
-        if self.template and len(find_templates([self.template])) > 1:
-            raise ArithlensError("--template takes one template here, so that the prompts line up.")
 
     @cached_property
     def algorithms(self) -> dict[str, GivenAlgorithm]:
         """By the names that reports give them."""
-        given = [GivenAlgorithm.of(steps, "STEPS") for steps in self.steps]
-        labels = [Path(algorithm.name).name for algorithm in given]
+        algorithms = [GivenAlgorithm.of(steps, "STEPS") for steps in self.steps]
+        labels = [Path(algorithm.name).name for algorithm in algorithms]
         for index, label in enumerate(list(labels)):
             if not label or labels.count(label) > 1:
                 labels[index] = f"algorithm {index + 1}"
-        return dict(zip(labels, given, strict=True))
+        return dict(zip(labels, algorithms, strict=True))
 
     def as_json(self) -> Record:
         """One algorithm is recorded as its text, and not as a list of one."""

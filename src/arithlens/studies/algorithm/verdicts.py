@@ -1,19 +1,27 @@
 """The verdicts on a step, and the lines that a score must cross for them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from arithlens.stats.metrics import Estimate
+from arithlens.stats.metrics import Estimate, Metric
 
-YES, PARTLY, NO, NOT_TESTABLE = "yes", "partly", "no", "not testable"
+YES = "yes"
+PARTLY = "partly"
+NO = "no"
+NOT_TESTABLE = "not testable"
+
 ENOUGH = 0.7
 """The score for a yes."""
 MARGIN = 0.2
 """How far an intervention must lead its controls, beyond the intervals."""
 
 # The metrics of an interchange, and their series.
-WHOLE_ANSWER, FIRST_TOKEN = "best_interchange_accuracy", "first_token_accuracy"
-LEARNED, RANDOM, WHOLE_VECTOR, ARBITRARY = "learned", "random", "whole", "arbitrary"
+WHOLE_ANSWER = "best_interchange_accuracy"
+FIRST_TOKEN = "first_token_accuracy"
+LEARNED = "learned"
+RANDOM = "random"
+WHOLE_VECTOR = "whole"
+ARBITRARY = "arbitrary"
 CONTROLS = RANDOM, ARBITRARY, "random_weights"
 Scores = Mapping[object, Estimate]
 """By series."""
@@ -24,6 +32,30 @@ class Verdict:
     verdict: str
     reason: str = ""
     """Why, where the scores alone do not show it."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A verdict, with the metrics that it rests on."""
+
+    verdict: Verdict
+    metrics: Sequence[Metric] = ()
+
+
+def judge_need(damage: Estimate) -> Verdict:
+    """`damage` is the accuracy that an erasure costs, beyond what a random one does."""
+    if damage.low > MARGIN:
+        return Verdict(YES)
+    return Verdict(PARTLY if damage.low > 0 else NO)
+
+
+def given_what_is_held(needed: Verdict, held: Verdict) -> Verdict:
+    """An erasure removes only what is there, so it cannot show a need for more than is held."""
+    if needed.verdict != YES or held.verdict == YES:
+        return needed
+    if held.verdict == PARTLY:
+        return Verdict(PARTLY, held.reason)
+    return Verdict(PARTLY, "it cannot be read, so the harm may be to whatever goes with it")
 
 
 def judge_use(

@@ -2,24 +2,24 @@
 
 import random
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from arithlens.answers.positions import digit_name
 from arithlens.datasets.digit_format import DigitFormat
-from arithlens.datasets.problems import unordered
-from arithlens.datasets.prompt_pairs import ANSWERS, PROMPTS, PromptPair
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.tree import shared_length
 from arithlens.models.tokens import Tokens, encode, token_texts
-from arithlens.studies.circuit.contrasts import Contrast, at_answers
+from arithlens.tasks.forks import at_forks
 from arithlens.tasks.prompt import Prompt
 from arithlens.tasks.task import Task
 
 
 @dataclass(frozen=True)
 class Place:
-    contrasts: list[Contrast]
+    pairs: list[Pair]
     number: int | None = None
-    """Among the tokens of the answer that hold a digit, from 1. Only a rule has places."""
+    """Among the tokens of the answer that hold a digit, from 1. Only a rule's place has one."""
     name: str = ""
     """Such as `tens digit`."""
 
@@ -39,11 +39,13 @@ class _Digits:
 
 
 @dataclass(frozen=True)
-class _Token:
+class _DigitToken:
+    """A token of a prompt's true answer that holds digits."""
+
     prompt: Prompt
     digits: _Digits
-    before: tuple[int, Tokens]
-    """Its position, and the answer's tokens so far."""
+    position: int
+    answer_so_far: Tokens
     token: int
 
 
@@ -54,56 +56,68 @@ def places_of(task: Task, rng: random.Random) -> list[Place]:
     has the most pairs.
     """
     by_place = _tokens_by_place(task)
-    lengths = {token.digits.answer_length for token in by_place[1]}
+    answer_lengths = {token.digits.answer_length for token in by_place[1]}
     places = []
     for number, tokens in sorted(by_place.items()):
-        pairs = _paired_off(rng.sample(tokens, len(tokens)))
-        if not pairs:
+        matches = _paired_off(rng.sample(tokens, len(tokens)))
+        if not matches:
             continue
-        ((digits, _),) = Counter(base.digits for base, _ in pairs).most_common(1)
-        texts = [as_pair(task, b.prompt, s.prompt) for b, s in pairs if b.digits == digits]
-        contrasts = at_answers(task.source.tokenizer, rng.sample(texts, len(texts)), task.chat)
-        if usable := [contrast for contrast in contrasts if contrast]:
-            places.append(Place(usable, number, digits.name(with_length=len(lengths) > 1)))
+        digits = Counter(base.digits for base, _ in matches).most_common(1)[0][0]
+        pairs = [
+            task.pair(base.prompt, source.prompt)
+            for base, source in matches
+            if base.digits == digits
+        ]
+        forked = at_forks(task.source.tokenizer, rng.sample(pairs, len(pairs)), task.chat)
+        usable = [pair for pair in forked if pair]
+        if usable:
+            places.append(Place(usable, number, digits.name(with_length=len(answer_lengths) > 1)))
     return places
 
 
-def as_pair(task: Task, base: Prompt, source: Prompt) -> PromptPair:
-    answer, other = (task.answer_text(each, each.problem.answer) for each in (base, source))
-    cells = dict(zip(PROMPTS + ANSWERS, (base.text, source.text, answer, other), strict=True))
-    operands = {"a": base.problem.a, "b": base.problem.b}
-    group = str(unordered(*operands.values()))
-    return PromptPair(base.text, source.text, (answer, other), group, cells | operands)
-
-
-def _tokens_by_place(task: Task) -> dict[int, list[_Token]]:
+def _tokens_by_place(task: Task) -> dict[int, list[_DigitToken]]:
     tokenizer = task.source.tokenizer
     text_of = token_texts(tokenizer)
-    texts = [p.text + task.answer_text(p, p.problem.answer) for p in task.prompts]
+    texts = [prompt.text + task.true_answer(prompt) for prompt in task.prompts]
     by_place = defaultdict(list)
-    for prompt, row in zip(task.prompts, encode(tokenizer, texts, task.chat), strict=True):
-        start = shared_length(prompt.tokens, row)
-        counts = {at: sum(map(str.isdigit, text_of(row[at]))) for at in range(start, len(row))}
-        length = sum(counts.values())
-        is_reversed = isinstance(prompt.format, DigitFormat) and prompt.format.reversed
-        powers = iter(range(length) if is_reversed else reversed(range(length)))
-        with_digits = [position for position, count in counts.items() if count]
-        for number, position in enumerate(with_digits, start=1):
-            digits = _Digits(tuple(next(powers) for _ in range(counts[position])), length)
-            before = position, row[start:position]
-            by_place[number].append(_Token(prompt, digits, before, row[position]))
+    for prompt, answered in zip(task.prompts, encode(tokenizer, texts, task.chat), strict=True):
+        for number, token in enumerate(_digit_tokens(prompt, answered, text_of), start=1):
+            by_place[number].append(token)
     return by_place
 
 
-def _paired_off(tokens: list[_Token]) -> list[tuple[_Token, _Token]]:
-    """Each problem is used at most once."""
-    waiting = defaultdict[object, list[_Token]](list)
-    pairs = []
+def _digit_tokens(
+    prompt: Prompt, answered: Tokens, text_of: Callable[[int], str]
+) -> list[_DigitToken]:
+    """`answered` is the prompt with its true answer."""
+    start = shared_length(prompt.tokens, answered)
+    digit_counts = [sum(map(str.isdigit, text_of(token))) for token in answered[start:]]
+    answer_length = sum(digit_counts)
+    powers = list(range(answer_length))
+    writes_units_first = isinstance(prompt.format, DigitFormat) and prompt.format.reversed
+    if not writes_units_first:
+        powers.reverse()
+
+    tokens = []
+    for position, count in enumerate(digit_counts, start=start):
+        if not count:
+            continue
+        digits = _Digits(tuple(powers[:count]), answer_length)
+        del powers[:count]
+        so_far = answered[start:position]
+        tokens.append(_DigitToken(prompt, digits, position, so_far, answered[position]))
+    return tokens
+
+
+def _paired_off(tokens: list[_DigitToken]) -> list[tuple[_DigitToken, _DigitToken]]:
+    """Bases and sources that differ in this token and in none before. None is used twice."""
+    waiting: dict[object, list[_DigitToken]] = defaultdict(list)
+    matches = []
     for token in tokens:
         # Those that wait together all have one token, or they would have been paired.
-        alike = waiting[token.digits, token.before]
+        alike = waiting[token.digits, token.position, token.answer_so_far]
         if alike and alike[-1].token != token.token:
-            pairs.append((alike.pop(), token))
+            matches.append((alike.pop(), token))
         else:
             alike.append(token)
-    return pairs
+    return matches

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from arithlens.datasets.formats import find_templates
-from arithlens.datasets.prompt_pairs import (
+from arithlens.datasets.formats import require_one_template
+from arithlens.datasets.pair_table import (
     ANSWERS,
     MOST_PAIRS,
     PROMPTS,
     PairColumns,
-    PromptPair,
+    PairTable,
     read_pairs,
 )
 from arithlens.datasets.table_file import column_name
@@ -24,8 +24,17 @@ from arithlens.settings.rules import checked_rule
 from arithlens.sites import COMPONENTS, HEAD, MLP, NEURON
 from arithlens.studies.common.subtraction.settings import SHOTS, chat_option, subset_option
 
-SIGN, GREATER_THAN, RULE, TABLE = "sign", "greater-than", "rule", "table"
-EFFECTS = TOTAL, DIRECT, ATTRIBUTION = "total", "direct", "attribution"
+# The kinds of TASK.
+SIGN = "sign"
+GREATER_THAN = "greater-than"
+RULE = "rule"
+TABLE = "table"
+
+TOTAL = "total"
+DIRECT = "direct"
+ATTRIBUTION = "attribution"
+EFFECTS = (TOTAL, DIRECT, ATTRIBUTION)
+
 USUAL_PAIRS = 40
 COLUMN_OPTIONS = (*PROMPTS, *ANSWERS, "group")
 
@@ -85,7 +94,7 @@ class CircuitSettings(ReadingSettings):
         None,
         "1 to 5, plain, or your own text with {equation}. By default 1 for sign and plain for a "
         "rule, or a fine-tuning run's format.",
-        check=lambda text: find_templates([text]),
+        check=require_one_template,
     )
     shots: int = option(0, "Solved examples before every prompt.", within=SHOTS)
     chat: bool | None = chat_option()
@@ -126,8 +135,6 @@ class CircuitSettings(ReadingSettings):
                 )
         if self.places and self.kind != RULE:
             raise ArithlensError("--place is only for rules, such as 'a+b'. Leave it out.")
-        if self.template and len(find_templates([self.template])) > 1:
-            raise ArithlensError("--template takes one template here, so that the prompts line up.")
 
     @property
     def kind(self) -> str:
@@ -143,6 +150,11 @@ class CircuitSettings(ReadingSettings):
         return self.tokens == "last" or self.effect == DIRECT
 
     @property
+    def tokens_together(self) -> int | slice:
+        """The positions that one site covers, where it does not have a token to itself."""
+        return -1 if self.only_last else slice(None)
+
+    @property
     def columns(self) -> PairColumns:
         answers = column_name(self.answer), column_name(self.source_answer)
         return PairColumns(
@@ -154,20 +166,20 @@ class CircuitSettings(ReadingSettings):
         )
 
     @cached_property
-    def table(self) -> tuple[list[PromptPair], str]:
-        """The user's pairs, and their hash."""
+    def table(self) -> PairTable:
         if isinstance(self.task, InMemory):
-            return self.task.value, self.task.key
+            return self.task.value
         return read_pairs(user_path(self.task), self.columns)
 
     def check_inputs(self) -> None:
         self.input_hashes()
 
     def input_paths(self) -> list[str]:
-        return [self.task] * (self.kind == TABLE and not isinstance(self.task, InMemory))
+        is_file = self.kind == TABLE and not isinstance(self.task, InMemory)
+        return [self.task] if is_file else []
 
     def input_hashes(self) -> dict[str, str]:
-        key = self.table[1] if self.kind == TABLE else content_key(self.task)
+        key = self.table.key if self.kind == TABLE else content_key(self.task)
         return super().input_hashes() | {"TASK": key}
 
 

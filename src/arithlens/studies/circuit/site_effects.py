@@ -1,18 +1,20 @@
 """The effect of every site on some pairs, exactly or from gradients, as rows of metrics."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.causal.attribution import attribute
+from arithlens.causal.attribution import attribute, require_gradients
 from arithlens.causal.direct_effects import direct_effects
 from arithlens.causal.patching import patch
-from arithlens.causal.replacements import Pairs
+from arithlens.causal.replacements import first_change
+from arithlens.datasets.pairs import Pair
+from arithlens.errors import ArithlensError
 from arithlens.files import Record
+from arithlens.models.components import require_direct_path, sublayers_of
 from arithlens.models.loading import LanguageModel
-from arithlens.sites import NEURON, Site, SiteGrid
+from arithlens.sites import HEAD, NEURON, RESID, Site, SiteGrid
 from arithlens.stats.intervals import gain, mean
 from arithlens.stats.metrics import Estimate, Metrics
 from arithlens.studies.circuit.behaviour import Behaviour
@@ -20,89 +22,149 @@ from arithlens.studies.circuit.settings import ATTRIBUTION, DIRECT, TOTAL, Circu
 
 Effects = Mapping[SiteGrid, NDArray]
 """[pair, site] for each component."""
+
+MOST_SITES = 100_000
+MOST_EFFECTS = 10**9
 _LISTED_NEURONS = 1000
 _CHECKED = 10
 
 
-@dataclass(frozen=True)
 class SiteEffects:
-    model: LanguageModel
-    grids: Sequence[SiteGrid]
-    settings: CircuitSettings
+    """A grid of sites for each component that was asked for. Building it loads no weights."""
 
-    def kind_for(self, grid: SiteGrid) -> str:
-        return ATTRIBUTION if grid.component == NEURON else self.settings.effect
+    def __init__(self, model: LanguageModel, settings: CircuitSettings, pairs: Sequence[Pair]):
+        self._model = model
+        self._settings = settings
+        positions = _positions(settings, pairs)
+        self.grids = [_grid(model, component, positions) for component in settings.components]
+        self._estimated = [grid for grid in self.grids if self.method_for(grid) == ATTRIBUTION]
+        if self._estimated:
+            require_gradients(model)
+        _require_few(self.grids, len(pairs))
 
-    @property
-    def estimated(self) -> list[SiteGrid]:
-        return [grid for grid in self.grids if self.kind_for(grid) == ATTRIBUTION]
+    def method_for(self, grid: SiteGrid) -> str:
+        return ATTRIBUTION if grid.component == NEURON else self._settings.effect
 
-    def measure(self, pairs: Pairs) -> Effects:
-        exact = [grid for grid in self.grids if grid not in self.estimated]
+    def require_reachable(self) -> None:
+        """Raise before any work, if the loaded model's components cannot be replaced as asked."""
+        module = self._model.module
+        for grid in self.grids:
+            if grid.component == RESID:
+                continue
+            sublayers_of(module, grid.component)  # Raises if they cannot be found.
+            if self._settings.effect == DIRECT:
+                require_direct_path(module, grid.component)
+
+    def measure(self, pairs: Sequence[Pair]) -> Effects:
         effects: dict[SiteGrid, NDArray] = {}
+        exact = [grid for grid in self.grids if grid not in self._estimated]
         if exact:
             sites = [site for grid in exact for site in grid]
-            effects |= _by_grid(
-                exact, self._exactly(pairs, sites, f"Replacing {len(sites):,} sites")
+            by_site = self._exactly(pairs, sites, f"Replacing {len(sites):,} sites")
+            effects |= _by_grid(exact, by_site)
+        if self._estimated:
+            estimates = attribute(
+                self._model,
+                pairs,
+                self._estimated,
+                "Estimating effects from gradients",
+                self._settings.ablation,
+                direct=self._settings.effect == DIRECT,
             )
-        if self.estimated:
-            what = "Estimating effects from gradients"
-            is_direct = self.settings.effect == DIRECT
-            estimates = attribute(self.model, pairs, self.estimated, what, is_direct)
-            effects |= _by_grid(self.estimated, estimates.effects)
+            effects |= _by_grid(self._estimated, estimates.effects)
         return effects
 
-    def scores(self, effects: Effects, seen: Behaviour, has_shares: bool) -> Metrics:
-        length = max(len(contrast.base) for contrast in seen.contrasts)
+    def scores(self, effects: Effects, behaviour: Behaviour, has_shares: bool) -> Metrics:
+        """Each site's mean effect and, if the gap `has_shares`, its share of that."""
+        longest = max(len(pair.base.tokens) for pair in behaviour.pairs)
         for grid, by_pair in effects.items():
-            most = _LISTED_NEURONS if grid.component == NEURON else None
-            for index in np.sort(largest_first(by_pair)[:most]):
-                site = grid[index]
-                if site.span(length).start >= length:
+            listed = largest_first(by_pair)
+            if grid.component == NEURON:
+                listed = listed[:_LISTED_NEURONS]
+            for number in np.sort(listed):
+                site = grid[number]
+                # The grid reaches to the end of the longest place's prompts.
+                if site.span(longest).start >= longest:
                     continue
-                where = {"series": self.kind_for(grid), **self._conditions(site)}
-                yield mean(by_pair[:, index], seen.groups).named("effect", **where)
+                where = {"series": self.method_for(grid), **self._conditions(site)}
+                yield mean(by_pair[:, number], behaviour.groups).named("effect", **where)
                 if has_shares:
-                    share = gain(by_pair[:, index], seen.gaps, seen.groups)
+                    share = gain(by_pair[:, number], behaviour.gaps, behaviour.groups)
                     yield share.named("share_of_gap", **where)
 
     def checks(
-        self, effects: Effects, pairs: Pairs, seen: Behaviour, has_shares: bool, rounding: float
+        self, effects: Effects, behaviour: Behaviour, has_shares: bool, rounding: float
     ) -> Metrics:
         """The exact effects of the sites with the largest estimates, and how far off those are.
 
         One that is within `rounding` is withheld: there, the gradient is the better figure.
         """
-        series = DIRECT if self.settings.effect == DIRECT else TOTAL
-        for grid in self.estimated:
+        series = DIRECT if self._settings.effect == DIRECT else TOTAL
+        for grid in self._estimated:
             top = largest_first(effects[grid])[:_CHECKED]
             what = f"Checking the top {len(top)} exactly: {grid.component}"
-            exact = self._exactly(pairs, [grid[index] for index in top], what)
-            is_kept = abs(exact.mean(0)) >= rounding
-            top, exact = top[is_kept], exact[:, is_kept]
-            for index, by_pair in zip(top, exact.T, strict=True):
-                where = {"series": series, **self._conditions(grid[index])}
-                yield mean(by_pair, seen.groups).named("checked_effect", **where)
+            exact = self._exactly(behaviour.pairs, [grid[number] for number in top], what)
+            is_clear = abs(exact.mean(0)) >= rounding
+            top = top[is_clear]
+            exact = exact[:, is_clear]
+
+            for number, by_pair in zip(top, exact.T, strict=True):
+                where = {"series": series, **self._conditions(grid[number])}
+                yield mean(by_pair, behaviour.groups).named("checked_effect", **where)
                 if has_shares:
-                    yield gain(by_pair, seen.gaps, seen.groups).named("checked_share", **where)
+                    share = gain(by_pair, behaviour.gaps, behaviour.groups)
+                    yield share.named("checked_share", **where)
+
             error = abs((effects[grid][:, top] - exact).mean(0)).sum()
             size = abs(exact.mean(0)).sum()
             relative = Estimate(float(error / size) if size else np.nan, n=len(top))
             yield relative.named("attribution_error", component=grid.component)
 
-    def _exactly(self, pairs: Pairs, sites: Sequence[Site], what: str) -> NDArray:
-        measure = direct_effects if self.settings.effect == DIRECT else patch
-        return measure(self.model, pairs, sites, what).effects
+    def _exactly(self, pairs: Sequence[Pair], sites: Sequence[Site], what: str) -> NDArray:
+        measure = direct_effects if self._settings.effect == DIRECT else patch
+        return measure(self._model, pairs, sites, what, self._settings.ablation).effects
 
     def _conditions(self, site: Site) -> Record:
-        position = {"position": site.positions} if self.settings.tokens == "each" else {}
-        return {"component": site.component, "block": site.layer, "index": site.index, **position}
+        conditions: Record = {"component": site.component, "block": site.layer, "index": site.index}
+        if self._settings.tokens == "each":
+            conditions["position"] = site.position
+        return conditions
 
 
 def largest_first(effects: NDArray) -> NDArray[np.intp]:
+    """The sites of [pair, site] effects, by the size of their mean."""
     return np.argsort(-abs(effects.mean(0)), kind="stable")
 
 
+def _positions(settings: CircuitSettings, pairs: Sequence[Pair]) -> Sequence[int | slice]:
+    """The tokens of each site at one component."""
+    if settings.tokens != "each":
+        return [settings.tokens_together]
+    longest = max(len(pair.base.tokens) for pair in pairs)
+    first = min(first_change(pair, settings.ablation) for pair in pairs)
+    return range(min(first, longest - 1), longest)
+
+
+def _grid(model: LanguageModel, component: str, positions: Sequence[int | slice]) -> SiteGrid:
+    shape = model.shape_of(component)
+    indices = shape[0] if component in (HEAD, NEURON) else 1
+    return SiteGrid(component, model.layers_of(component), positions, indices)
+
+
+def _require_few(grids: Sequence[SiteGrid], pairs: int) -> None:
+    besides_neurons = sum(len(grid) for grid in grids if grid.component != NEURON)
+    if besides_neurons > MOST_SITES or sum(map(len, grids)) * pairs > MOST_EFFECTS:
+        raise ArithlensError(
+            f"A run takes at most {MOST_SITES:,} sites besides neurons, and {MOST_EFFECTS:,} "
+            "sites × pairs. Lower --pairs, or use --tokens all or fewer components."
+        )
+
+
 def _by_grid(grids: Sequence[SiteGrid], effects: NDArray) -> dict[SiteGrid, NDArray]:
-    ends = np.cumsum(list(map(len, grids)))
-    return dict(zip(grids, np.split(effects, ends[:-1], axis=1), strict=True))
+    """Cut [pair, site] effects, whose sites are those of each grid in turn."""
+    by_grid = {}
+    start = 0
+    for grid in grids:
+        by_grid[grid] = effects[:, start : start + len(grid)]
+        start += len(grid)
+    return by_grid

@@ -4,7 +4,13 @@ from typing import Any
 
 from arithlens.stats.metrics import Estimate
 
-DOES, PARTLY, LEANS, NO = "does", "partly", "leans", "no"
+DOES = "does"
+PARTLY = "partly"
+LEANS = "leans"
+NO = "no"
+
+LEAST_GROUPS = 4
+"""For a test of faithfulness, which ranks sites on half of them and scores on the rest."""
 _RELIABLE = 0.75
 LEAST_ACCURACY = 0.25
 # An untrained model's gap is small, but can have one sign on many pairs by accident.
@@ -25,6 +31,11 @@ def by_preference(gap: Estimate, preference: Estimate, rounding: float) -> str:
     if preference.low <= 0.5:
         return LEANS
     return DOES if preference.value >= _RELIABLE else PARTLY
+
+
+def by_gap(gap: Estimate, rounding: float) -> str:
+    """For a user's readout, which may move either way."""
+    return DOES if gap.high < -rounding or gap.low > rounding else NO
 
 
 def is_firm(gap: Any, within: float = 1 / 3) -> bool:

@@ -14,7 +14,6 @@ from arithlens.datasets.labels import typed
 from arithlens.errors import ArithlensError
 from arithlens.hooks.api import capture
 from arithlens.hooks.model import HookedModel, checked
-from arithlens.models.boundary import Boundary
 from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.linear import Probe, predicted_classes
 from arithlens.probes.sweep import Sweep
@@ -22,6 +21,7 @@ from arithlens.runs.integrity import cut_short, is_cut_short
 from arithlens.runs.stored import StoredRun, require_not_replaced
 from arithlens.runs.writer import RunWriter
 from arithlens.sites import RESID
+from arithlens.tasks.boundary import Boundary
 
 _FILE = "probes.safetensors"
 

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from arithlens.answers.outcomes import OUTCOMES
-from arithlens.datasets.subtraction import A_LARGER, A_SMALLER, SUBSETS
+from arithlens.datasets.subsets import SUBSETS
+from arithlens.datasets.subtraction import A_LARGER, A_SMALLER
 from arithlens.files import Record
 from arithlens.report.summary import (
     GAP,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from arithlens.datasets.subtraction import FORMS, MOST_PAIRS
+from arithlens.datasets.subsets import MOST_PAIRS
+from arithlens.datasets.subtraction import FORMS
 from arithlens.errors import ArithlensError
 from arithlens.settings.base import Settings
 from arithlens.settings.models import DEFAULT_MODEL, OffloadSettings, model_option

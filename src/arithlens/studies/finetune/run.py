@@ -3,7 +3,7 @@
 from collections import Counter
 
 from arithlens.datasets.diagnostics import kind_of_item
-from arithlens.datasets.problems import pair_numbers, unordered
+from arithlens.datasets.problems import group_numbers, unordered
 from arithlens.engine.engine import Engine
 from arithlens.files import Record
 from arithlens.models.loading import LanguageModel
@@ -28,16 +28,17 @@ class FinetuneStudy(TrainingStudy):
         return [{"job": self.job.task.rule.text, **self.job.describe()}]
 
     def measure(self, writer: RunWriter) -> Results:
-        job, task = self.job, self.job.task
+        job = self.job
+        task = job.task
         writer.record(task=task.save(writer.path))
         if job.supervised:
             sites = {
-                s.name: {
-                    "layer": s.layer,
-                    "from_end": s.from_end,
-                    "interchanged": s.is_interchanged,
+                step.name: {
+                    "layer": step.layer,
+                    "from_end": step.from_end,
+                    "interchanged": step.is_interchanged,
                 }
-                for s in job.supervised
+                for step in job.supervised
             }
             writer.record(supervised=sites)
         before = _test(job, job.model, "before")
@@ -57,17 +58,18 @@ class FinetuneStudy(TrainingStudy):
 
 
 def _test(job: RuleJob, model: LanguageModel, when: str) -> Scores:
-    trained = {unordered(*pair) for pair in job.task.train}
-    predictions, metrics = [], []
+    trained = {unordered(pair) for pair in job.task.train}
+    predictions = []
+    metrics = []
     for name, scorer in tracked(job.tests.items(), f"Testing {when} training"):
         scores = scorer.score(Engine.of(model))
-        found: Metrics = scores.metrics
+        of_set: Metrics = scores.metrics
         if name != "test":
             for row, problem in zip(scores.predictions, scorer.problems, strict=True):
                 row["item"] = kind_of_item(problem, trained)
-            found = _by_item(scores, scorer.pairs)
+            of_set = _by_item(scores, scorer.pairs)
         predictions += [row | {"subset": name, "stage": when} for row in scores.predictions]
-        metrics += under(found, subset=name, stage=when)
+        metrics += under(of_set, subset=name, stage=when)
     model.unload()
     return Scores(predictions, metrics)
 
@@ -84,5 +86,5 @@ def _majority(job: RuleJob) -> Metric:
     """The score of always giving the commonest training answer."""
     commonest = Counter(problem.answer for problem in job.train_problems).most_common(1)[0][0]
     test = job.tests["test"].problems
-    share = proportion([problem.answer == commonest for problem in test], pair_numbers(test))
+    share = proportion([problem.answer == commonest for problem in test], group_numbers(test))
     return share.named("majority_accuracy", subset="test")

@@ -19,23 +19,30 @@ BASES = range(2, 17)
 _LARGEST_MODULUS = 100
 
 
-def spectrum_metrics(found: Spectrum) -> Metrics:
-    for period, share in zip(found.periods, found.power, strict=True):
+def spectrum_metrics(spectrum: Spectrum) -> Metrics:
+    for period, share in zip(spectrum.periods, spectrum.power, strict=True):
         yield Estimate(share).named("power", period=period)
-    for index in np.flatnonzero(found.is_peak):
-        period = found.periods[index]
-        yield Estimate(found.heights[index]).named("peak", period=period)
+    for index in np.flatnonzero(spectrum.is_peak):
+        yield Estimate(spectrum.heights[index]).named("peak", period=spectrum.periods[index])
 
 
-def beyond_control(own: Spectrum, untrained: Spectrum) -> Spectrum:
+def beyond_control(trained: Spectrum, untrained: Spectrum) -> Spectrum:
     """With only the peaks that beat random weights."""
-    beats = list(map(beats_control, own.power, untrained.power, untrained.is_peak))
-    return replace(own, is_peak=own.is_peak & beats)
+    beats = list(map(beats_control, trained.power, untrained.power, untrained.is_peak))
+    return replace(trained, is_peak=trained.is_peak & beats)
 
 
 def modulus_of(period: float) -> int:
     """After how many whole numbers a wave repeats: 5, for a period of 2.5."""
     return Fraction(period).limit_denominator(1000).numerator
+
+
+@dataclass(frozen=True)
+class _Digit:
+    base: int
+    place: int
+    """0 for the units."""
+    values: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -58,42 +65,30 @@ class Layout:
             "other_periods": helix_terms(self.numbers, other_periods(self.periods)),
             "polynomial": polynomial_terms(self.numbers, helix.shape[1]),
         }
-        errors = {
-            curve: ((activations - fitted(activations, own, self.fold)) ** 2).sum(1)
-            for curve, own in terms.items()
-        }
+        errors = {}
+        for curve, of_curve in terms.items():
+            residuals = activations - fitted(activations, of_curve, self.fold)
+            errors[curve] = (residuals**2).sum(1)
+
         total = errors.pop("mean")
-        for curve, own in errors.items():
-            yield gain(total - own, total, self.numbers).named("variance_explained", curve=curve)
+        for curve, error in errors.items():
+            explained = gain(total - error, total, self.numbers)
+            yield explained.named("variance_explained", curve=curve)
             if curve != "helix":
-                lead = gain(own - errors["helix"], total, self.numbers)
+                lead = gain(error - errors["helix"], total, self.numbers)
                 yield lead.named("helix_advantage", curve=curve)
 
     def circles(self, activations: NDArray) -> tuple[list[Metric], NDArray[np.float64]]:
         """Scores for each period and digit, and the helix's [period, number, (cos, sin)]."""
         periods = [*self.periods, *other_periods(self.periods)]
-        digits = {
-            (base, place): own
-            for base in BASES
-            for place in range(len(np.base_repr(self.numbers.max(), base)))
-            if np.ptp(own := self.numbers // base**place % base)
-        }
-        wanted = [(self.numbers, period) for period in periods]
-        wanted += [(own, base) for (base, _), own in digits.items()]
-        points, metrics = read_circles(activations, wanted, self.fold), []
-        for period, read in zip(periods, points, strict=False):
-            true = on_circle(self.numbers, period)
-            errors, total = (((true - guess) ** 2).sum(1) for guess in (read, true.mean(0)))
-            r_squared = gain(total - errors, total, self.numbers)
-            metrics.append(r_squared.named("circle_r2", period=period))
-        all_right = {base: np.ones(len(self.numbers), bool) for base in BASES}
-        for ((base, place), own), read in zip(digits.items(), points[len(periods) :], strict=True):
-            hits = nearest_residues(read, base) == own
-            all_right[base] &= hits
-            share = proportion(hits, self.numbers)
-            metrics.append(share.named("digit_accuracy", base=base, place=place))
-        for base, hits in all_right.items():
-            metrics.append(proportion(hits, self.numbers).named("number_accuracy", base=base))
+        digits = self._digits()
+        # One fit reads them all: a circle for each period, and then one for each digit.
+        targets = [(self.numbers, period) for period in periods]
+        targets += [(digit.values, digit.base) for digit in digits]
+        points = read_circles(activations, targets, self.fold)
+
+        metrics = list(map(self._circle_fit, periods, points[: len(periods)]))
+        metrics += self._digit_accuracies(digits, points[len(periods) :])
         return metrics, points[: len(self.periods)]
 
     def residues(self, activations: NDArray, moduli: list[int]) -> Metrics:
@@ -101,7 +96,36 @@ class Layout:
             return
         truth = self.numbers % np.array(moduli)[:, None]
         hits = np.empty(truth.shape, bool)
-        for test in (self.fold == each for each in np.unique(self.fold)):
-            hits[:, test] = (predict_classes(activations, list(truth), ~test) == truth)[:, test]
-        for modulus, own in zip(moduli, hits, strict=True):
-            yield proportion(own, self.numbers).named("residue_accuracy", modulus=modulus)
+        for fold in np.unique(self.fold):
+            is_test = self.fold == fold
+            predicted = predict_classes(activations, list(truth), ~is_test)
+            hits[:, is_test] = predicted[:, is_test] == truth[:, is_test]
+        for modulus, by_number in zip(moduli, hits, strict=True):
+            yield proportion(by_number, self.numbers).named("residue_accuracy", modulus=modulus)
+
+    def _digits(self) -> list[_Digit]:
+        """In every base, those that vary."""
+        digits = []
+        for base in BASES:
+            for place in range(len(np.base_repr(self.numbers.max(), base))):
+                values = self.numbers // base**place % base
+                if (values != values[0]).any():
+                    digits.append(_Digit(base, place, values))
+        return digits
+
+    def _circle_fit(self, period: int, points: NDArray) -> Metric:
+        true = on_circle(self.numbers, period)
+        error = ((true - points) ** 2).sum(1)
+        total = ((true - true.mean(0)) ** 2).sum(1)
+        return gain(total - error, total, self.numbers).named("circle_r2", period=period)
+
+    def _digit_accuracies(self, digits: list[_Digit], points: NDArray) -> Metrics:
+        """For each digit, and then for all of a base's digits together."""
+        all_right = {base: np.ones(len(self.numbers), bool) for base in BASES}
+        for digit, of_digit in zip(digits, points, strict=True):
+            hits = nearest_residues(of_digit, digit.base) == digit.values
+            all_right[digit.base] &= hits
+            share = proportion(hits, self.numbers)
+            yield share.named("digit_accuracy", base=digit.base, place=digit.place)
+        for base, hits in all_right.items():
+            yield proportion(hits, self.numbers).named("number_accuracy", base=base)

@@ -1,110 +1,115 @@
-"""The numbers, each as the first operand of a problem, and pairs of problems that differ in it."""
+"""The numbers, each as the first operand of a problem, and problems that differ only in it."""
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from arithlens.datasets.formats import find_templates
-from arithlens.datasets.problems import Pair, operand_range, random_pairs, unordered
+from arithlens.datasets.problems import Operands, operand_range, random_pairs, unordered
 from arithlens.datasets.rules import Rule
+from arithlens.datasets.shots import Shots
 from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
-from arithlens.models.tokens import largest_single_token_number
-from arithlens.settings.amounts import require_few_tokens
-from arithlens.studies.common.direct_answers import answered_at_once, why_not_direct
+from arithlens.models.tokens import Tokens, largest_single_token_number
 from arithlens.studies.numbers.settings import USUAL_TEMPLATE, NumbersSettings, numbers_in
+from arithlens.tasks.asking import Asking
 from arithlens.tasks.task import Task
 
 _USUAL_MOST = 1000
+# The easiest sums, so that a small model can be tested too.
+_USUAL_PARTNERS = range(1, 10)
 
 
 class Numbers:
     def __init__(self, settings: NumbersSettings, source: ModelSource):
-        own, self._rng = source.trained_on, random.Random(settings.seed)
+        trained_on = source.trained_on
+        self._rng = random.Random(settings.seed)
         self._largest_single = largest_single_token_number(source.tokenizer)
-        self.range = numbers_in(settings.range) if settings.range else self._usual(source)
-        self.why_not_direct = why_not_direct(source, settings.template)
-        self._trained = set(own.train if own else ())
+        self.range = numbers_in(settings.range) if settings.range else self._usual_range(source)
         self.values = np.array(self.range)
-        self.rule = own.rule if own else Rule.parse("a+b")
-        # The easiest sums, so that a small model can be tested too.
-        self._partners = operand_range(own.digits) if own else range(1, 10)
-        self._examples = list(
-            islice(random_pairs(self.range, self._partners, self._rng), settings.shots)
-        )
-        self.chat = source.is_chat if settings.chat is None else settings.chat
-        if self.chat:
-            source.require_chat_template()
-        (template,) = find_templates([settings.template or USUAL_TEMPLATE])
-        self._write = partial(
-            Task.write,
+        self.rule = trained_on.rule if trained_on else Rule.parse("a+b")
+        self._partners = operand_range(trained_on.digits) if trained_on else _USUAL_PARTNERS
+        """The values of the second operand."""
+        self._trained = set(trained_on.train if trained_on else ())
+
+        examples = list(islice(random_pairs(self.range, self._partners, self._rng), settings.shots))
+        self._shown = set(map(unordered, examples))
+        self.asking = Asking.of(
             source,
-            formats=[
-                own.format
-                if own and not settings.template
-                else answered_at_once(template, self.chat)
-            ],
-            examples=lambda _: [self.rule.problem(*pair) for pair in self._examples],
-            chat=self.chat,
-        )
-        sample = self.task([(self.range[-1], self._partners[-1])])
-        sample.require_fit(len(sample.answer_text(sample.prompts[0], sample.problems[0].answer)))
-        require_few_tokens(sample.tokens_in(len(self.range)), "Shorten --template.")
+            usual=find_templates([USUAL_TEMPLATE]),
+            templates=settings.template,
+            chat=settings.chat,
+            shots=Shots([examples]),
+        ).at_once()
+
+        largest = self.task([(self.range[-1], self._partners[-1])])
+        largest.require_fit(len(largest.true_answer(largest.prompts[0])))
         self.asked = self.task([(number, self._partners[0]) for number in self.range])
-        ends = [tokens[::-1] for tokens in self.asked.tokens]
-        after = min(shared_length(ends[0], end) for end in ends)
-        self.tokens = [end[after:][::-1] for end in ends]
+        self.tokens = _without_shared_end(self.asked.tokens)
         """Each prompt as far as its number's last token, which is all that can bear on that."""
 
-    def _usual(self, source: ModelSource) -> range:
+    def task(self, operands: list[Operands]) -> Task:
+        return self.asking.task(self.rule.problem, operands)
+
+    def bases_and_sources(self, count: int) -> Task | None:
+        """Up to `count` bases, each followed by a source with another answer. None if none has one.
+
+        The two differ only in their number's last token, which has one position in all of them.
+        """
+        stand_ins = self._stand_ins()
+        operands: list[Operands] = []
+        drawn = filter(self._is_new, random_pairs(self.range, self._partners, self._rng))
+        for source in islice(drawn, 10 * count):
+            number, partner = source
+            bases = [(stand_in, partner) for stand_in in stand_ins.get(number, [number])]
+            base = self._rng.choice(list(filter(self._is_new, bases)))
+            if self.rule(*base) != self.rule(*source):
+                operands += [base, source]
+        return self.task(operands[: 2 * count]) if operands else None
+
+    def warnings(self) -> list[str]:
+        warnings = self.asking.warnings(self.rule)
+        if self.range[-1] > self._largest_single:
+            warnings.append(
+                "Numbers are several tokens here, and each is read at its last. That token alone "
+                "makes peaks and gives away its own digits, so compare with random weights."
+            )
+        if len(set(map(len, self.tokens))) > 1:
+            warnings.append(
+                "These numbers differ in their count of tokens, which puts steps in the curves."
+            )
+        if len(self.range) % 10:
+            warnings.append(
+                "The count of numbers is no multiple of 10, so the spectrum's peaks are smeared."
+            )
+        return warnings
+
+    def _usual_range(self, source: ModelSource) -> range:
         if source.trained_on:
             if not 2 <= source.trained_on.digits <= 9:
                 raise ArithlensError(f"The operands of {source.name} do not suit. Give a --range.")
             return operand_range(source.trained_on.digits)[:_USUAL_MOST]
         whole_hundreds = min(_USUAL_MOST, (self._largest_single + 1) // 100 * 100)
-        return range(whole_hundreds) or range(100, 1000)
+        return range(whole_hundreds) if whole_hundreds else range(100, 1000)
 
-    @property
-    def are_split(self) -> bool:
-        return self.range[-1] > self._largest_single
-
-    def task(self, pairs: list[Pair]) -> Task:
-        return self._write([self.rule.problem(*pair) for pair in pairs])
-
-    def contrasts(self, count: int) -> list[tuple[Pair, Pair]]:
-        """Bases and sources. Their numbers differ only in the last token, at one position."""
-        ((length, _),) = Counter(map(len, self.tokens)).most_common(1)
-        alike = defaultdict(list)
+    def _stand_ins(self) -> dict[int, list[int]]:
+        """For each number of the commonest length, those that differ in no token but the last."""
+        length = Counter(map(len, self.tokens)).most_common(1)[0][0]
+        by_start = defaultdict(list)
+        stand_ins = {}
         for number, tokens in zip(self.range, self.tokens, strict=True):
             if len(tokens) == length:
-                alike[tokens[:-1]].append(number)
-        rivals = {number: own for own in alike.values() for number in own}
-        shown = {unordered(*pair) for pair in self._examples}
+                by_start[tokens[:-1]].append(number)
+                stand_ins[number] = by_start[tokens[:-1]]
+        return stand_ins
 
-        def is_new(pair: Pair) -> bool:
-            return pair not in self._trained and unordered(*pair) not in shown
+    def _is_new(self, operands: Operands) -> bool:
+        return operands not in self._trained and unordered(operands) not in self._shown
 
-        found = []
-        drawn = filter(is_new, random_pairs(self.range, self._partners, self._rng))
-        for number, b in islice(drawn, 10 * count):
-            bases = [(rival, b) for rival in rivals.get(number, [number]) if is_new((rival, b))]
-            base, source = self._rng.choice(bases), (number, b)
-            if self.rule(*base) != self.rule(*source):
-                found.append((base, source))
-        return found[:count]
 
-    def warnings(self) -> Iterator[str]:
-        if self.are_split:
-            yield (
-                "Numbers are several tokens here, and each is read at its last. That token alone "
-                "makes peaks and gives away its own digits, so compare with random weights."
-            )
-        if len(set(map(len, self.tokens))) > 1:
-            yield "These numbers differ in their count of tokens, which puts steps in the curves."
-        if len(self.range) % 10:
-            yield "The count of numbers is no multiple of 10, so the spectrum's peaks are smeared."
+def _without_shared_end(prompts: list[Tokens]) -> list[Tokens]:
+    shared = min(shared_length(prompts[0][::-1], prompt[::-1]) for prompt in prompts)
+    return [prompt[: len(prompt) - shared] for prompt in prompts]

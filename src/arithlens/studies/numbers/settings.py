@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from arithlens.datasets.formats import find_templates
+from arithlens.datasets.formats import require_one_template
 from arithlens.errors import ArithlensError
 from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import folds_option, option, seed_option
 from arithlens.studies.common.subtraction.settings import LAYERS, SHOTS, chat_option
 
-FEWEST_NUMBERS, MOST_NUMBERS = 20, 2000
+FEWEST_NUMBERS = 20
+MOST_NUMBERS = 2000
 USUAL_TEMPLATE = "Sum: {equation} ="
 
 
@@ -52,7 +53,7 @@ class NumbersSettings(ReadingSettings):
         None,
         "The sum in which each number is read as the first operand: 1 to 5, plain, or your own "
         f"text with {{equation}}. By default '{USUAL_TEMPLATE}', or a fine-tuning run's format.",
-        check=lambda text: find_templates([text]),
+        check=require_one_template,
     )
     shots: int = option(0, "Solved examples before every prompt.", within=SHOTS)
     chat: bool | None = chat_option()
@@ -62,8 +63,3 @@ class NumbersSettings(ReadingSettings):
     )
     folds: int = folds_option()
     seed: int = seed_option("the folds, the problems and the controls")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.template and len(find_templates([self.template])) > 1:
-            raise ArithlensError("--template takes one template here, so that the prompts line up.")

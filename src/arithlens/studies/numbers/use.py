@@ -1,81 +1,121 @@
 """The test of use: with a number's helix in an operand's place, is the answer that number's?"""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from arithlens.datasets.pairs import Pair
 from arithlens.engine.engine import Engine
-from arithlens.engine.recording import Change, Recording
+from arithlens.engine.recording import Recording
 from arithlens.engine.tree import Indices
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage, tracked
+from arithlens.sites import Site
 from arithlens.stats.intervals import proportion
 from arithlens.stats.metrics import Metric
 from arithlens.studies.numbers.prompts import Numbers
-from arithlens.tasks.lined_up import LinedUp
+from arithlens.tasks.lined_up import LinedUp, base_rows, source_rows
 
 TRUE_VECTOR = "true_vector"
 FEWEST_PAIRS = 15
-_LEAST_ACCURACY, _CARRIES = 0.25, 0.5
+_LEAST_ACCURACY = 0.25
+# A layer carries the operand if its true vector decides this share of the answers.
+_CARRIES = 0.5
+
 StandIns = Callable[[int], Mapping[str, NDArray]]
 """For a layer, each series' [number, d_model]."""
 
 
-def replace_operands(
-    model: LanguageModel, numbers: Numbers, pairs: int, layers: list[int], stand_ins: StandIns
-) -> tuple[list[Metric], str]:
-    """The scores, and why there are none for the stand-ins if that is so."""
-    if numbers.why_not_direct:
-        return [], numbers.why_not_direct
-    contrasts = numbers.contrasts(pairs)
-    if len(contrasts) < FEWEST_PAIRS:
-        return [], "too few numbers differ from another in their last token alone"
-    task = numbers.task([pair for both in contrasts for pair in both])
-    lined_up, engine = LinedUp(task, ()), Engine.of(model)
-    predicted = range(lined_up.start - 1, lined_up.tokens.shape[1])
-    with stage("Checking the answers", len(lined_up.tokens)) as advance:
-        written = Recording(engine, lined_up.tokens, layers[-1:], predicted, advance).top_tokens
-    is_right = np.zeros(len(task), bool)
-    is_right[lined_up.kept] = lined_up.are_written(written, lined_up.answers)
-    accuracy = proportion(is_right[lined_up.kept], lined_up.task.groups)
-    metrics, usable = [accuracy.named("answer_accuracy")], is_right[::2] & is_right[1::2]
-    if accuracy.value < _LEAST_ACCURACY or usable.sum() < FEWEST_PAIRS:
-        return metrics, "the model answers too few of the problems rightly"
+@dataclass(frozen=True)
+class Use:
+    metrics: list[Metric]
+    not_testable: str = ""
+    """Why the stand-ins have no scores, if that is so."""
 
-    bases, sources = (
-        np.searchsorted(lined_up.kept, 2 * np.flatnonzero(usable) + k) for k in (0, 1)
-    )
-    given = np.array([lined_up.task.problems[row].a - numbers.range.start for row in sources])
-    # Each base's prompt, then its source's answer: greedy decoding writes that if it predicts it.
-    tokens = np.hstack(
-        [lined_up.tokens[bases, : lined_up.start], lined_up.tokens[sources, lined_up.start :]]
-    )
-    recording, rows = Recording(engine, tokens, layers, predicted), np.arange(len(tokens))
-    position, hits = len(numbers.tokens[given[0]]) - 1, dict[str, list[NDArray]]()
+
+def replace_operands(
+    model: LanguageModel, numbers: Numbers, count: int, layers: list[int], stand_ins: StandIns
+) -> Use:
+    """On up to `count` pairs, of which the model answers both problems rightly."""
+    if numbers.asking.why_not_at_once:
+        return Use([], numbers.asking.why_not_at_once)
+    task = numbers.bases_and_sources(count)
+    if task is None or len(task) < 2 * FEWEST_PAIRS:
+        return Use([], "too few numbers differ from another in their last token alone")
+
+    lined_up = LinedUp(task)
+    engine = Engine.of(model)
+    with stage("Checking the answers", len(lined_up.tokens)) as advance:
+        chosen = Recording(
+            engine, lined_up.tokens, layers[-1:], lined_up.predicted, advance
+        ).top_tokens
+    is_right = lined_up.are_written(chosen, lined_up.answers)
+    accuracy = proportion(is_right, lined_up.task.groups).named("answer_accuracy")
+    pairs = _pairs_answered_rightly(lined_up, is_right)
+    if accuracy.estimate.value < _LEAST_ACCURACY or len(pairs) < FEWEST_PAIRS:
+        return Use([accuracy], "the model answers too few of the problems rightly")
+
+    use = _replace(engine, numbers, lined_up, pairs, layers, stand_ins)
+    return Use([accuracy, *use.metrics], use.not_testable)
+
+
+def _pairs_answered_rightly(lined_up: LinedUp, is_right: NDArray[np.bool_]) -> list[Pair]:
+    """Of a task whose bases and sources alternate. Each target is the source's answer."""
+    numbers = lined_up.kept
+    is_base_before_its_source = (numbers[:-1] % 2 == 0) & (np.diff(numbers) == 1)
+    bases = np.flatnonzero(is_base_before_its_source & is_right[:-1] & is_right[1:])
+    sources = bases + 1
+    return lined_up.pairs(bases, sources, lined_up.answers[sources])
+
+
+def _replace(
+    engine: Engine,
+    numbers: Numbers,
+    lined_up: LinedUp,
+    pairs: Sequence[Pair],
+    layers: list[int],
+    stand_ins: StandIns,
+) -> Use:
+    """Give each base the stand-ins for its source's number, at every layer in turn."""
+    # Fed its target, a base predicts every token of it just if greedy decoding would write it.
+    targets = lined_up.targets_of(pairs)
+    prompts = lined_up.tokens[base_rows(pairs), : lined_up.start]
+    fed = np.hstack([prompts, targets.clip(min=0)])
+    recording = Recording(engine, fed, layers, lined_up.predicted)
+
+    problems = lined_up.task.problems
+    new_numbers = np.array([numbers.range.index(problems[row].a) for row in source_rows(pairs)])
+    position = len(numbers.tokens[new_numbers[0]]) - 1
     if position < recording.first:
-        return metrics, "the usable problems all have one base"
+        return Use([], "the usable problems all have one base")
+
+    metrics = []
+    hits: dict[str, list[NDArray]] = defaultdict(list)
     for layer in tracked(layers, "Replacing the operand"):
         for series, vectors in stand_ins(layer).items():
-            put = partial(_putting, torch.from_numpy(vectors[given]))
-            written = recording.top_tokens_after(rows, layer, position, predicted, put)
-            hits.setdefault(series, []).append(
-                lined_up.are_written(written, lined_up.answers[sources])
-            )
-            share = proportion(hits[series][-1], given)
+            put = partial(_replace_stream, torch.from_numpy(vectors[new_numbers]))
+            site = Site(layer, position)
+            chosen = recording.top_tokens_after(np.arange(len(fed)), site, lined_up.predicted, put)
+            follows = lined_up.are_written(chosen, targets)
+            hits[series].append(follows)
+            share = proportion(follows, new_numbers)
             metrics.append(share.named("replacement_accuracy", series=series, layer=layer))
-    carries = np.mean(hits[TRUE_VECTOR], 1) >= _CARRIES
+
+    carries = np.mean(hits[TRUE_VECTOR], axis=1) >= _CARRIES
     if not carries.any():
-        return metrics, "at none of these layers does the true vector decide the answer"
-    for series, own in hits.items():
-        share = proportion(np.array(own)[carries].mean(0), given)
-        metrics.append(
-            share.named("mean_replacement_accuracy", series=series, layers=int(carries.sum()))
-        )
-    return metrics, ""
+        return Use(metrics, "at none of these layers does the true vector decide the answer")
+    for series, by_layer in hits.items():
+        share = proportion(np.array(by_layer)[carries].mean(0), new_numbers)
+        where = {"series": series, "layers": int(carries.sum())}
+        metrics.append(share.named("mean_replacement_accuracy", **where))
+    return Use(metrics)
 
 
-def _putting(vectors: torch.Tensor, rows: Indices) -> Change:
-    return vectors[rows].to
+def _replace_stream(vectors: Tensor, batch: Indices, stream: Tensor) -> Tensor:
+    return vectors[batch].to(stream)

@@ -1,11 +1,12 @@
 """The prompts of the product study, and where in them to read."""
 
 import random
+from itertools import combinations
 
 import numpy as np
 
 from arithlens.datasets.digit_format import DigitFormat
-from arithlens.datasets.problems import Pair, both_orders, operand_range, unordered
+from arithlens.datasets.problems import Operands, both_orders, operand_range, unordered
 from arithlens.datasets.rules import Rule
 from arithlens.engine.rows import Row
 from arithlens.errors import ArithlensError
@@ -13,58 +14,89 @@ from arithlens.models.source import ModelSource
 from arithlens.studies.products.sample import Sample
 from arithlens.studies.products.settings import DIGITS, ProductsSettings
 from arithlens.tasks.answer_digits import teacher_forced
-from arithlens.tasks.task import Task
+from arithlens.tasks.asking import Asking
 from arithlens.training.examples import default_spacing, make_examples, room_for_answers
 
 
 class ProductPrompts:
     def __init__(self, settings: ProductsSettings, source: ModelSource):
-        own = source.trained_on
-        self.digits = own.digits if own else settings.digits or 2
-        if settings.digits not in (None, self.digits) or not DIGITS[0] <= self.digits <= DIGITS[1]:
-            raise ArithlensError(
-                f"{source.name} was trained on {self.digits}-digit operands. Product probes use "
-                f"the run's own pairs, and take {DIGITS[0]} to {DIGITS[1]} digits."
-            )
-        self.rule = own.rule if own else Rule.parse("a*b")
+        trained_on = source.trained_on
+        self.digits = _digits(settings, source)
+        self.rule = trained_on.rule if trained_on else Rule.parse("a*b")
         layout = self.rule.layout(self.digits)
-        self.format = (
-            own.format if own else DigitFormat("plain", layout.width, default_spacing(source))
-        )
-        rng, held_out = random.Random(settings.seed), None
-        if own:
-            train, test = (
-                rng.sample(part, min(len(part), 2 * settings.pairs))
-                for part in (own.train, sorted(own.held_out.pairs))
-            )
-            pairs, held_out = train + test, np.arange(len(train) + len(test)) >= len(train)
+        # A run's format is a DigitFormat too, which tells where the operands and digits are.
+        self.format = DigitFormat("plain", layout.width, default_spacing(source))
+        if trained_on:
+            self.format = trained_on.format
+
+        rng = random.Random(settings.seed)
+        if trained_on:
+            train = _at_most(trained_on.train, 2 * settings.pairs, rng)
+            test = _at_most(sorted(trained_on.held_out.pairs), 2 * settings.pairs, rng)
+            operands = train + test
+            is_held_out = np.arange(len(operands)) >= len(train)
         else:
-            pairs = _full_width_pairs(self.digits, settings.pairs, rng)
-        problems = [self.rule.problem(a, b) for a, b in pairs]
+            operands = _full_width_pairs(self.digits, settings.pairs, rng)
+            is_held_out = None
+
+        self.asking = Asking(source, [self.format])
+        self.task = self.asking.task(self.rule.problem, operands)
+        problems = self.task.problems
+        a, b = np.array(operands).T
         answers = [problem.answer for problem in problems]
-        a, b = np.array(pairs).T
-        self.sample = Sample(a, b, answers, settings.folds, settings.seed, held_out)
-        self.task = Task.write(source, problems, [self.format])
+        self.sample = Sample(a, b, answers, settings.folds, settings.seed, is_held_out)
         self.new_tokens = room_for_answers(make_examples(source.tokenizer, self.format, problems))
+
         places = [place for place in layout.positions if place != "sign"]
         self.written_order = places[::-1] if self.format.reversed else places
         self.sites = ["operand", "equals", *self.written_order]
 
     def teacher_forced(self) -> list[Row]:
         """Read at the last operand token, the prompt's last token, and before each true digit."""
-        ends = [(self.format.last_operand_end(p.problem), len(p.text)) for p in self.task.prompts]
-        return teacher_forced(self.task, [(operand - 1, prompt - 1) for operand, prompt in ends])
+        characters = [
+            (self.format.last_operand_end(prompt.problem) - 1, len(prompt.text) - 1)
+            for prompt in self.task.prompts
+        ]
+        return teacher_forced(self.task, characters)
+
+    def warnings(self) -> list[str]:
+        warnings = self.asking.warnings(self.rule)
+        if self.rule.operator != "×":
+            warnings.append(
+                f"This model was fine-tuned on {self.rule.text}, and is asked that. It has no "
+                "use for these products, so its gains show what is decodable without multiplying."
+            )
+        return warnings
 
 
-def _full_width_pairs(digits: int, count: int, rng: random.Random) -> list[Pair]:
+def _digits(settings: ProductsSettings, source: ModelSource) -> int:
+    if not source.trained_on:
+        return settings.digits or 2
+    digits = source.trained_on.digits
+    fewest, most = DIGITS
+    if settings.digits not in (None, digits) or not fewest <= digits <= most:
+        raise ArithlensError(
+            f"{source.name} was trained on {digits}-digit operands. Product probes use the run's "
+            f"own pairs, and take {fewest} to {most} digits."
+        )
+    return digits
+
+
+def _at_most(operands: list[Operands], count: int, rng: random.Random) -> list[Operands]:
+    return rng.sample(operands, min(len(operands), count))
+
+
+def _full_width_pairs(digits: int, count: int, rng: random.Random) -> list[Operands]:
     """Pairs in both orders whose product needs no padding, which a released model never writes."""
-    operands, least = operand_range(digits), 10 ** (2 * digits - 1)
+    numbers = operand_range(digits)
+    least_product = 10 ** (2 * digits - 1)
     if digits == 2:
-        every = [(a, b) for a in operands for b in operands if a < b and a * b >= least]
-        chosen = set(rng.sample(every, min(count, len(every))))
-    else:
-        chosen = set()
-        while len(chosen) < count:
-            a, b = rng.sample(operands, 2)
-            chosen |= {unordered(a, b)} if a * b >= least else set()
+        every_pair = [(a, b) for a, b in combinations(numbers, 2) if a * b >= least_product]
+        return both_orders(sorted(rng.sample(every_pair, min(count, len(every_pair)))))
+
+    chosen: set[Operands] = set()
+    while len(chosen) < count:
+        a, b = rng.sample(numbers, 2)
+        if a * b >= least_product:
+            chosen.add(unordered((a, b)))
     return both_orders(sorted(chosen))

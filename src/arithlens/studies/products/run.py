@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +18,12 @@ from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model, find_starting_model
 from arithlens.probes.each_site import Layers
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
 from arithlens.progress import warn
 from arithlens.runs.tables import metrics_in
 from arithlens.runs.writer import RunWriter
 from arithlens.stats.intervals import proportion
-from arithlens.stats.metrics import Conditions, Metrics, under
+from arithlens.stats.metrics import Metric, Metrics, under
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.products.output_link import link_to_output
 from arithlens.studies.products.probes import ProductProbes
@@ -56,6 +57,7 @@ class ProductsStudy(ModelStudy):
         super().__init__(settings)
         source = self.model.source
         self.prompts = ProductPrompts(settings, source)
+        self.warnings += self.prompts.warnings()
         sample = self.prompts.sample
         self.targets = choose_targets(
             sample.a, sample.b, self.prompts.digits, settings.methods, settings.targets
@@ -91,86 +93,103 @@ class ProductsStudy(ModelStudy):
         return {epoch: str(path) for epoch, path in kept.items() if every or epoch in wanted}
 
     def measure(self, writer: RunWriter) -> Results:
-        prompts, source = self.prompts, self.model.source
+        prompts = self.prompts
         self.model.require_room_for_random_weights()
-        rows, room = prompts.task.rows(), prompts.new_tokens
-        seen = observe(self.model, rows, "decoding", capture=False, max_new_tokens=room)
-        answers = seen.continuations
-        own, written = as_written(prompts.task, answers, prompts.written_order)
-        forced, free = {}, {}
-        forced["probe"], free["probe"] = self.read("the model", self.model, self.forced, own)
+        answers = observe(
+            self.model,
+            prompts.task.rows(),
+            "decoding",
+            capture=False,
+            max_new_tokens=prompts.new_tokens,
+        ).continuations
+        free_rows, written = as_written(prompts.task, answers, prompts.written_order)
+
+        # By series, the activations with the true answer fed in, and with the model's own.
+        forced = {}
+        free = {}
+        forced[PROBE], free[PROBE] = self.read("the model", self.model, self.forced, free_rows)
         untrained = self.model.with_random_weights(self.settings.seed)
         forced[RANDOM_WEIGHTS], free[RANDOM_WEIGHTS] = self.read(
-            "random weights", untrained, self.forced, own
+            "random weights", untrained, self.forced, free_rows
         )
-        warnings = []
-        if prompts.rule.operator != "×":
-            warnings.append(
-                f"This model was fine-tuned on {prompts.rule.text}, and is asked that. It has no "
-                "use for these products, so its gains show what is decodable without multiplying."
-            )
-        if self.parent:
-            try:
-                start = self.model.with_source(
-                    find_starting_model(self.parent, self.settings.trust_remote_code)
-                )
-                (forced["before"],) = self.read("the model before training", start, self.forced)
-            except ArithlensError as error:
-                lacking = "There is no comparison with the model before training."
-                warnings.append(f"{lacking} {error}")
-        warn(warnings)
+        forced |= self._before_training(writer)
 
-        probes = self.probes
-        metrics = list(probes.baselines())
-        metrics += probes.sweep(forced, prompts.sites)
+        metrics = list(self.probes.baselines())
+        metrics += self.probes.sweep(forced, prompts.sites)
         metrics += link_to_output(prompts.sample, written, free)
-        metrics += self.through_training(probes, forced[RANDOM_WEIGHTS])
-
+        metrics += self.through_training(forced[RANDOM_WEIGHTS])
         predictions = self.predictions(answers)
-        scored = [place for place, row in enumerate(predictions) if row["scored"]]
-        correct = [predictions[place]["outcome"] == "correct" for place in scored]
-        share = proportion(correct, prompts.sample.pair[scored])
-        metrics.append(share.named("answer_accuracy", series="model"))
-        shared = {"model": source.name, "digits": prompts.digits, "seed": self.settings.seed}
-        details = {
-            "rule": prompts.rule.text,
-            "sites": prompts.sites,
+        metrics.append(self._accuracy(predictions))
+        metrics = under(
+            self._with_formulas(metrics),
+            model=self.model.source.name,
+            digits=prompts.digits,
+            seed=self.settings.seed,
+        )
+        return Results(metrics, predictions, self._details())
+
+    def _before_training(self, writer: RunWriter) -> dict[str, Layers]:
+        """The series of the model that a fine-tuning run began with, if it can still be had."""
+        if not self.parent:
+            return {}
+        try:
+            source = find_starting_model(self.parent, self.settings.trust_remote_code)
+            model = self.model.with_source(source)
+            (before,) = self.read("the model before training", model, self.forced)
+        except ArithlensError as error:
+            lacking = warn([f"There is no comparison with the model before training. {error}"])
+            writer.record(warnings=[*writer.info["warnings"], *lacking])
+            return {}
+        return {"before": before}
+
+    def _accuracy(self, predictions: list[Record]) -> Metric:
+        scored = [number for number, row in enumerate(predictions) if row["scored"]]
+        is_right = [predictions[number]["outcome"] == "correct" for number in scored]
+        share = proportion(is_right, self.prompts.sample.pair[scored])
+        return share.named("answer_accuracy", series="model")
+
+    def _with_formulas(self, metrics: list[Metric]) -> Metrics:
+        digits = self.prompts.digits
+        formulas = {target.name: formula(target.name, digits) for target in self.targets}
+        for metric in metrics:
+            target = metric.conditions.get("target")
+            yield metric.where(formula=formulas[str(target)]) if target in formulas else metric
+
+    def _details(self) -> Record:
+        trained_on = self.model.source.trained_on
+        return {
+            "rule": self.prompts.rule.text,
+            "sites": self.prompts.sites,
             "fine_tuned": self.parent is not None,
             "from_scratch": bool(self.parent and self.parent.info["from_scratch"]),
-            "row_split": bool(source.trained_on and source.trained_on.held_out.kind == "row"),
-            "warnings": warnings,
+            "row_split": bool(trained_on and trained_on.held_out.kind == "row"),
         }
-        formulas: dict[object, Conditions] = {
-            t.name: {"formula": formula(t.name, prompts.digits)} for t in self.targets
-        }
-        metrics = [m.where(**formulas.get(m.conditions.get("target"), {})) for m in metrics]
-        return Results(under(metrics, **shared), predictions, details)
 
     def read(self, what: str, model: LanguageModel, *readings: list[Row]) -> list[Layers]:
         """All at once, since a prompt's true answer and the model's own share their start."""
         widest = max(len(rows[0].positions) for rows in readings)
-        padded = [
-            replace(row, positions=(row.positions + row.positions[-1:] * widest)[:widest])
-            for rows in readings
-            for row in rows
-        ]
-        seen = observe(model, padded, what).activations
+        padded = []
+        for row in chain(*readings):
+            filling = row.positions[-1:] * (widest - len(row.positions))
+            padded.append(replace(row, positions=row.positions + filling))
+        activations = observe(model, padded, what).activations
         model.unload()
-        count = len(readings[0])
-        return [
-            _Part(seen, slice(k * count, (k + 1) * count), len(rows[0].positions))
-            for k, rows in enumerate(readings)
-        ]
 
-    def through_training(self, probes: ProductProbes, control: Layers) -> Metrics:
+        parts: list[Layers] = []
+        for number, rows in enumerate(readings):
+            span = slice(number * len(rows), (number + 1) * len(rows))
+            parts.append(_Part(activations, span, len(rows[0].positions)))
+        return parts
+
+    def through_training(self, control: Layers) -> Metrics:
         """Each kept epoch's best places, and the fine-tuning run's position accuracy."""
         if not (self.parent and self.epochs):
             return
         for epoch, folder in self.epochs.items():
             source = find_model(folder, None, self.settings.trust_remote_code)
-            (seen,) = self.read(f"epoch {epoch}", self.model.with_source(source), self.forced)
-            series = {"checkpoint": seen, RANDOM_WEIGHTS: control}
-            rows = probes.sweep(series, self.prompts.sites, best_only=True)
+            (checkpoint,) = self.read(f"epoch {epoch}", self.model.with_source(source), self.forced)
+            series = {"checkpoint": checkpoint, RANDOM_WEIGHTS: control}
+            rows = self.probes.sweep(series, self.prompts.sites, best_only=True)
             yield from under(rows, epoch=epoch)
         curves = self.parent.metrics.query(
             "metric == 'position_accuracy' and stage == 'training' and decoding == 'free'"
@@ -178,11 +197,11 @@ class ProductsStudy(ModelStudy):
         yield from metrics_in(curves[["metric", "value", "low", "high", "n", "position", "epoch"]])
 
     def predictions(self, answers: list[Continuation]) -> list[Record]:
-        prompts, held_out = self.prompts, self.prompts.sample.held_out
-        return [
-            prediction(prompts.format, problem, written.text, written.cut_off)
-            | {"scored": held_out is None or bool(held_out[row])}
-            for row, (problem, written) in enumerate(
-                zip(prompts.task.problems, answers, strict=True)
-            )
-        ]
+        prompts = self.prompts
+        is_held_out = prompts.sample.held_out
+        lines = []
+        for row, problem in enumerate(prompts.task.problems):
+            line = prediction(prompts.format, problem, answers[row].text, answers[row].cut_off)
+            line["scored"] = is_held_out is None or bool(is_held_out[row])
+            lines.append(line)
+        return lines

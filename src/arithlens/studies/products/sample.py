@@ -27,7 +27,9 @@ class Sample:
 
     @cached_property
     def pair(self) -> NDArray[np.int64]:
-        return np.array(numbered(map(unordered, self.a.tolist(), self.b.tolist())))
+        """For each row, the number of its group."""
+        operands = zip(self.a.tolist(), self.b.tolist(), strict=True)
+        return np.array(numbered(map(unordered, operands)))
 
     def split(self, facts: NDArray | None = None, usable: NDArray | None = None) -> list[Fold]:
         """Folds that hold out operand pairs or, given `facts`, those facts."""
@@ -41,12 +43,12 @@ class Sample:
 
     def require_enough(self, baseline_columns: int) -> None:
         """With few pairs the baseline fits anything, and a gain's interval means nothing."""
-        fitted, scored = (
-            (self.pair,) * 2
-            if self.held_out is None
-            else (self.pair[~self.held_out], self.pair[self.held_out])
-        )
-        have, need = len(set(fitted)), 2 * baseline_columns
+        fitted = scored = self.pair
+        if self.held_out is not None:
+            fitted = self.pair[~self.held_out]
+            scored = self.pair[self.held_out]
+        have = len(set(fitted))
+        need = 2 * baseline_columns
         if have < need:
             raise ArithlensError(
                 f"Too few operand pairs: {have} to fit on, and the baseline needs about {need}. "
@@ -69,6 +71,7 @@ class Sample:
             parts += [np.eye(100)[self.a], np.eye(100)[self.b]]
         elif whole_operands:
             # Longer operands hardly repeat, so the bits that Egyptian targets depend on stand in.
-            parts.append(self.b[:, None] >> np.arange(int(self.b.max()).bit_length()) & 1)
+            bits = np.arange(int(self.b.max()).bit_length())
+            parts.append((self.b[:, None] >> bits) & 1)
         columns = np.hstack(parts, dtype=np.float64)
         return columns[:, columns.any(axis=0)]

@@ -65,21 +65,21 @@ def response_metrics(rows: pd.DataFrame) -> Metrics:
     """The figures of one intervention."""
     decoded = "outcome" in rows and rows.outcome.notna().all()
     subtractions = rows[rows.case != SUM]
-    for case, some in [("a-b", subtractions), *rows.groupby("case")]:
-        shares = {"minus_rate": some.says == -1, "opening_sign_accuracy": _sign_right(some)}
+    for case, of_case in [("a-b", subtractions), *rows.groupby("case")]:
+        shares = {"minus_rate": of_case.says == -1, "opening_sign_accuracy": _sign_right(of_case)}
         if decoded:
-            shares["sign_accuracy"] = some.outcome.isin(SIGN_RIGHT)
-            shares["answer_accuracy"] = some.outcome == "correct"
-            shares["magnitude_accuracy"] = some.outcome.isin(MAGNITUDE_RIGHT)
+            shares["sign_accuracy"] = of_case.outcome.isin(SIGN_RIGHT)
+            shares["answer_accuracy"] = of_case.outcome == "correct"
+            shares["magnitude_accuracy"] = of_case.outcome.isin(MAGNITUDE_RIGHT)
         for metric, hits in shares.items():
-            yield proportion(hits, some.pair).named(metric, case=case)
+            yield proportion(hits, of_case.pair).named(metric, case=case)
         if not decoded:
-            # With no whole answer it is unknown, and programs that select the row still find it.
+            # With no whole answer it is unknown, which the run format shows as an empty row.
             yield proportion([], []).named("sign_accuracy", case=case)
-        if len(opposed := _opposed(some)):
+        if len(opposed := _opposed(of_case)):
             yield proportion(_flipped(opposed), opposed.pair).named("flip_rate", case=case)
-        if some.margin.notna().all():
-            yield mean(some.margin, some.pair).named("margin", case=case)
+        if of_case.margin.notna().all():
+            yield mean(of_case.margin, of_case.pair).named("margin", case=case)
     if decoded:
         broken = rows[(rows.case == A_SMALLER) & (rows.said != -1)]
         yield proportion(broken.outcome == "correct", broken.pair).named(
@@ -89,12 +89,14 @@ def response_metrics(rows: pd.DataFrame) -> Metrics:
 
 def against_random(steered: pd.DataFrame, random: pd.DataFrame) -> Metrics:
     """Flips along the direction, beside those along each random one, at one dose."""
-    steered, random = (_opposed(rows[rows.case != SUM]) for rows in (steered, random))
+    steered = _opposed(steered[steered.case != SUM])
+    random = _opposed(random[random.case != SUM])
     if steered.empty or random.empty:
         return
-    own, theirs = _flipped(steered), _flipped(random)
-    typical = theirs.groupby(random.item).mean().reindex(steered.item, fill_value=0)
-    yield paired_difference(own, typical, steered.pair).named("flips_over_random")
-    rates = theirs.groupby(random.direction).mean()
+    by_direction = _flipped(steered)
+    by_random = _flipped(random)
+    typical = by_random.groupby(random.item).mean().reindex(steered.item, fill_value=0)
+    yield paired_difference(by_direction, typical, steered.pair).named("flips_over_random")
+    rates = by_random.groupby(random.direction).mean()
     yield Estimate(rates.max(), n=len(rates)).named("strongest_random_flip_rate")
-    yield Estimate((rates >= own.mean()).sum(), n=len(rates)).named("random_as_strong")
+    yield Estimate((rates >= by_direction.mean()).sum(), n=len(rates)).named("random_as_strong")

@@ -29,14 +29,14 @@ Trial = tuple[Conditions, Intervention]
 class Trials:
     def __init__(self, model: LanguageModel, task: Task):
         """`task` shows how long an answer can be."""
-        self._model, tokenizer = model, model.tokenizer
+        self._model = model
+        tokenizer = model.tokenizer
         answers = {prompt.format.answer(prompt.problem.answer) for prompt in task.prompts}
         self.new_tokens = 3 + max(len(tokenizer.encode(text)) for text in answers)
         # Where an answer can start with a bare space or brace, its sign shows a token later.
         starts = {token for readout in task.readouts for token in readout.against}
-        self._sign_tokens = (
-            1 if all(re.search(r"\d", decode(tokenizer, [t])) for t in starts) else 2
-        )
+        starts_with_digit = all(re.search(r"\d", decode(tokenizer, [token])) for token in starts)
+        self._sign_tokens = 1 if starts_with_digit else 2
 
     def run(self, what: str, task: Task, trials: list[Trial], whole: bool = False) -> pd.DataFrame:
         """Every prompt under every trial, as the table that `scores` describes.
@@ -52,12 +52,12 @@ class Trials:
             (prompt.prediction(written[item]) if whole else {})
             | dict(conditions)
             | {
-                "case": SUM if prompt.problem.operator == "+" else prompt.case,
+                "case": SUM if prompt.problem.operator == "+" else prompt.problem.case,
                 "margin": written[item].readout,
                 "says": _sign_begun(prompt, written[item]),
                 "said": _sign_begun(prompt, plain[item]),
                 "item": item,
-                "pair": str(sorted((prompt.problem.a, prompt.problem.b))),
+                "pair": str(list(prompt.problem.group)),
             }
             for (conditions, _), written in zip(trials, steered, strict=True)
             for item, prompt in enumerate(task.prompts)
@@ -105,4 +105,6 @@ def _minus(row: Row) -> frozenset[int]:
 
 def _sign_begun(prompt: Prompt, written: Continuation) -> int:
     first = prompt.start.output(written.text).removeprefix(" ")[:1]
-    return -1 if first in ("-", "−") else int(first.isdigit())
+    if first in ("-", "−"):
+        return -1
+    return 1 if first.isdigit() else 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.datasets.problems import pair_numbers
+from arithlens.datasets.problems import group_numbers_in
 from arithlens.datasets.training_task import TrainingTask
 from arithlens.runs.stored import StoredRun
 from arithlens.stats.intervals import paired_difference
@@ -46,7 +46,7 @@ def tested(run: StoredRun, stage: str = "after", subset: str = "test") -> pd.Dat
 
 def accuracy_difference(answers: pd.DataFrame, reference: pd.DataFrame) -> Metric:
     """Accuracy less that of `reference`, paired: both answered the same items in order."""
-    pairs = pair_numbers(answers.itertuples())
+    pairs = group_numbers_in(answers)
     found = paired_difference(answers.outcome == "correct", reference.outcome == "correct", pairs)
     return found.named("difference")
 

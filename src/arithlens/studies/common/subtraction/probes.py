@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.datasets.problems import Problem, pair_numbers
+from arithlens.datasets.problems import Problem, group_numbers, numbered
 from arithlens.datasets.variables import Variable
 from arithlens.probes.baselines import operand_digits
 from arithlens.probes.each_site import Layers
@@ -32,10 +32,12 @@ class SignProbes:
     ):
         self.answers = np.array([problem.answer for problem in problems])
         self.sign = Variable("sign", self.answers < 0, ["positive", "negative"])
-        pairs = np.array(pair_numbers(problems))
+        pairs = np.array(group_numbers(problems))
         fold = assign_folds(np.arange(len(pairs)) if by_row else pairs, folds, seed)
-        self.folds = Folds(fold, pairs, seed, repeats=pair_numbers(problems, ordered=True))
-        self._probe, self._operands = probe, operand_digits(problems)
+        repeats = numbered(problem.operands for problem in problems)
+        self.folds = Folds(fold, pairs, seed, repeats=repeats)
+        self._probe = probe
+        self._operands = operand_digits(problems)
         self._controls = [name for name in CONTROLS if name not in (*skipped, "transfer")]
 
     def fit(self, variable: Variable, activations: Mapping[str, Layers]) -> Sweep:
@@ -46,19 +48,20 @@ class SignProbes:
 
     def transfer(
         self,
-        found: Sweep,
+        sign_sweep: Sweep,
         activations: Mapping[str, Layers],
         cases: Mapping[str, NDArray[np.bool_]] | None = None,
     ) -> list[Metric]:
         """The sign's probes tested on the same problems as -b + a, then fitted on both forms."""
         if "transfer" not in activations:
             return []
-        own, other = activations[PROBE], activations["transfer"]
-        metrics = under(found.tested_on(other).metrics(cases), series="transfer")
+        as_difference = activations[PROBE]
+        as_sum = activations["transfer"]
+        metrics = under(sign_sweep.tested_on(as_sum).metrics(cases), series="transfer")
         twice = partial(np.tile, reps=2)
         both = sweep(
             replace(self.sign, values=twice(self.sign.values)),
-            map(np.concatenate, zip(own, other, strict=True)),
+            map(np.concatenate, zip(as_difference, as_sum, strict=True)),
             Folds(twice(self.folds.of_row), twice(self.folds.groups), self.folds.seed),
             controls=(),
             probe=self._probe,
@@ -67,7 +70,7 @@ class SignProbes:
         return metrics + under(both.metrics(cases), series="both_forms")
 
 
-def probe_columns(found: Sweep) -> dict[str, list[Any]]:
+def probe_columns(sign_sweep: Sweep) -> dict[str, list[Any]]:
     """For predictions.jsonl: each prompt's fold, and its held-out score at every layer."""
-    scores = [[float(f"{score:.5g}") for score in row] for row in found.scores[PROBE].T]
-    return {"fold": found.folds.of_row.tolist(), "probe_scores": scores}
+    scores = [[float(f"{score:.5g}") for score in row] for row in sign_sweep.scores[PROBE].T]
+    return {"fold": sign_sweep.folds.of_row.tolist(), "probe_scores": scores}

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from arithlens.datasets.formats import find_templates
-from arithlens.datasets.subtraction import MOST_PAIRS, SUBSETS, parse_range
+from arithlens.datasets.subsets import MOST_PAIRS, SUBSETS, parse_range
 from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import option, seed_option
 
-PAIRS, SHOTS = (5, 10_000), (0, 50)
+PAIRS = (5, 10_000)
+SHOTS = (0, 50)
 CONTROLS = ("shuffled", "operands", "random_weights", "transfer")
 LAYERS = (0, 1000)
 

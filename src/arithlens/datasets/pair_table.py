@@ -1,29 +1,25 @@
-"""Pairs of prompts as text: a base, a source, and an answer for each."""
+"""A user's table of pairs: a base, a source, and an answer for each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from arithlens.datasets.pairs import Pair, Side
 from arithlens.datasets.table_file import Row, filled_columns, frame_rows, read_table
 from arithlens.errors import ArithlensError
+from arithlens.files import content_key
 
 MOST_PAIRS = 10_000
-PROMPTS, ANSWERS = ("base", "source"), ("answer", "source_answer")
+PROMPTS = ("base", "source")
+ANSWERS = ("answer", "source_answer")
 
 
 @dataclass(frozen=True)
-class PromptPair:
-    base: str
-    source: str
-    answers: tuple[str, str] | None
-    """The base's and the source's. None where a readout does without them."""
-    group: str
-    """Pairs of one group are resampled together, and stay together in a split."""
-    cells: Mapping[str, Any]
-    """Its whole row, for a user's readout."""
-    place: str = ""
-    """Such as "row 7"."""
+class PairTable:
+    pairs: list[Pair]
+    key: str
+    """A hash of its content."""
 
 
 @dataclass(frozen=True)
@@ -46,28 +42,34 @@ class PairColumns:
         return names
 
 
-def read_pairs(path: Path, columns: PairColumns) -> tuple[list[PromptPair], str]:
-    """The pairs in a file, and its hash."""
+def read_pairs(path: Path, columns: PairColumns) -> PairTable:
+    """The pairs in a file."""
     advice = "Name the columns with --base, --source, --answer, --source-answer and --group."
     table = read_table(path, columns.required, advice)
     pairs = _pairs(path, table.rows, [cells for _, cells in table.rows], columns)
-    if all(pair.base.startswith(" ") != pair.source.startswith(" ") for pair in pairs):
+    if all(pair.base.text.startswith(" ") != pair.source.text.startswith(" ") for pair in pairs):
         raise ArithlensError(
             f"In every row of {path}, just one of base and source starts with a space, as if one "
             "followed each comma. Spaces are part of prompts and answers, so remove those. If they "
             "are meant, give the pairs to arithlens.circuit as a DataFrame."
         )
-    return pairs, table.sha256
+    return PairTable(pairs, table.sha256)
 
 
-def pairs_in(frame: Any, columns: PairColumns) -> list[PromptPair]:
+def pairs_in(frame: Any, columns: PairColumns) -> PairTable:
     """The pairs in a DataFrame."""
     _require_few("The table", len(frame))
     advice = "Name the columns with base=, source=, answer=, source_answer= and group=."
     rows = frame_rows(frame, columns.required, advice)
-    cells = frame.astype(object).to_numpy().tolist()
-    whole = [dict(zip(frame.columns, own, strict=True)) for own in cells]
-    return _pairs("The table", rows, whole, columns)
+    values = frame.astype(object).to_numpy().tolist()
+    whole_rows = [dict(zip(frame.columns, cells, strict=True)) for cells in values]
+    pairs = _pairs("The table", rows, whole_rows, columns)
+    return PairTable(pairs, content_key([_content(pair) for pair in pairs]))
+
+
+def _content(pair: Pair) -> tuple[object, ...]:
+    answers = (pair.base.answer, pair.source.answer) if pair.has_answers else None
+    return pair.base.text, pair.source.text, answers, pair.group
 
 
 def _require_few(name: object, count: int) -> None:
@@ -76,22 +78,32 @@ def _require_few(name: object, count: int) -> None:
 
 
 def _pairs(
-    name: object, rows: Sequence[Row], whole: Sequence[Mapping[str, Any]], columns: PairColumns
-) -> list[PromptPair]:
+    name: object,
+    rows: Sequence[Row],
+    whole_rows: Sequence[Mapping[str, Any]],
+    columns: PairColumns,
+) -> list[Pair]:
     _require_few(name, len(rows))
+    _, first_cells = rows[0]
     wanted = list(columns.prompts)
-    if columns.needs_answers or all(column in rows[0][1] for column in columns.answers):
+    if columns.needs_answers or all(column in first_cells for column in columns.answers):
         wanted += columns.answers
-    cells, groups = filled_columns(name, rows, wanted, columns.group)
+    by_column, groups = filled_columns(name, rows, wanted, columns.group)
+
     pairs = []
-    for index, (place, _) in enumerate(rows):
-        base, source, *answers = (str(column[index]) for column in cells)
+    for index, (origin, _) in enumerate(rows):
+        base, source, *answers = [str(column[index]) for column in by_column]
         if answers and answers[0].strip() == answers[1].strip():
             raise ArithlensError(
-                f"{name}, {place}: {' and '.join(columns.answers)} are both {answers[0][:40]!r}, "
+                f"{name}, {origin}: {' and '.join(columns.answers)} are both {answers[0][:40]!r}, "
                 "so no logit tells them apart. Give the source another answer, or delete the row."
             )
-        group = groups[index] if groups else repr(sorted([base, source]))
-        both = (answers[0], answers[1]) if answers else None
-        pairs.append(PromptPair(base, source, both, group, whole[index], place))
+        pair = Pair(
+            Side(text=base, answer=answers[0] if answers else None),
+            Side(text=source, answer=answers[1] if answers else None),
+            group=groups[index] if groups else repr(sorted([base, source])),
+            cells=whole_rows[index],
+            origin=origin,
+        )
+        pairs.append(pair)
     return pairs

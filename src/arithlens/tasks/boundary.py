@@ -1,13 +1,16 @@
 """Where a prompt's tokens end and its answer's begin, which is not always where the text does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 
 from transformers import PreTrainedTokenizerBase
 
+from arithlens.engine.readouts import LogitDifference
+from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
 from arithlens.models.tokens import Tokens, decode, encode
+from arithlens.tasks.forks import find_fork
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,6 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Fork:
-    """The last point that two kinds of answer share, and the tokens that each goes on with."""
-
-    start: Start
-    tokens: frozenset[int]
-    against: frozenset[int]
-
-
-@dataclass(frozen=True)
 class _Parting:
     """A fork as seen from the prompt's end, which holds for any prompt that ends alike."""
 
@@ -44,8 +38,7 @@ class _Parting:
     """How many of the prompt's last tokens merge with the answers."""
     added: Tokens
     """What all answers share after the rest of the prompt."""
-    tokens: frozenset[int]
-    against: frozenset[int]
+    readout: LogitDifference
 
 
 Answers = range | tuple[int, ...]
@@ -73,8 +66,8 @@ class Boundary:
         write: Callable[[int], str],
         answers: Answers,
         against: Answers,
-    ) -> Fork:
-        """Find the token that decides between `answers` and those `against` them.
+    ) -> tuple[Start, LogitDifference]:
+        """The start just before the token that decides for `answers` or `against`, and its readout.
 
         `write` gives an answer as it follows `text`, whose ids are `prompt`.
         """
@@ -83,7 +76,7 @@ class Boundary:
             self._partings[key] = self._find_parting(text, prompt, write, answers, against)
         parting = self._partings[key]
         start = self._start(prompt, parting.dropped, parting.added)
-        return Fork(start, parting.tokens, parting.against)
+        return start, parting.readout
 
     def _find_parting(
         self,
@@ -96,20 +89,15 @@ class Boundary:
         def encoded(values: Answers) -> list[Tokens]:
             return encode(self._tokenizer, [text + write(value) for value in values], self._chat)
 
-        with_answers = encoded(answers)
-        with_others = encoded(against)
-        stem = _common_prefix([*with_answers, *with_others])
-        next_tokens = _tokens_after(stem, with_answers)
-        next_against = _tokens_after(stem, with_others)
-        ends_at_stem = stem in with_answers or stem in with_others
-        if not stem or ends_at_stem or next_tokens & next_against:
+        fork = find_fork(encoded(answers), encoded(against))
+        if fork is None:
             raise ArithlensError(
                 f"After {text[-40:]!r}, this tokenizer has no one token that decides between "
                 f"answers such as {answers[0]} and {against[0]}. Use another --template; probe "
                 "tokens shows how it splits."
             )
-        unchanged = len(_common_prefix([stem, prompt]))
-        return _Parting(len(prompt) - unchanged, stem[unchanged:], next_tokens, next_against)
+        unchanged = shared_length(fork.stem, prompt)
+        return _Parting(len(prompt) - unchanged, fork.stem[unchanged:], fork.readout)
 
     def _start(self, prompt: Tokens, dropped: int, added: Tokens) -> Start:
         """Start from `prompt` without its last `dropped` tokens, and with `added` after it."""
@@ -132,45 +120,7 @@ class Boundary:
         return {token: piece for piece, token in self._tokenizer.get_vocab().items()}
 
 
-def _common_prefix(rows: Sequence[Tokens]) -> Tokens:
-    shortest = min(rows, key=len)
-    for position, token in enumerate(shortest):
-        if any(row[position] != token for row in rows):
-            return shortest[:position]
-    return shortest
-
-
-def _tokens_after(stem: Tokens, rows: Sequence[Tokens]) -> frozenset[int]:
-    return frozenset(row[len(stem)] for row in rows if row != stem)
-
-
 @lru_cache(maxsize=8)
 def boundary_of(tokenizer: PreTrainedTokenizerBase, chat: bool) -> Boundary:
     """One for each tokenizer, since searching its vocabulary is slow."""
     return Boundary(tokenizer, chat)
-
-
-def first_differences(
-    tokenizer: PreTrainedTokenizerBase,
-    prompts: Sequence[str],
-    answers: Sequence[tuple[str, str]],
-    chat: bool = False,
-) -> list[tuple[Tokens, int, int] | None]:
-    """For each prompt and its two answers: the tokens that they share, and the next of each.
-
-    None where nothing is shared, or where one answer's tokens are the start of the other's.
-    """
-    firsts = []
-    seconds = []
-    for prompt, (first_answer, second_answer) in zip(prompts, answers, strict=True):
-        firsts.append(prompt + first_answer)
-        seconds.append(prompt + second_answer)
-    encoded = zip(encode(tokenizer, firsts, chat), encode(tokenizer, seconds, chat), strict=True)
-    return [_first_difference(first, second) for first, second in encoded]
-
-
-def _first_difference(first: Tokens, second: Tokens) -> tuple[Tokens, int, int] | None:
-    stem = _common_prefix([first, second])
-    if not stem or stem in (first, second):
-        return None
-    return stem, first[len(stem)], second[len(stem)]

@@ -1,0 +1,46 @@
+"""Where in a model an algorithm's steps are looked for, and how hard."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from arithlens.causal.subspace_learning import Schedule
+from arithlens.errors import ArithlensError
+from arithlens.models.loading import LanguageModel
+from arithlens.studies.algorithm.settings import USUAL_LAYERS, AlgorithmSettings
+from arithlens.tasks.lined_up import LinedUp
+
+
+@dataclass(frozen=True)
+class Scope:
+    layers: list[int]
+    last_layer: int
+    """The model's own, which need not be among `layers`."""
+    ranks: list[int]
+    schedule: Schedule
+    only_last: bool
+    """Whether to leave out the prompt, but for its last token."""
+
+    @classmethod
+    def of(cls, settings: AlgorithmSettings, model: LanguageModel) -> "Scope":
+        ranks = [rank for rank in settings.ranks if rank <= model.d_model // 2]
+        if not ranks:
+            raise ArithlensError(f"--rank is at most {model.d_model // 2} for this model.")
+        last_layer = model.layers - 1
+        evenly_spaced = np.linspace(0, last_layer, USUAL_LAYERS + 1)[1:]
+        usual_layers = np.unique(np.ceil(evenly_spaced).astype(int)).tolist()
+        return cls(
+            model.choose_layers(settings.layers or usual_layers),
+            last_layer,
+            ranks,
+            Schedule(settings.updates, settings.batch_size, settings.seed),
+            only_last=settings.tokens == "last",
+        )
+
+    def positions(self, layer: int, first_known: int, lined_up: LinedUp) -> range:
+        """For a step that is known from `first_known` on, up to the one before an answer's end."""
+        first = lined_up.start - 1
+        # After the last block, no token affects a later one.
+        if not self.only_last and layer < self.last_layer:
+            first = min(first, first_known)
+        return range(first, lined_up.tokens.shape[1] - 1)

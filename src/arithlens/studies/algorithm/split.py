@@ -1,0 +1,67 @@
+"""The operands of training, validation and test. No two parts share a group."""
+
+import random
+from dataclasses import dataclass
+from itertools import islice
+
+from arithlens.datasets.problems import (
+    Operands,
+    both_orders,
+    operand_range,
+    random_pairs,
+    unordered,
+)
+from arithlens.datasets.shots import NO_SHOTS, Shots, one_set
+from arithlens.datasets.training_task import TrainingTask
+from arithlens.studies.algorithm.settings import AlgorithmSettings
+
+TRAIN = 0
+VALIDATION = 1
+TEST = 2
+PARTS = (TRAIN, VALIDATION, TEST)
+
+
+@dataclass(frozen=True)
+class Split:
+    operands: list[Operands]
+    part: list[int]
+    """For each of `operands`, which of PARTS it is in."""
+    shots: Shots
+
+
+def draw_split(settings: AlgorithmSettings, digits: int, trained_on: TrainingTask | None) -> Split:
+    """Half of the pairs are for training. A fine-tuning run's pairs stay in their own parts."""
+    rng = random.Random(settings.seed)
+    if trained_on:
+        held_out_size = settings.pairs // 4
+        pools = [trained_on.train, trained_on.held_out.validation, trained_on.held_out.test]
+    else:
+        pairs = _fresh_pairs(digits, settings.pairs + settings.shots, rng)
+        held_out_size = min(settings.pairs, len(pairs)) // 4
+        test = pairs[:held_out_size]
+        validation = pairs[held_out_size : 2 * held_out_size]
+        train = pairs[2 * held_out_size :]
+        pools = [list(dict.fromkeys(both_orders(part))) for part in (train, validation, test)]
+    sizes = [settings.pairs - 2 * held_out_size, held_out_size, held_out_size]
+
+    shots = NO_SHOTS
+    part_of_group: dict[Operands, int] = {}
+    # The test first, since a run that was split by row has a pair's two orders in two parts.
+    for part in reversed(PARTS):
+        free = sorted(set(map(unordered, pools[part])) - part_of_group.keys())
+        if part == TRAIN and settings.shots:
+            shots, free = one_set(free, free, settings.shots, settings.seed)
+        for group in rng.sample(free, min(sizes[part], len(free))):
+            part_of_group[group] = part
+
+    operands = []
+    for part in PARTS:
+        operands += [pair for pair in pools[part] if part_of_group.get(unordered(pair)) == part]
+    return Split(operands, [part_of_group[unordered(pair)] for pair in operands], shots)
+
+
+def _fresh_pairs(digits: int, count: int, rng: random.Random) -> list[Operands]:
+    """Up to `count` unordered pairs."""
+    numbers = operand_range(digits)
+    pairs = ((a, b) for a, b in random_pairs(numbers, numbers, rng) if a <= b)
+    return list(islice(pairs, count))

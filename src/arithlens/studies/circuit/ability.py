@@ -1,0 +1,78 @@
+"""Whether the model does the task at all, and how many of its own whole answers are right."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from arithlens.engine.text import Continuation
+from arithlens.hooks.capture import observe
+from arithlens.models.loading import LanguageModel
+from arithlens.models.tokens import encode
+from arithlens.stats.intervals import proportion
+from arithlens.stats.metrics import Estimate
+from arithlens.studies.circuit.behaviour import Behaviour
+from arithlens.studies.circuit.settings import GREATER_THAN, RULE
+from arithlens.studies.circuit.tasks import MOST_ANSWERED, CircuitTask, room_for_answers
+from arithlens.studies.circuit.verdicts import by_answers
+from arithlens.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Ability:
+    verdict: str
+    accuracy: Estimate | None
+    """None for a table that has no answers."""
+
+
+def measure_ability(
+    model: LanguageModel, task: CircuitTask, kind: str, behaviour: Behaviour
+) -> Ability:
+    """A rule is judged by the model's whole answers, and any other task by its readout."""
+    if task.answered:
+        accuracy = _accuracy_on_problems(model, task.answered)
+        if kind == RULE:
+            return Ability(by_answers(accuracy, _commonest_share(task.answered)), accuracy)
+        return Ability(behaviour.verdict(), accuracy)
+    if kind == GREATER_THAN:
+        # Its whole answer is one token.
+        return Ability(behaviour.verdict(), behaviour.top_token_accuracy)
+    if behaviour.pairs[0].has_answers:
+        return Ability(behaviour.verdict(), _accuracy_on_table(model, behaviour))
+    return Ability(behaviour.verdict(), None)
+
+
+def _accuracy_on_problems(model: LanguageModel, task: Task) -> Estimate:
+    """With answers read as `probe eval` reads them."""
+    room = room_for_answers(task)
+    observed = observe(model, task.rows(), "whole answers", capture=False, max_new_tokens=room)
+    is_right = [row["outcome"] == "correct" for row in task.predictions(observed.continuations)]
+    return proportion(is_right, task.groups)
+
+
+def _commonest_share(task: Task) -> float:
+    counts = Counter(problem.answer for problem in task.problems)
+    return max(counts.values()) / len(task)
+
+
+def _accuracy_on_table(model: LanguageModel, behaviour: Behaviour) -> Estimate:
+    """How often the model goes on from a base with the whole of its answer."""
+    step = math.ceil(len(behaviour.pairs) / MOST_ANSWERED)
+    bases = [pair.base for pair in behaviour.pairs[::step]]
+    prompts = encode(model.tokenizer, [base.text for base in bases])
+    answers = [str(base.answer) for base in bases]
+    # As chat text, an answer gets no special tokens. One more token shows if its number goes on.
+    room = 1 + max(map(len, encode(model.tokenizer, answers, chat=True)))
+    observed = observe(model, prompts, "whole answers", capture=False, max_new_tokens=room)
+    is_right = list(map(_opens_with, observed.continuations, answers))
+    return proportion(is_right, behaviour.groups[::step])
+
+
+def _opens_with(written: Continuation, answer: str) -> bool:
+    """Not if the answer ends in a number that the model makes longer, or may have."""
+    if not written.text.startswith(answer):
+        return False
+    if not answer[-1:].isdigit():
+        return True
+    rest = written.text[len(answer) :]
+    may_go_on = rest[0].isdigit() if rest else written.cut_off
+    return not may_go_on
