@@ -33,9 +33,8 @@ def one_hot_digits(*columns: Sequence[int]) -> NDArray[np.float32]:
 
 def operand_digits(problems: Sequence[Problem]) -> NDArray[np.float32]:
     """Return the one-hot digits of each problem's operands, as [row, 10 × digits]."""
-    first = [problem.a for problem in problems]
-    second = [problem.b for problem in problems]
-    return one_hot_digits(first, second)
+    by_operand = zip(*(problem.operands for problem in problems), strict=True)
+    return one_hot_digits(*by_operand)
 
 
 def mixed_digit_sizes(digits: NDArray, width: int, seed: int) -> NDArray[np.float64]:
