@@ -17,15 +17,19 @@ from arithlens.settings.amounts import in_bytes
 def cache(clear: bool, dry_run: bool, as_json: bool) -> None:
     """Show the size of the activation cache, or clear it."""
     with explained():
-        files = {kind: cached_files(kind) for kind in KINDS}
-        sizes = {kind: sum(path.stat().st_size for path in found) for kind, found in files.items()}
-        cleared = clear and not dry_run
-        for path in (path for found in files.values() for path in found if cleared):
-            path.unlink(missing_ok=True)
+        sizes = {}
+        for kind in KINDS:
+            files = cached_files(kind)
+            sizes[kind] = sum(file.stat().st_size for file in files)
+            if clear and not dry_run:
+                for file in files:
+                    file.unlink(missing_ok=True)
     if as_json:
         click.echo(json.dumps([{"kind": kind, "bytes": size} for kind, size in sizes.items()]))
         return
     for kind, size in sizes.items():
         click.echo(f"{kind:<12}{in_bytes(size):>12}")
-    verb = "Cleared" if cleared else "Would clear" if clear else "The cache holds"
+    verb = "The cache holds"
+    if clear:
+        verb = "Would clear" if dry_run else "Cleared"
     click.echo(f"{verb} {in_bytes(sum(sizes.values()))} in {cache_folder()}")

@@ -16,6 +16,7 @@ _INTERRUPTED = 130
 
 @contextmanager
 def explained(overwrites: bool = False) -> Iterator[None]:
+    """Turn such failures into messages. `overwrites` says whether --overwrite was given."""
     caution = rerun_caution(overwrites)
     try:
         yield
@@ -42,7 +43,7 @@ def explained(overwrites: bool = False) -> Iterator[None]:
 
 def rerun_caution(overwrites: bool) -> str:
     """What must follow any advice to run the same command again."""
-    return " Leave out --overwrite then, or it starts again from nothing." * overwrites
+    return " Leave out --overwrite then, or it starts again from nothing." if overwrites else ""
 
 
 def _about_disk(error: OSError, caution: str) -> str:

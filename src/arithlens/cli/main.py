@@ -33,59 +33,64 @@ def _study_class(entry: Entry) -> Callable[[Settings], Any]:
         gc.enable()
 
 
-def _command(entry: Entry) -> click.Command:
-    settings_class = entry.settings
+def _invoke(
+    entry: Entry, /, dry_run: bool, as_json: bool, latex: bool = False, **options: Any
+) -> None:
+    """Run a command: check its options, build its study, run that, and print the results."""
+    with explained(options["overwrite"]):
+        settings = entry.settings(**options)
+        if ranks.count() > 1 and not settings.allows_torchrun:
+            raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
+        # Before the imports, which take seconds.
+        settings.check_inputs()
+        study = _study_class(entry)(settings)
+        from arithlens.cli.printing import print_plan, print_run
 
-    def invoke(dry_run: bool, as_json: bool, latex: bool = False, **options: Any) -> None:
-        with explained(options["overwrite"]):
-            settings = settings_class(**options)
-            # torchrun starts this command several times, and only the first copy speaks.
-            speaks = ranks.rank() == 0
-            if ranks.count() > 1 and not settings.allows_torchrun:
-                raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
-            # Before the import, which takes seconds.
-            settings.check_inputs()
-            study = _study_class(entry)(settings)
-            from arithlens.cli.printing import print_plan, print_run
-
-            if dry_run:
-                if speaks:
-                    print_plan(study, as_json)
-                return
-            run = study.run()
+        # torchrun starts this command several times, and only the first copy speaks.
+        speaks = ranks.rank() == 0
+        if dry_run:
             if speaks:
-                print_run(run, as_json, latex, settings)
-            if run.info["status"] == "incomplete" and settings_class is not ReportSettings:
-                raise UnfinishedError("Some jobs failed. The same command runs only those again.")
+                print_plan(study, as_json)
+            return
+        run = study.run()
+        if speaks:
+            print_run(run, as_json, latex, settings)
+        if run.info["status"] == "incomplete" and not isinstance(settings, ReportSettings):
+            raise UnfinishedError("Some jobs failed. The same command runs only those again.")
 
-    sections = options_for(settings_class)
+
+def _command(entry: Entry) -> click.Command:
+    sections = options_for(entry.settings)
     sections[Settings.section] += [
         click.Option(["--dry-run"], is_flag=True, help="List the work, and do none of it."),
         click.Option(["--json", "as_json"], is_flag=True, help="Print metrics.csv as a JSON list."),
     ]
-    if settings_class is ReportSettings:
+    if entry.settings is ReportSettings:
         latex = click.Option(
             ["--latex"], is_flag=True, help="Print the tables as LaTeX, unless --json."
         )
         sections[Settings.section].append(latex)
     return SectionedCommand(
-        settings_class.command.split()[-1],
-        callback=invoke,
+        entry.command.split()[-1],
+        callback=functools.partial(_invoke, entry),
         sections=sections,
-        help=settings_class.__doc__,
+        help=entry.settings.__doc__,
     )
+
+
+def _first_word(entry: Entry) -> str:
+    return entry.command.split()[0]
 
 
 def _sections() -> dict[str, list[click.Command]]:
     """The commands under each heading. Those of two words are grouped by the first."""
     sections: dict[str, list[click.Command]] = {}
-    for (heading, word), some in groupby(STUDIES, lambda e: (e.heading, e.command.split()[0])):
-        if heading is None:
-            continue
-        commands = list(map(_command, some))
+    for word, group in groupby(STUDIES, _first_word):
+        entries = [entry for entry in group if entry.heading]
+        commands = [_command(entry) for entry in entries]
         if word in _GROUPS:
             commands = [SectionedGroup(word, {"Commands": commands}, help=_GROUPS[word])]
-        sections.setdefault(heading, []).extend(commands)
+        sections.setdefault(str(entries[0].heading), []).extend(commands)
     sections[RESULTS].append(cache)
     return sections
 

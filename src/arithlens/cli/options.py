@@ -1,6 +1,6 @@
 """Click options from a settings class."""
 
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ _SECTIONS = (OWN_SECTION, "Grid", "Data", "Training", "Loading", Settings.sectio
 
 
 def options_for(settings: type[Settings]) -> dict[str, list[click.Parameter]]:
-    """By heading in --help."""
+    """The parameters of a study's command, by their heading in --help."""
     sections: dict[str, list[click.Parameter]] = {title: [] for title in _SECTIONS}
     for setting in settings.described():
         if not setting.option.python_only:
@@ -28,37 +28,70 @@ def _option(setting: Setting) -> click.Parameter:
         return click.Argument(
             [setting.name], type=click.Path(), nargs=-1 if setting.is_list else 1, required=True
         )
-    flag, described = setting.flag, setting.option
-    declared = partial(click.Option, [flag, setting.name])
     if setting.kind is bool:
-        names = flag if setting.default is False else f"{flag}/--no-{flag[2:]}"
-        return click.Option(
-            [names, setting.name], is_flag=True, default=setting.default, help=described.help
-        )
-    kind: Any = click.Choice(described.choices) if described.choices else setting.kind
-    if setting.kind is Path:
-        kind = click.Path(path_type=Path)
+        return _switch(setting)
+    if setting.option.whole:
+        details = _repeated(setting)
+    elif setting.is_list:
+        details = _comma_separated(setting)
+    else:
+        details = _single(setting)
     if setting.name == "model":
-        declared = partial(declared, shell_complete=_models)
-    if described.whole:
-        return declared(
-            multiple=True,
-            default=setting.default,
-            show_default=bool(setting.default),
-            help=f"{described.help} Repeat it for several.",
-        )
-    if setting.is_list:
-        shown = ", ".join(f"{v:g}" if isinstance(v, float) else str(v) for v in setting.default)
-        return declared(
-            type=_CommaSeparated(click.types.convert_type(kind)),
-            multiple=True,
-            callback=lambda _, __, given: (
-                [v for values in given for v in values] or setting.default
-            ),
-            help=f"{described.help} Repeat it, or separate values with commas."
-            + f"  [default: {shown}]" * bool(shown),
-        )
-    return declared(type=kind, default=setting.default, show_default=True, help=described.help)
+        details["shell_complete"] = _models
+    return click.Option([setting.flag, setting.name], **details)
+
+
+def _switch(setting: Setting) -> click.Option:
+    flags = setting.flag if setting.default is False else f"{setting.flag}/--no-{setting.word}"
+    return click.Option(
+        [flags, setting.name], is_flag=True, default=setting.default, help=setting.option.help
+    )
+
+
+def _single(setting: Setting) -> dict[str, Any]:
+    """The arguments of `click.Option` for a setting of one value."""
+    return {
+        "type": _type_of(setting),
+        "default": setting.default,
+        "show_default": True,
+        "help": setting.option.help,
+    }
+
+
+def _repeated(setting: Setting) -> dict[str, Any]:
+    """Those for a list of free texts, in which a comma is only a comma."""
+    return {
+        "multiple": True,
+        "default": setting.default,
+        "show_default": bool(setting.default),
+        "help": f"{setting.option.help} Repeat it for several.",
+    }
+
+
+def _comma_separated(setting: Setting) -> dict[str, Any]:
+    """Those for any other list."""
+
+    def as_one_list(ctx: click.Context, param: click.Parameter, repeats: Any) -> Any:
+        return list(chain.from_iterable(repeats)) or setting.default
+
+    help = f"{setting.option.help} Repeat it, or separate values with commas."
+    if setting.default:
+        defaults = [f"{v:g}" if isinstance(v, float) else str(v) for v in setting.default]
+        help += f"  [default: {', '.join(defaults)}]"
+    return {
+        "type": _CommaSeparated(_type_of(setting)),
+        "multiple": True,
+        "callback": as_one_list,
+        "help": help,
+    }
+
+
+def _type_of(setting: Setting) -> click.ParamType:
+    if setting.kind is Path:
+        return click.Path(path_type=Path)
+    if setting.option.choices:
+        return click.Choice(setting.option.choices)
+    return click.types.convert_type(setting.kind)
 
 
 def _models(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -82,5 +115,5 @@ class _CommaSeparated(click.ParamType):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         before, comma, last = incomplete.rpartition(",")
-        found = self._item.shell_complete(ctx, param, last)
-        return [CompletionItem(before + comma + item.value) for item in found]
+        endings = self._item.shell_complete(ctx, param, last)
+        return [CompletionItem(before + comma + ending.value) for ending in endings]

@@ -16,8 +16,9 @@ from arithlens.files import Record
 from arithlens.progress import note, warn
 from arithlens.report.latex import as_latex
 from arithlens.report.local_paths import without_local_paths
-from arithlens.report.summary import Table
+from arithlens.report.summary import Summary, Table
 from arithlens.report.wide_tables import column_groups, least_widths, with_columns
+from arithlens.report.wording import counted
 from arithlens.runs.claim import outlook
 from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import records
@@ -33,21 +34,28 @@ _GAP = 2
 def print_run(run: StoredRun, as_json: bool, latex: bool, settings: Settings) -> None:
     has_results = (run.path / "metrics.csv").exists()
     if queued := run.info.get("queued"):
-        arrays = ", ".join(dict.fromkeys(id_.partition("_")[0] for id_ in queued.values()))
-        message = (
-            f"Slurm has {len(queued)} of this run's jobs (array {arrays}), with logs in "
-            f"{run.path / 'slurm'}. Run the same command again to collect them."
-        )
-        note(message + rerun_caution(settings.overwrite))
+        note(_about_queue(run, queued) + rerun_caution(settings.overwrite))
     if as_json:
         print(json.dumps(records(run.metrics) if has_results else []))
-    if as_json or not has_results:
-        return
-    console = _console()
-    if latex:
-        print(as_latex(summary_of(without_local_paths(run)).tables), end="")
-        return
-    summary = summary_of(run)
+    elif has_results:
+        console = _console()
+        if latex:
+            print(as_latex(summary_of(without_local_paths(run)).tables), end="")
+        else:
+            _print_summary(console, summary_of(run))
+            _print_paths(console, run, settings)
+
+
+def _about_queue(run: StoredRun, queued: dict[str, str]) -> str:
+    """`queued` has each waiting job's Slurm id, which starts with that of its array."""
+    arrays = dict.fromkeys(job_id.partition("_")[0] for job_id in queued.values())
+    return (
+        f"Slurm has {len(queued)} of this run's jobs (array {', '.join(arrays)}), with logs in "
+        f"{run.path / 'slurm'}. Run the same command again to collect them."
+    )
+
+
+def _print_summary(console: Console, summary: Summary) -> None:
     console.print(f"\n{summary.title}", style="bold")
     console.print(summary.question)
     if summary.introduction:
@@ -60,6 +68,9 @@ def print_run(run: StoredRun, as_json: bool, latex: bool, settings: Settings) ->
         console.print(finding)
     for caveat in summary.caveats:
         console.print(f"Note: {caveat}", style="yellow")
+
+
+def _print_paths(console: Console, run: StoredRun, settings: Settings) -> None:
     is_exported = isinstance(settings, ReportSettings) and settings.out
     folder = settings.folder() if is_exported else run.path
     console.print(f"\nReport: {folder / 'report.html'}", soft_wrap=True)
@@ -70,20 +81,22 @@ def print_run(run: StoredRun, as_json: bool, latex: bool, settings: Settings) ->
 
 
 def print_plan(study: Study, as_json: bool) -> None:
-    jobs, settings = study.plan(), study.settings
+    jobs = study.plan()
     warn(study.warnings)
     if as_json:
         print(json.dumps(jobs))
     else:
         _print_table(_console(), _plan_table(jobs))
-    if not isinstance(settings, ReportSettings):
-        note(outlook(settings))
+    if not isinstance(study.settings, ReportSettings):
+        note(outlook(study.settings))
 
 
 def _plan_table(jobs: list[Record]) -> Table:
     header = list(jobs[0])
-    rows = [[_cell(job[name]) for name in header] for job in jobs]
-    title = f"Dry run: {len(jobs)} job{'s' * (len(jobs) != 1)}"
+    rows = []
+    for job in jobs:
+        rows.append([_cell(job[name]) for name in header])
+    title = f"Dry run: {counted(len(jobs), 'job')}"
     if "tokens" in header:
         title += f", {sum(job['tokens'] for job in jobs):,} tokens"
     return Table(title, header, rows)
@@ -105,7 +118,7 @@ def _console() -> Console:
 
 
 def _print_table(console: Console, table: Table) -> None:
-    """In parts, if its words would not stay whole in one."""
+    """Print a table, in parts if its words would not stay whole in one."""
     console.print(f"\n{table.title}")
     for index, columns in enumerate(column_groups(least_widths(table), console.width, _GAP)):
         part = with_columns(table, columns)
@@ -122,8 +135,16 @@ def _print_table(console: Console, table: Table) -> None:
 def _widths(table: Table, room: int) -> list[int]:
     """Each column holds its longest word. What room is left goes to the narrowest first."""
     widths = least_widths(table)
-    wanted = [max(map(cell_len, cells)) for cells in zip(table.header, *table.rows, strict=True)]
-    for _ in range(room - sum(widths) - _GAP * (len(widths) - 1)):
-        if short := [column for column, width in enumerate(widths) if width < wanted[column]]:
-            widths[min(short, key=widths.__getitem__)] += 1
+    columns = range(len(widths))
+    lines = [table.header, *table.rows]
+    wanted = []
+    for column in columns:
+        wanted.append(max(cell_len(line[column]) for line in lines))
+    spare = room - sum(widths) - _GAP * (len(widths) - 1)
+    for _ in range(spare):
+        cramped = [column for column in columns if widths[column] < wanted[column]]
+        if not cramped:
+            break
+        narrowest = min(cramped, key=widths.__getitem__)
+        widths[narrowest] += 1
     return widths

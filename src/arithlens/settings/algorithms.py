@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 100_000
 
 @dataclass(frozen=True)
 class GivenAlgorithm:
-    """As far as it is known without the length of the operands."""
+    """An algorithm, as far as it is known without the length of the operands."""
 
     name: str
     """A built-in name or a path. Empty where the text itself was given."""
@@ -27,19 +27,20 @@ class GivenAlgorithm:
     """None for a built-in one."""
 
     @classmethod
-    def of(cls, given: str, flag: str) -> "GivenAlgorithm":
+    def of(cls, typed: str, flag: str) -> "GivenAlgorithm":
+        """The algorithm that the user `typed` for `flag`. Raises if its steps cannot be read."""
         from arithlens.datasets.algorithms import read_steps  # Brings in numpy.
 
-        if not given.strip():
+        if not typed.strip():
             raise ArithlensError(f"{flag} is empty. Give a file of steps, or one of {BUILT_IN}.")
-        if given in RULE_OF:
-            return cls(given, None)
-        is_file = "\0" not in given and os.access(user_path(given), os.F_OK)
-        if not (is_file or "=" in given):
-            near = get_close_matches(given[:40].lower(), RULE_OF, n=1)
+        if typed in RULE_OF:
+            return cls(typed, None)
+        is_file = "\0" not in typed and os.access(user_path(typed), os.F_OK)
+        if not (is_file or "=" in typed):
+            near = get_close_matches(typed[:40].lower(), RULE_OF, n=1)
             hint = f"Did you mean {near[0]}?" if near else f"The built-in ones are {BUILT_IN}."
-            raise ArithlensError(f"There is no algorithm or file {given[:200]!r}. {hint}")
-        text = _read(given) if is_file else given
+            raise ArithlensError(f"There is no algorithm or file {typed[:200]!r}. {hint}")
+        text = _read(typed) if is_file else typed
         if len(text) > _MOST_CHARACTERS:
             raise ArithlensError(f"An algorithm has at most {_MOST_CHARACTERS:,} characters.")
         try:
@@ -47,8 +48,8 @@ class GivenAlgorithm:
         except ArithlensError as error:
             if not is_file:
                 raise
-            raise ArithlensError(f"{given}: {error}") from None
-        return cls(given if is_file else "", text)
+            raise ArithlensError(f"{typed}: {error}") from None
+        return cls(typed if is_file else "", text)
 
     @property
     def key(self) -> str:

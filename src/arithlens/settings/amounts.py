@@ -6,17 +6,21 @@ from rich.filesize import decimal
 
 from arithlens.errors import ArithlensError
 
-MOST_PROMPTS, MOST_TOKENS = 2_000_000, 200_000_000
+MOST_PROMPTS = 2_000_000
+MOST_TOKENS = 200_000_000
+_SIZE = re.compile(
+    r"\s*(?P<number>\d{1,15}(?:\.\d+)?)\s*(?P<prefix>[KMGT])(?P<unit>iB|B|)\s*",
+    re.IGNORECASE | re.ASCII,
+)
 
 
 def parse_bytes(text: str) -> int:
-    found = re.fullmatch(
-        r"\s*(\d{1,15}(?:\.\d+)?)\s*([KMGT])(iB|B|)\s*", text, re.IGNORECASE | re.ASCII
-    )
-    if not (found and float(found[1])):
+    size = _SIZE.fullmatch(text)
+    if not size or float(size["number"]) == 0:
         raise ArithlensError(f"--max-memory takes a size such as 8GB or 500MiB, not {text!r}.")
-    base = 1024 if found[3].lower() == "ib" else 1000
-    return round(float(found[1]) * base ** ("KMGT".index(found[2].upper()) + 1))
+    base = 1024 if size["unit"].lower() == "ib" else 1000
+    power = "KMGT".index(size["prefix"].upper()) + 1
+    return round(float(size["number"]) * base**power)
 
 
 def in_bytes(size: float) -> str:

@@ -11,9 +11,10 @@ from typing import Any, ClassVar, Self
 
 from arithlens.files import Record, content_key, user_path
 from arithlens.settings.in_memory import InMemory
-from arithlens.settings.options import Setting, option
+from arithlens.settings.options import Setting, as_json_value, option
 
 OWN_SECTION = "Study"
+_LONGEST_NAME = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,83 +40,114 @@ class Settings:
     @classmethod
     @cache
     def described(cls) -> tuple[Setting, ...]:
-        sections = {
-            name: vars(owner).get("section", OWN_SECTION)
-            for owner in cls.__mro__
-            for name in get_annotations(owner)
-        }
+        """Every setting, in the order of the fields."""
+        sections = {}
+        # The most basic class that declares a setting comes last, and so decides its section.
+        for owner in cls.__mro__:
+            for name in get_annotations(owner):
+                sections[name] = vars(owner).get("section", OWN_SECTION)
         return tuple(Setting.of(declared, sections[declared.name]) for declared in fields(cls))
+
+    def _values(self) -> list[tuple[Setting, Any]]:
+        return [(setting, getattr(self, setting.name)) for setting in self.described()]
 
     def with_preset(self) -> Self:
         """With the preset's values wherever the user gave none."""
         preset = self.presets.get(getattr(self, "preset", ""), {})
-        return replace(self, **{k: v for k, v in preset.items() if getattr(self, k) in (None, ())})
+        unset = [name for name in preset if getattr(self, name) in (None, ())]
+        return replace(self, **{name: preset[name] for name in unset})
 
     def as_json(self) -> Record:
-        values = {s.name: getattr(self, s.name) for s in self.described()}
+        """The settings as run.json has them."""
+        values = {setting.name: as_json_value(value) for setting, value in self._values()}
         del values["out"], values["overwrite"]
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+        return values
 
     def check_inputs(self) -> None:
         """Raise if a file that the study reads is unusable."""
 
     def input_paths(self) -> list[str]:
         """The files and runs that the study reads, apart from its models."""
-        given = [getattr(self, s.name) for s in self.described() if s.option.positional]
-        paths = (path for each in given for path in ([each] if isinstance(each, str) else each))
+        paths: list[str] = []
+        for setting, value in self._values():
+            if setting.option.positional:
+                paths += _items(value)
         return [path for path in paths if not isinstance(path, InMemory)]
 
     def input_hashes(self) -> dict[str, str]:
         """A content hash for each file or object that the study reads, by its flag."""
-        return {flag: given.key for flag, given in self._in_memory().items()}
+        return {flag: item.key for flag, item in self._in_memory().items()}
 
     def _in_memory(self) -> dict[str, InMemory]:
-        return {
-            setting.flag + f" {place}" * bool(place): each
-            for setting, value in ((s, getattr(self, s.name)) for s in self.described())
-            for place, each in enumerate(value if isinstance(value, tuple) else [value])
-            if isinstance(each, InMemory)
-        }
+        """The Python objects among the values, by flag. A list's later ones add their place."""
+        objects = {}
+        for setting, value in self._values():
+            for place, item in enumerate(_items(value)):
+                if isinstance(item, InMemory):
+                    label = f"{setting.flag} {place}" if place else setting.flag
+                    objects[label] = item
+        return objects
 
     def chosen(self) -> list[tuple[Setting, Any]]:
         """The settings that bear on results and are not at their defaults."""
-        values = [(s, getattr(self, s.name)) for s in self.described() if not s.option.runtime]
-        return [(setting, value) for setting, value in values if value != setting.default]
+        return [
+            (setting, value)
+            for setting, value in self._values()
+            if not setting.option.runtime and value != setting.default
+        ]
 
     def command_line(self) -> str:
-        """Empty if no command would repeat the run."""
+        """The command that repeats the run. Empty if none would."""
         if self._in_memory():
             return ""
-        words = ["probe", *self.command.split()]
+        arguments = []
+        options = []
         for setting, value in self.chosen():
             if setting.option.positional:
-                paths = value if setting.is_list else [value]
-                words[2:2] = [f"./{path}" if path.startswith("-") else path for path in paths]
+                # A path that starts with a dash would be taken for an option.
+                arguments += [f"./{p}" if p.startswith("-") else p for p in _items(value)]
             elif setting.kind is bool:
-                words.append(setting.flag if value else "--no-" + setting.flag[2:])
+                options.append(setting.flag if value else f"--no-{setting.word}")
             else:
-                for item in value if setting.is_list else [value]:
-                    words += [setting.flag, str(item)]
-        return shlex.join(words)
+                for item in _items(value):
+                    options += [setting.flag, str(item)]
+        return shlex.join(["probe", *self.command.split(), *arguments, *options])
 
     def folder(self) -> Path:
+        """`out`, or else a folder under runs/ that is named for the settings."""
         if self.out is not None:
             return user_path(self.out)
-        given = getattr(self, "model", ())
-        models = [given] if isinstance(given, str) else given
+        models = _items(getattr(self, "model", ()))
         # Tab completion adds a slash to a folder's name, and the run is the same with or without.
-        bare = [model.rstrip("/") for model in models]
-        folders = list(map(self._named, (models, bare, [f"{model}/" for model in bare])))
-        return next((folder for folder in folders if folder.exists()), folders[0])
+        without_slash = [model.rstrip("/") for model in models]
+        with_slash = [f"{model}/" for model in without_slash]
+        for spelling in (models, without_slash, with_slash):
+            folder = self._default_folder(spelling)
+            if folder.exists():
+                return folder
+        return self._default_folder(models)
 
-    def _named(self, models: Sequence[str]) -> Path:
+    def _default_folder(self, models: Sequence[str]) -> Path:
         words = [*self.command.split(), *models]
         for setting, value in self.chosen():
-            if setting.name != "model" and not setting.option.extends:
-                shown = value if setting.is_list else [] if value is True else [value]
-                words += [setting.option.flag or setting.name.replace("_", "-"), *map(str, shown)]
-        if keys := [given.key for given in self._in_memory().values()]:
+            if setting.name == "model" or setting.option.extends:
+                continue
+            words.append(setting.word)
+            if value is not True:
+                words += [str(item) for item in _items(value)]
+        if keys := [item.key for item in self._in_memory().values()]:
             words.append(content_key(keys)[:8])
-        name = "-".join(filter(None, words))
-        readable = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-")[:60].rstrip("-")
-        return Path("runs") / (name if readable == name else f"{readable}-{content_key(name)[:6]}")
+        return Path("runs") / _folder_name(words)
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    """A list setting's values, or any other setting's one."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _folder_name(words: list[str]) -> str:
+    """The words, in plain characters. A hash tells apart names that this would make equal."""
+    name = "-".join(word for word in words if word)
+    plain = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-")
+    plain = plain[:_LONGEST_NAME].rstrip("-")
+    return name if plain == name else f"{plain}-{content_key(name)[:6]}"

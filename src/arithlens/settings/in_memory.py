@@ -12,5 +12,6 @@ class InMemory(str):
     @classmethod
     def of(cls, value: Any, name: str, key: str) -> Self:
         made = cls(name)
-        made.value, made.key = value, key
+        made.value = value
+        made.key = key
         return made

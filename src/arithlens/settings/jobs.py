@@ -61,7 +61,8 @@ class JobSettings(RecipeSettings):
         if isinstance(self.time, int):
             self._set("time", str(self.time))
         super().__post_init__()
-        if not self.slurm and {self.partition, self.gpus, self.cores, self.time} != {None}:
+        slurm_options = (self.partition, self.gpus, self.cores, self.time)
+        if not self.slurm and any(value is not None for value in slurm_options):
             raise ArithlensError("--partition, --gpus, --cores and --time need --slurm.")
         if self.time is not None and not re.fullmatch(r"(\d+-)?\d+(:\d\d?){0,2}", self.time):
             raise ArithlensError(f"--time takes minutes, H:MM:SS or D-HH:MM:SS, not {self.time!r}.")

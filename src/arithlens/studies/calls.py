@@ -13,20 +13,25 @@ if TYPE_CHECKING:
 
 
 def run_study(settings: Settings) -> "Run":
-    return find(settings.command).study(settings).run()
+    study_class = find(settings.command).study
+    return study_class(settings).run()
 
 
-def call_study(kind: type[Settings], options: dict[str, Any]) -> "Run":
-    """From the keyword arguments of a Python call, in which a model may be a loaded one."""
-    given = options.get("model", "")
-    if all(
-        isinstance(m, str | PathLike) for m in (given if type(given) in (list, tuple) else [given])
-    ):
-        return run_study(kind(**options))
-    from arithlens.studies.loaded_model import with_loaded_models
+def call_study(settings_class: type[Settings], options: dict[str, Any]) -> "Run":
+    """Run a study from the keyword arguments of a Python call, whose models may be loaded ones."""
+    if _are_all_named(options.get("model", ())):
+        return run_study(settings_class(**options))
+    from arithlens.studies.loaded_model import with_loaded_models  # Brings in torch.
 
-    with with_loaded_models(kind, options) as options:
-        return run_study(kind(**options))
+    with with_loaded_models(settings_class, options) as usable_options:
+        return run_study(settings_class(**usable_options))
+
+
+def _are_all_named(models: Any) -> bool:
+    """Whether a model, or each of a list of them, is given by its name or folder."""
+    if type(models) not in (list, tuple):
+        models = [models]
+    return all(isinstance(model, str | PathLike) for model in models)
 
 
 def as_call(entry: Entry) -> "Callable[..., Run]":
@@ -36,6 +41,7 @@ def as_call(entry: Entry) -> "Callable[..., Run]":
         return call_study(entry.settings, options)
 
     vars(call)["__signature__"] = signature(entry.settings).replace(return_annotation="Run")
-    call.__doc__, call.__module__ = entry.settings.__doc__, "arithlens"
+    call.__doc__ = entry.settings.__doc__
+    call.__module__ = "arithlens"
     call.__name__ = call.__qualname__ = entry.call or entry.folder
     return call

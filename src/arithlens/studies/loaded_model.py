@@ -26,41 +26,62 @@ from arithlens.settings.training import RecipeSettings
 
 
 @contextmanager
-def with_loaded_models(kind: type[Settings], options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A call's keyword arguments, with each model from `load_model` as the settings take it."""
-    given, trains = options["model"], issubclass(kind, RecipeSettings)
-    # Training works on a copy, which can go anywhere.
-    fixed = {"revision"} if trains else {"revision", "device", "dtype", "max_memory"}
-    is_list, names, models = isinstance(given, list | tuple), Counter[str](), list[Any]()
+def with_loaded_models(
+    settings_class: type[Settings], options: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Yield a call's keyword arguments, with each model from `load_model` as settings take it."""
+    trains = issubclass(settings_class, RecipeSettings)
+    is_list = isinstance(options["model"], list | tuple)
+    arguments = list(options["model"]) if is_list else [options["model"]]
+    # Models that share a name are numbered, and one that is given by that name comes first.
+    uses_of_name = Counter({argument for argument in arguments if isinstance(argument, str)})
+    models: list[Any] = []
     with ExitStack() as stack:
-        for each in given if is_list else [given]:
-            if isinstance(each, str | os.PathLike):
-                models.append(each)
+        for argument in arguments:
+            if isinstance(argument, str | os.PathLike):
+                models.append(argument)
                 continue
-            if not isinstance(each, HookedModel):
-                raise ArithlensError(
-                    "model is a name, a folder or a model from load_model, not a "
-                    f"{type(each).__name__}. Wrap one of Hugging Face's with "
-                    "load_model(model, tokenizer=tokenizer)."
-                )
-            if late := fixed & options.keys():
-                raise ArithlensError(
-                    f"This model is already loaded, so give {min(late)} to load_model."
-                )
-            model = stack.enter_context(each._in_use())
+            _require_loaded_model(argument)
+            _refuse_loading_options(options, trains)
+            model = stack.enter_context(argument._in_use())
             if trains:
-                model = _in_files(model, user_path(options.get("out") or "runs/new").parent)
-            names[name := model.source.name] += 1
-            count = names[name] + (is_list and name in [*given])
-            key = content_key(model.source.fingerprint, str(model.dtype), len(model.tokenizer))
-            models.append(InMemory.of(model, name + f" ({count})" * (count > 1), key))
+                model = _in_files(model, runs=user_path(options.get("out") or "runs/new").parent)
+            uses_of_name[model.source.name] += 1
+            models.append(_as_setting(model, uses_of_name[model.source.name]))
         yield options | {"model": models if is_list else models[0]}
 
 
-def _in_files(model: LanguageModel, runs: Path) -> LanguageModel:
-    """Training must leave the user's weights alone, and its adapter needs a base that lasts.
+def _require_loaded_model(argument: object) -> None:
+    if not isinstance(argument, HookedModel):
+        raise ArithlensError(
+            "model is a name, a folder or a model from load_model, not a "
+            f"{type(argument).__name__}. Wrap one of Hugging Face's with "
+            "load_model(model, tokenizer=tokenizer)."
+        )
 
-    The copy is named for its files' content, so it is a model like any that is given by name.
+
+def _refuse_loading_options(options: dict[str, Any], trains: bool) -> None:
+    # Training works on a copy, which can go anywhere.
+    fixed = {"revision"} if trains else {"revision", "device", "dtype", "max_memory"}
+    if too_late := fixed & options.keys():
+        raise ArithlensError(
+            f"This model is already loaded, so give {min(too_late)} to load_model."
+        )
+
+
+def _as_setting(model: LanguageModel, number: int) -> InMemory:
+    """`number` counts the call's models of this name, from 1."""
+    name = model.source.name
+    if number > 1:
+        name += f" ({number})"
+    key = content_key(model.source.fingerprint, str(model.dtype), len(model.tokenizer))
+    return InMemory.of(model, name, key)
+
+
+def _in_files(model: LanguageModel, runs: Path) -> LanguageModel:
+    """A copy of the model, saved under the folder `runs` and named for its files' content.
+
+    Training must leave the user's weights alone, and its adapter needs a base that lasts.
     """
     source = model.source
     if model.is_rewired:
@@ -79,8 +100,15 @@ def _in_files(model: LanguageModel, runs: Path) -> LanguageModel:
             written.rename(folder)
     note(f"Training starts from a copy of these weights in {folder}. An adapter needs it there.")
     saved = find_model(str(folder), None, _runs_remote_code(model))
-    kept = {"run": source.run, "trained_on": source.trained_on, "style": source.style}
-    return LanguageModel(replace(saved, name=source.name, in_memory=True, **kept))  # type: ignore[arg-type]
+    with_its_history = replace(
+        saved,
+        name=source.name,
+        in_memory=True,
+        run=source.run,
+        trained_on=source.trained_on,
+        style=source.style,
+    )
+    return LanguageModel(with_its_history)
 
 
 def _save(model: LanguageModel, folder: Path) -> None:
@@ -94,7 +122,7 @@ def _save(model: LanguageModel, folder: Path) -> None:
 
 
 def _require_same_logits(model: LanguageModel, folder: Path) -> None:
-    """Files hold weights and a config, and no other edit."""
+    """Raise if the copy computes something else: files hold no edit to the model's modules."""
     reloaded = model.with_source(find_model(str(folder), None, _runs_remote_code(model)))
     moved = logit_distance(sample_logits(reloaded.module), sample_logits(model.module))
     reloaded.unload()
@@ -107,5 +135,5 @@ def _require_same_logits(model: LanguageModel, folder: Path) -> None:
 
 
 def _runs_remote_code(model: LanguageModel) -> bool:
-    """The user has then run that code already."""
+    """Whether the model's class is remote code, which the user has then run already."""
     return type(model.module).__module__.startswith("transformers_modules")

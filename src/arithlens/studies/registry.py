@@ -43,16 +43,20 @@ class Entry:
 
     @property
     def settings(self) -> type[Settings]:
-        return self._find("settings", f"{self.command.title().replace(' ', '')}Settings")
+        return self._find("settings", f"{self._class_prefix}Settings")
 
     @property
     def study(self) -> Callable[[Settings], Any]:
         """Its subclass of `Study`."""
-        return self._find("run", f"{self.command.title().replace(' ', '')}Study")
+        return self._find("run", f"{self._class_prefix}Study")
 
     @property
     def report(self) -> "Report":
         return self._find("report", "REPORT")
+
+    @property
+    def _class_prefix(self) -> str:
+        return self.command.title().replace(" ", "")
 
     def _find(self, part: str, name: str) -> Any:
         module = import_module(f"{__package__}.{self.folder}.{part}")
@@ -100,17 +104,16 @@ def report_of(run: "StoredRun") -> "Report":
 
 
 def summary_of(run: "StoredRun") -> "Summary":
-    from arithlens.report.caveats import with_shared_caveats
+    from arithlens.report.caveats import with_shared_caveats  # Brings in Matplotlib.
 
     return with_shared_caveats(run, report_of(run))
 
 
 def _require_every_part(root: Path) -> None:
+    """Raise unless each study's folder under `root` is listed, and has its three files."""
     listed = {entry.folder for entry in STUDIES}
-    if (
-        unlisted := {path.parent.name for part in _PARTS for path in root.glob(f"*/{part}")}
-        - listed
-    ):
+    present = {file.parent.name for file in root.glob("*/*.py") if file.name in _PARTS}
+    if unlisted := present - listed:
         raise ImportError(f"studies/{min(unlisted)} needs a line in studies/registry.py.")
     for folder, part in product(sorted(listed), _PARTS):
         if not (root / folder / part).exists():

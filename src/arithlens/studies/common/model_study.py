@@ -7,17 +7,29 @@ import torch
 from arithlens.engine.rows import Row
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
+from arithlens.models.source import find_model
 from arithlens.models.tokens import Tokens
 from arithlens.probes.each_site import Layers, workers_within
 from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
-from arithlens.settings.models import ReadingSettings
+from arithlens.runs.resuming import dtype_to_resume_in
+from arithlens.settings.in_memory import InMemory
+from arithlens.settings.models import OffloadSettings, ReadingSettings
 from arithlens.studies.run import Run
 from arithlens.studies.study import Study
 
 
+def model_for(settings: OffloadSettings, name: str) -> LanguageModel:
+    """The model called `name`, in the precision in which the run of `settings` began, if it has."""
+    if isinstance(name, InMemory):
+        return name.value
+    source = find_model(name, settings.revision, settings.trust_remote_code)
+    dtype = dtype_to_resume_in(settings, source.fingerprint)
+    return LanguageModel(source, settings.device, dtype, settings.max_memory)
+
+
 class ModelStudy(Study):
     def __init__(self, settings: ReadingSettings):
-        self.model = LanguageModel.of(settings, settings.model)
+        self.model = model_for(settings, settings.model)
         super().__init__(settings, self.model)
 
     def run(self) -> Run:
@@ -33,7 +45,9 @@ class ModelStudy(Study):
     def each_model(self, series: Collection[str], seed: int) -> Iterator[tuple[str, LanguageModel]]:
         """Each series with the model that it reads. None stays loaded afterwards."""
         self.require_room(series)
-        yield from ((name, self.model) for name in series if name != RANDOM_WEIGHTS)
+        for name in series:
+            if name != RANDOM_WEIGHTS:
+                yield name, self.model
         self.model.unload()
         if RANDOM_WEIGHTS in series:
             untrained = self.model.with_random_weights(seed)
@@ -45,9 +59,8 @@ class ModelStudy(Study):
     ) -> dict[str, Layers]:
         """What a sweep reads: the model's under `probe`, and those of `random_weights`."""
         series = [name for name in (PROBE, RANDOM_WEIGHTS) if name not in skipped]
-        return {
-            name: observe(
-                model, prompts, "the model" if name == PROBE else "random weights"
-            ).activations
-            for name, model in self.each_model(series, seed)
-        }
+        activations: dict[str, Layers] = {}
+        for name, model in self.each_model(series, seed):
+            described = "the model" if name == PROBE else "random weights"
+            activations[name] = observe(model, prompts, described).activations
+        return activations

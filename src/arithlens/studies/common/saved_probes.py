@@ -2,44 +2,36 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from einops import rearrange
 from numpy.typing import NDArray
-from safetensors.numpy import load_file
 
 from arithlens.datasets.labels import typed
 from arithlens.errors import ArithlensError
 from arithlens.hooks.api import capture
 from arithlens.hooks.model import HookedModel, checked
-from arithlens.models.tokens import as_chat, encode
+from arithlens.models.tokens import Tokens, as_chat, encode
 from arithlens.probes.linear import Probe, predicted_classes
 from arithlens.probes.sweep import Sweep
-from arithlens.runs.integrity import cut_short, is_cut_short
-from arithlens.runs.stored import StoredRun, require_not_replaced
+from arithlens.runs.stored import StoredRun, require_not_replaced, saved_arrays
 from arithlens.runs.writer import RunWriter
 from arithlens.sites import RESID
 from arithlens.tasks.boundary import Boundary
 
-_FILE = "probes.safetensors"
+
+def save_probes(writer: RunWriter, sweep: Sweep) -> None:
+    writer.save("probes", weight=sweep.weight, bias=sweep.bias + sweep.variable.offset)
 
 
-def save_probes(writer: RunWriter, found: Sweep) -> None:
-    writer.save("probes", weight=found.weight, bias=found.bias + found.variable.offset)
-
-
-def _load_probes(folder: Path) -> list[Probe]:
+def _load_probes(run: StoredRun) -> list[Probe]:
     """One probe per site: the mean of its folds' probes."""
-    if (folder / _FILE).is_file() and is_cut_short(folder / _FILE):
-        raise cut_short(folder / _FILE, "repeat the run with --overwrite")
-    try:
-        saved = load_file(folder / _FILE)
-    except OSError as error:
+    saved = saved_arrays(run, "probes")
+    if not saved:
         raise ArithlensError(
-            f"{folder} holds no readable probes. Runs of probe sign and probe custom save them."
-        ) from error
+            f"{run.path} holds no readable probes. Runs of probe sign and probe custom save them."
+        )
     return list(map(Probe, saved["weight"].mean(axis=1), saved["bias"].mean(axis=1)))
 
 
@@ -65,37 +57,55 @@ def apply_probe(
     """
     run = run if isinstance(run, StoredRun) else StoredRun.open(run)
     require_not_replaced(run)
-    probes = _load_probes(run.path)
+    probes = _load_probes(run)
     if not _has_weights(checked(model), run.info["model"]["fingerprint"]):
         raise ArithlensError(
             f"This probe was fitted on {run.info['model']['name']}, and means nothing on other "
             "weights. Load that model."
         )
     texts = [prompts] if isinstance(prompts, str) else list(prompts)
-    chat = run.info.get("chat", False)
-    written = [as_chat(model.tokenizer, text) for text in texts] if chat else texts
-    tokens = encode(model.tokenizer, written, chat)
-    if run.info["settings"].get("boundary") == "healed":
-        boundary = Boundary(model.tokenizer, chat)
-        tokens = [boundary.healed(each).tokens for each in tokens]
-    settings = run.info["settings"]
-    positions, component = settings.get("positions", [-1]), settings.get("component", RESID)
+    # A run of `sign` has neither setting, and reads the stream at the last token.
+    positions = run.info["settings"].get("positions", [-1])
+    component = run.info["settings"].get("component", RESID)
     place = _place_among("position", position, positions)
-    chosen = None if positions == [-1] else [positions[place]]
-    seen = capture(model, tokens, positions=chosen, component=component).layer(layer)
-    by_head = rearrange(seen, "row ... feature -> row (...) feature")
-    head = _place_among("index", index, range(heads := by_head.shape[1]))
-    at_site = probes[place * heads + head :: len(positions) * heads]
-    scores = at_site[layer].score(by_head[:, head])
-    classes = run.info["classes"]
-    if classes and not run.info.get("text_labels"):
-        classes = typed(classes)
-    classes = run.info.get("own_classes", classes)
-    labels = labels_of(scores, classes)
+    captured_at = None if positions == [-1] else [positions[place]]
+    tokens = _as_the_run_asked(run, model, texts)
+    activations = capture(model, tokens, positions=captured_at, component=component).layer(layer)
+
+    by_head = rearrange(activations, "row ... feature -> row (...) feature")
+    heads = by_head.shape[1]
+    head = _place_among("index", index, range(heads))
+    # The probes are in the order [layer, position, head].
+    by_layer = probes[place * heads + head :: len(positions) * heads]
+    scores = by_layer[layer].score(by_head[:, head])
+
+    labels = labels_of(scores, _classes_of(run))
     if scores.ndim == 2:
         scores.sort(axis=1)
         scores = scores[:, -1] - scores[:, -2]
     return pd.DataFrame({"prompt": texts, "label": labels, "score": scores})
+
+
+def _as_the_run_asked(run: StoredRun, model: HookedModel, texts: list[str]) -> list[Tokens]:
+    """The prompts' tokens, with the run's chat template and boundary."""
+    chat = run.info.get("chat", False)
+    if chat:
+        texts = [as_chat(model.tokenizer, text) for text in texts]
+    prompts = encode(model.tokenizer, texts, chat)
+    if run.info["settings"].get("boundary") != "healed":
+        return prompts
+    boundary = Boundary(model.tokenizer, chat)
+    return [boundary.healed(tokens).tokens for tokens in prompts]
+
+
+def _classes_of(run: StoredRun) -> list[Any] | None:
+    """The run's classes, in the types of the user's own labels. None if it probed a number."""
+    if "own_classes" in run.info:
+        return run.info["own_classes"]
+    classes = run.info["classes"]
+    if classes and not run.info.get("text_labels"):
+        return typed(classes)
+    return classes
 
 
 def _has_weights(model: HookedModel, fingerprint: str) -> bool:
@@ -103,9 +113,10 @@ def _has_weights(model: HookedModel, fingerprint: str) -> bool:
     return model._model.source.fingerprint == fingerprint or model._fingerprint() == fingerprint
 
 
-def _place_among(name: str, given: int | None, probed: Sequence[int]) -> int:
-    if given is None and len(probed) == 1:
+def _place_among(name: str, wanted: int | None, probed: Sequence[int]) -> int:
+    """The index of `wanted` in `probed`. It may be left out if there is only one."""
+    if wanted is None and len(probed) == 1:
         return 0
-    if given not in probed:
+    if wanted not in probed:
         raise ArithlensError(f"Give {name} one of those that the run probed: {[*probed]}.")
-    return probed.index(given)
+    return probed.index(wanted)

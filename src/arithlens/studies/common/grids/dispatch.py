@@ -11,6 +11,7 @@ from arithlens.models.devices import visible_gpus
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tiny import is_tiny
 from arithlens.progress import note, stage
+from arithlens.report.wording import counted
 from arithlens.runs.jobs import run_jobs
 from arithlens.runs.manifest import has_manifest
 from arithlens.runs.slurm import Queue
@@ -76,11 +77,10 @@ class Dispatch:
         if not jobs:
             return {}
         device = self.model.device
-        gpus = visible_gpus() if device.type == "cuda" and device.index is None else []
+        gpus: list[str] = visible_gpus() if device.type == "cuda" and device.index is None else []
         workers = min(self._workers(len(gpus)), len(jobs))
-        noun = "job" if len(jobs) == 1 else "jobs"
         failed = {}
-        with stage(f"Fine-tuning {len(jobs)} {noun}", len(jobs)) as advance:
+        with stage(f"Fine-tuning {counted(len(jobs), 'job')}", len(jobs)) as advance:
             for name, failure in run_jobs(run_study, jobs, workers, gpus):
                 if failure:
                     note(f"{name}: failed. {failure}")

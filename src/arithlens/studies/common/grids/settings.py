@@ -17,11 +17,11 @@ PAPER = {"seeds": 3, "spacing": "digits", "split": "row"}
 class GridSettings(JobSettings, TrainingSettings):
     presets: ClassVar = {"quick": QUICK, "paper": PAPER}
 
-    def fine_tune(self, **own: Any) -> FinetuneSettings:
-        """One job's settings: those that the grid shares with it, and its `own`."""
+    def fine_tune(self, **options: Any) -> FinetuneSettings:
+        """One job's settings: those that the grid shares with it, and its own `options`."""
         shared = {field.name: getattr(self, field.name) for field in fields(TrainingSettings)}
         shared["overwrite"] = False
-        return FinetuneSettings(**shared | own)
+        return FinetuneSettings(**shared | options)
 
 
 @dataclass(frozen=True, kw_only=True)
