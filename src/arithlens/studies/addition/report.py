@@ -1,5 +1,7 @@
 """The addition study in words and tables."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from arithlens.answers.traces import STEPS
@@ -17,47 +19,47 @@ _EXAMPLES = 2
 
 
 def summarise(run: StoredRun) -> Summary:
-    metrics, arms, styles = figures_of(run), run.info["arms"], styles_of(run)
+    metrics = figures_of(run)
+    arms = run.info["arms"]
+    styles = styles_of(run)
     tables = [_accuracy(run, metrics, styles), _arms(arms)]
     tables += [_failures(metrics, style) for style in styles]
     if "cot" in styles:
         tables.append(_steps(metrics))
     tables += [_runs(metrics), _examples(run.predictions)]
-    caveats = grids.caveats(run) if "seeds" in run.info else []
-    budgets = {
-        (*a["train_digits"], a["train_size"], a["steps"], a["wording"]) for a in arms.values()
-    }
-    if len(budgets) > 1:
-        caveats.append(
-            "The styles differ in data and steps. To compare them, use --preset matched."
-        )
-    if _is_published(run):
-        caveats.append(
-            "The published tool figures are for training on 1–7 digits, perhaps with 18,340 sums, "
-            "and testing on 8–11."
-        )
-    findings = [_finding(metrics, style, arms[style]) for style in styles]
     return Summary(
-        f"Addition in {run.info['settings']['model']}",
-        findings,
-        tables,
-        caveats,
-        _headline(metrics, styles),
+        title=f"Addition in {run.info['settings']['model']}",
+        findings=[_finding(metrics, style, arms[style]) for style in styles],
+        tables=tables,
+        caveats=list(_caveats(run)),
+        headline=_headline(metrics) if len(styles) > 1 else "",
     )
 
 
-def _headline(metrics: pd.DataFrame, styles: list[str]) -> str:
-    if len(styles) == 1:
-        return ""
-    sentences = [
-        f"{lead}, accuracy is "
-        + ", ".join(
-            f"{share(row.value)} ({STYLE_NAMES[row.style].lower()})" for row in rows.itertuples()
+def _caveats(run: StoredRun) -> Iterator[str]:
+    if "seeds" in run.info:
+        yield from grids.caveats(run)
+    budgets = {
+        (*arm["train_digits"], arm["train_size"], arm["steps"], arm["wording"])
+        for arm in run.info["arms"].values()
+    }
+    if len(budgets) > 1:
+        yield "The styles differ in data and steps. To compare them, use --preset matched."
+    if _is_published(run):
+        yield (
+            "The published tool figures are for training on 1–7 digits, perhaps with 18,340 sums, "
+            "and testing on 8–11."
         )
-        for subset, lead in (("in_range", "Within the training range"), ("beyond", "Beyond it"))
-        if len(rows := select(metrics, "accuracy", subset=subset))
-    ]
-    return ". ".join(sentences) + "."
+
+
+def _headline(metrics: pd.DataFrame) -> str:
+    sentences = []
+    for subset, lead in (("in_range", "Within the training range"), ("beyond", "Beyond it")):
+        rows = select(metrics, "accuracy", subset=subset).itertuples()
+        scores = [f"{share(row.value)} ({STYLE_NAMES[row.style].lower()})" for row in rows]
+        if scores:
+            sentences.append(f"{lead}, accuracy is {', '.join(scores)}.")
+    return " ".join(sentences)
 
 
 def _is_published(run: StoredRun) -> bool:
@@ -71,11 +73,11 @@ def span(lengths: list[int]) -> str:
 
 
 def _finding(metrics: pd.DataFrame, style: str, arm: dict) -> str:
-    within, beyond = (
-        one(metrics, "accuracy", style=style, subset=s) for s in ("in_range", "beyond")
-    )
+    within = one(metrics, "accuracy", style=style, subset="in_range")
+    shorter = one(metrics, "accuracy", style=style, subset="shorter")
+    beyond = one(metrics, "accuracy", style=style, subset="beyond")
     text = f"{STYLE_NAMES[style]}: {percent(within)} on {span(arm['train_digits'])}-digit operands"
-    if (shorter := one(metrics, "accuracy", style=style, subset="shorter")) is not None:
+    if shorter is not None:
         text += f", {percent(shorter)} with a shorter one"
     if beyond is None:
         return text + "."
@@ -89,74 +91,69 @@ def _finding(metrics: pd.DataFrame, style: str, arm: dict) -> str:
 
 
 def _accuracy(run: StoredRun, metrics: pd.DataFrame, styles: list[str]) -> Table:
-    columns = [(STYLE_NAMES[style], "accuracy", style) for style in styles]
-    columns += [("Tool, call right", "call_accuracy", "tool")] * ("tool" in styles)
+    columns = {STYLE_NAMES[style]: ("accuracy", style) for style in styles}
+    if "tool" in styles:
+        columns["Tool, call right"] = ("call_accuracy", "tool")
     is_published = _is_published(run)
     rows = []
     for subset, name in SUBSET_NAMES.items():
-        found = [one(metrics, metric, style=style, subset=subset) for _, metric, style in columns]
-        if sizes := [f"{row.n:,}" for row in found if row is not None]:
-            paper = f"{_PUBLISHED_TOOL[subset]}%" if subset in _PUBLISHED_TOOL else GAP
-            rows.append(
-                [
-                    name,
-                    "/".join(dict.fromkeys(sizes)),
-                    *map(percent, found),
-                    *[paper] * is_published,
-                ]
-            )
-    header = ["Test set", "n", *(name for name, *_ in columns), *["Published tool"] * is_published]
+        scores = [
+            one(metrics, metric, style=style, subset=subset) for metric, style in columns.values()
+        ]
+        sizes = dict.fromkeys(f"{score.n:,}" for score in scores if score is not None)
+        if not sizes:
+            continue
+        row = [name, "/".join(sizes), *map(percent, scores)]
+        if is_published:
+            row.append(f"{_PUBLISHED_TOOL[subset]}%" if subset in _PUBLISHED_TOOL else GAP)
+        rows.append(row)
+    header = ["Test set", "n", *columns]
+    if is_published:
+        header.append("Published tool")
     return Table("Final answer right (95% intervals)", header, rows)
 
 
 def _arms(arms: dict[str, dict]) -> Table:
-    rows = [
-        [STYLE_NAMES[style], span(arm["train_digits"]), span(arm["test_digits"]), arm["wording"]]
-        + [f"{arm[name]:,}" for name in ("train_size", "steps", "token_limit")]
-        for style, arm in arms.items()
-    ]
+    rows = []
+    for style, arm in arms.items():
+        digits = [span(arm["train_digits"]), span(arm["test_digits"])]
+        counts = [f"{arm[name]:,}" for name in ("train_size", "steps", "token_limit")]
+        rows.append([STYLE_NAMES[style], *digits, arm["wording"], *counts])
     header = ["Style", "Trained digits", "Tested digits", "Wording", "Sums", "Steps", "Token limit"]
     return Table("Training", header, rows, brief=False)
 
 
 def _failures(metrics: pd.DataFrame, style: str) -> Table:
-    shares = select(metrics, "outcome_share", style=style)
-    rows = [
-        [name, *(f"{share(one(some, 'outcome_share', outcome=o).value)}" for o in FAILURES[style])]
-        for subset, name in SUBSET_NAMES.items()
-        if len(some := shares[shares.subset == subset])
-    ]
+    rows = []
+    for subset, name in SUBSET_NAMES.items():
+        shares = select(metrics, "outcome_share", style=style, subset=subset)
+        if len(shares):
+            failures = [one(shares, "outcome_share", outcome=kind) for kind in FAILURES[style]]
+            rows.append([name, *(share(failure.value) for failure in failures)])
     return Table(
         f"Failures: {STYLE_NAMES[style]}", ["Test set", *FAILURES[style]], rows, brief=False
     )
 
 
 def _steps(metrics: pd.DataFrame) -> Table:
-    rows = [
-        [
-            part,
-            *(
-                percent(one(metrics, "step_accuracy", part=part, subset=s))
-                for s in ("in_range", "beyond")
-            ),
-        ]
-        for part in (*STEPS, "trace")
-    ]
+    rows = []
+    for part in (*STEPS, "trace"):
+        within = one(metrics, "step_accuracy", part=part, subset="in_range")
+        beyond = one(metrics, "step_accuracy", part=part, subset="beyond")
+        rows.append([part, percent(within), percent(beyond)])
     title = "Trace steps that follow from what the model wrote before them"
     return Table(title, ["Step", "In range", "Beyond"], rows)
 
 
 def _runs(metrics: pd.DataFrame) -> Table:
+    names = {"in_range": "In range", "beyond": "Beyond", "repeats": "Made to repeat"}
     rates = select(metrics, "error_rate")
-    rows = [
-        [STYLE_NAMES[row.style], name, str(row.trailing_run), f"{row.n:,}", percent(row)]
-        for subset, name in (
-            ("in_range", "In range"),
-            ("beyond", "Beyond"),
-            ("repeats", "Made to repeat"),
-        )
-        for row in rates[rates.subset == subset].sort_values(["style", "trailing_run"]).itertuples()
-    ]
+    rows = []
+    for subset, name in names.items():
+        of_subset = rates[rates.subset == subset].sort_values(["style", "trailing_run"])
+        for rate in of_subset.itertuples():
+            cells = [str(rate.trailing_run), f"{rate.n:,}", percent(rate)]
+            rows.append([STYLE_NAMES[rate.style], name, *cells])
     header = ["Style", "Test set", "Run", "n", "Error rate"]
     return Table("Errors by the run of one digit that ends an operand", header, rows, brief=False)
 
@@ -164,7 +161,8 @@ def _runs(metrics: pd.DataFrame) -> Table:
 def _examples(predictions: pd.DataFrame) -> Table:
     wrong = predictions[(predictions.outcome != "correct") & (predictions.subset != "repeats")]
     # Faults on the study's main sets come first.
-    wrong = wrong.sort_values("subset", key=lambda s: ~s.isin(("in_range", *BEYOND)), kind="stable")
+    is_main = wrong.subset.isin(("in_range", *BEYOND))
+    wrong = pd.concat([wrong[is_main], wrong[~is_main]])
     shown = wrong.groupby(["style", "outcome"]).head(_EXAMPLES).sort_values(["style", "outcome"])
     rows = [
         [

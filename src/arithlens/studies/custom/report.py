@@ -16,6 +16,7 @@ from arithlens.report.layers import (
     sweep_picture,
 )
 from arithlens.report.summary import (
+    Named,
     Picture,
     Report,
     Summary,
@@ -40,6 +41,8 @@ from arithlens.studies.custom.sites import (
     through_best,
 )
 
+_MOST_NAMED = 10
+
 
 def _subject(run: StoredRun) -> str:
     settings = run.info["settings"]
@@ -47,50 +50,86 @@ def _subject(run: StoredRun) -> str:
 
 
 def summarise(run: StoredRun) -> Summary:
-    info, classes = run.info, run.info["classes"]
+    info = run.info
     if is_usual(run):
-        last, where, sites = last_layer(run.metrics), "the final layer", 1
+        at_site = last_layer(run.metrics)
+        where = "the final layer"
+        sites = 1
     else:
-        best, rows = best_site(run), through_best(run)
-        last, sites = rows[rows.layer == best[depth_of(run)]], len(probe_scores(run))
+        best = best_site(run)
+        by_layer = through_best(run)
+        at_site = by_layer[by_layer.layer == best[depth_of(run)]]
         where = site_name(best)
-    score = one(last, "accuracy" if classes else "r2", series="probe")
-    chance = run.predictions.label.astype(str).value_counts(normalize=True).max() if classes else 0
+        sites = len(probe_scores(run))
+    score = one(at_site, _metric_of(run), series="probe")
+    chance = _chance(run)
     place = f"{where} (the best of {sites:,} sites)" if sites > 1 else where
-    findings = [_claim(run, last, place, chance, sites)]
-    controls = select(last, score.metric).query("series != 'probe'").itertuples()
-    beside = ", ".join(f"{LOOKS[c.series].label.lower()} {_bare(run, c.value)}" for c in controls)
-    headline = f"{findings[0]} Its controls: {beside}."
+    claim = _claim(run, at_site, place, chance, sites)
+
+    findings = [claim]
     if _is_above(score, chance, sites):
-        for lead in select(last, "probe_advantage").itertuples():
-            by = f"{points(lead)} points" if classes else f"{decimal(lead)} of R²"
-            compared = verdict(lead, sites)
-            findings.append(f'The probe {compared} "{LOOKS[lead.series].label}" ({by}).')
-    picked = [f"That site is the best of {sites:,}, which flatters its score."] if sites > 1 else []
-    names = ", ".join(classes[:10]) + ", …" * (len(classes) > 10) if classes else ""
-    kind = f"{len(classes)} classes ({names})" if classes else "a number"
-    findings.append(f"The labels were read as {kind}; --kind changes that.")
-    caveats = [*picked, *info["warnings"], *skipped_controls(run)]
-    if not info["has_groups"]:
-        caveats.append(
+        findings += _leads(run, at_site, sites)
+    findings.append(f"The labels were read as {_kind_of_labels(run)}; --kind changes that.")
+    controls = [
+        f"{LOOKS[control.series].label.lower()} {_bare(run, control.value)}"
+        for control in _controls(run, at_site)
+    ]
+    return Summary(
+        title=f"{_subject(run)} in {info['settings']['model']} ({info['groups']:,} groups)",
+        findings=findings,
+        tables=[series_table(at_site, at=None if is_usual(run) else where)],
+        caveats=list(_caveats(run, sites)),
+        headline=f"{claim} Its controls: {', '.join(controls)}.",
+    )
+
+
+def _metric_of(run: StoredRun) -> str:
+    return "accuracy" if run.info["classes"] else "r2"
+
+
+def _chance(run: StoredRun) -> float:
+    """The score of always guessing the commonest class, or the mean."""
+    if not run.info["classes"]:
+        return 0
+    return run.predictions.label.astype(str).value_counts(normalize=True).max()
+
+
+def _controls(run: StoredRun, at_site: pd.DataFrame) -> list[Any]:
+    return list(select(at_site, _metric_of(run)).query("series != 'probe'").itertuples())
+
+
+def _leads(run: StoredRun, at_site: pd.DataFrame, sites: int) -> Iterator[str]:
+    for lead in select(at_site, "probe_advantage").itertuples():
+        size = f"{points(lead)} points" if run.info["classes"] else f"{decimal(lead)} of R²"
+        yield f'The probe {verdict(lead, sites)} "{LOOKS[lead.series].label}" ({size}).'
+
+
+def _kind_of_labels(run: StoredRun) -> str:
+    classes = run.info["classes"]
+    if not classes:
+        return "a number"
+    names = ", ".join(classes[:_MOST_NAMED])
+    if len(classes) > _MOST_NAMED:
+        names += ", …"
+    return f"{len(classes)} classes ({names})"
+
+
+def _caveats(run: StoredRun, sites: int) -> Iterator[str]:
+    if sites > 1:
+        yield f"That site is the best of {sites:,}, which flatters its score."
+    yield from run.info["warnings"]
+    yield from skipped_controls(run)
+    if not run.info["has_groups"]:
+        yield (
             "There is no group column, so only identical prompts were kept in one fold. If rows "
             "are variants of one item, scores leak: name the item with --group."
         )
-    caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
-    title = f"{_subject(run)} in {info['settings']['model']} ({info['groups']:,} groups)"
-    return Summary(
-        title,
-        findings,
-        [series_table(last, at=None if is_usual(run) else where)],
-        caveats,
-        headline,
-    )
+    yield "Decodable does not mean used: nothing here intervenes on the model."
 
 
 def _claim(run: StoredRun, at_site: pd.DataFrame, place: str, chance: float, sites: int) -> str:
     """The label is called decodable only if the probe beats chance and every control."""
-    metric = "accuracy" if run.info["classes"] else "r2"
-    score = one(at_site, metric, series="probe")
+    score = one(at_site, _metric_of(run), series="probe")
     shown = f"accuracy {percent(score)}" if run.info["classes"] else f"R² {decimal(score)}"
     if trained := run.info["trained_rows"]:
         shown += f", with {trained:,} of {len(run.predictions):,} rows in the model's own training"
@@ -100,12 +139,13 @@ def _claim(run: StoredRun, at_site: pd.DataFrame, place: str, chance: float, sit
             f"{_bare(run, chance)}."
         )
     unbeaten = []
-    for control in select(at_site, metric).query("series != 'probe'").itertuples():
+    for control in _controls(run, at_site):
         lead = one(at_site, "probe_advantage", series=control.series)
-        # Shuffled labels are other labels, so no lead over them is paired.
-        beats = (
-            _is_above(score, control.value, sites) if lead is None else _is_above(lead, 0, sites)
-        )
+        if lead is None:
+            # Shuffled labels are other labels, so no lead over them is paired.
+            beats = _is_above(score, control.value, sites)
+        else:
+            beats = _is_above(lead, 0, sites)
         if not beats:
             unbeaten.append(f"“{LOOKS[control.series].label}” ({_bare(run, control.value)})")
     if unbeaten:
@@ -138,10 +178,14 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     yield from maps(run)
 
 
+def curves(run: StoredRun) -> Named:
+    return probe_curves(through_best(run))
+
+
 REPORT = Report(
     summarise,
     draw,
-    curves=lambda run: probe_curves(through_best(run)),
+    curves=curves,
     controls=CONTROL_NAMES,
     question="Can these labels be read from the model's activations, and at which layers?",
 )

@@ -31,7 +31,7 @@ from arithlens.studies.eval.lookup import FORM_NAMES, EvalRows
 
 def summarise(run: StoredRun) -> Summary:
     results = EvalRows(run)
-    findings = [text for model in results.models for text in _findings(results, model)]
+    findings = [_finding(results, model) for model in results.models]
     tables = [_accuracy(results), *_published(run, results), *_differences(results)]
     tables += [_outcomes(results), _templates(run, results)]
     return Summary(
@@ -44,26 +44,35 @@ def summarise(run: StoredRun) -> Summary:
 
 
 def _headline(results: EvalRows) -> str:
-    def scores(case: str, models: list[str] = results.models, **conditions: str) -> str:
-        found = [results.get("answer_accuracy", m, case=case, **conditions).value for m in models]
-        return " to ".join(dict.fromkeys(f"{share(score)}" for score in (min(found), max(found))))
-
-    who = results.models[0] + " scores" if len(results.models) == 1 else "the models score"
+    models = results.models
+    who = f"{models[0]} scores" if len(models) == 1 else "the models score"
     asked = dict.fromkeys(
         f"subset {row.subset}, {row.shots}-shot" for row in results.first.values()
     )
+    larger = _span(results, models, case=A_LARGER)
+    smaller = _span(results, models, case=A_SMALLER)
     text = (
-        f"On {FORM_NAMES[results.main_form]}, {who} {scores(A_LARGER)} when a > b "
-        f"and {scores(A_SMALLER)} when a < b ({'; '.join(asked)})"
+        f"On {FORM_NAMES[results.main_form]}, {who} {larger} when a > b and {smaller} when a < b "
+        f"({'; '.join(asked)})"
     )
-    if both := [model for model in results.models if len(results.values("boundary", model)) > 1]:
-        larger, smaller = (scores(case, both, boundary="healed") for case in (A_LARGER, A_SMALLER))
-        whose = "" if both == results.models else f" for {', '.join(both)}"
+    also_healed = [model for model in models if len(results.values("boundary", model)) > 1]
+    if also_healed:
+        larger = _span(results, also_healed, case=A_LARGER, boundary="healed")
+        smaller = _span(results, also_healed, case=A_SMALLER, boundary="healed")
+        whose = "" if also_healed == models else f" for {', '.join(also_healed)}"
         text += f"; with the token boundary healed{whose}, {larger} and {smaller}"
     return f"{text}."
 
 
-def _findings(results: EvalRows, model: str) -> Iterator[str]:
+def _span(results: EvalRows, models: list[str], **conditions: str) -> str:
+    """The lowest and the highest accuracy among the models."""
+    scores = [results.get("answer_accuracy", model, **conditions).value for model in models]
+    lowest = share(min(scores))
+    highest = share(max(scores))
+    return lowest if lowest == highest else f"{lowest} to {highest}"
+
+
+def _finding(results: EvalRows, model: str) -> str:
     first = results.first[model]
     scores = [
         f"{percent(results.get('answer_accuracy', model, form=form, case='all'))} "
@@ -72,9 +81,8 @@ def _findings(results: EvalRows, model: str) -> Iterator[str]:
     ]
     text = f"{model} scores {', '.join(scores)} ({first.subset}, {first.shots}-shot)."
     if results.signed:
-        right, magnitude = (
-            results.get(m, model, case=A_SMALLER) for m in ("answer_accuracy", "magnitude_accuracy")
-        )
+        right = results.get("answer_accuracy", model, case=A_SMALLER)
+        magnitude = results.get("magnitude_accuracy", model, case=A_SMALLER)
         text += (
             f" When a < b it scores {percent(right)}, or {percent(magnitude)} ignoring the sign."
         )
@@ -85,7 +93,7 @@ def _findings(results: EvalRows, model: str) -> Iterator[str]:
         text += (
             f" Healing the token boundary changes the first of those by {points(healed)} points."
         )
-    yield text
+    return text
 
 
 def _conditions(results: EvalRows) -> Iterator[Record]:
@@ -105,19 +113,24 @@ def _table(
 ) -> Table:
     """`columns` maps a heading to the function that fills its cell for a condition."""
     conditions = list(_conditions(results))
-    rows = [
-        [*_named(results, c).values(), *(cell(c) for cell in columns.values())] for c in conditions
-    ]
+    rows = []
+    for condition in conditions:
+        cells = [cell(condition) for cell in columns.values()]
+        if any(cell != GAP for cell in cells):
+            rows.append([*_named(results, condition).values(), *cells])
     header = [*map(str.capitalize, _named(results, conditions[0])), *columns]
-    return Table(title, header, [row for row in rows if set(row[-len(columns) :]) != {GAP}], brief)
+    return Table(title, header, rows, brief)
 
 
 def _accuracy(results: EvalRows) -> Table:
     def cell(metric: str, form: str, case: str) -> Any:
         return lambda condition: percent(results.get(metric, form=form, case=case, **condition))
 
+    def count(condition: Record) -> str:
+        return f"{results.get('answer_accuracy', case='all', **condition).n:,}"
+
     form = results.main_form
-    columns = {"n": lambda c: f"{results.get('answer_accuracy', case='all', **c).n:,}"}
+    columns = {"n": count}
     if "a+b" in results.forms:
         columns["a + b"] = cell("answer_accuracy", "a+b", "all")
     if results.signed:
@@ -142,27 +155,27 @@ def _differences(results: EvalRows) -> Iterator[Table]:
 
 
 def _outcomes(results: EvalRows) -> Table:
-    rows = [
-        [*_named(results, condition).values(), FORM_NAMES[form], case]
-        + [f"{share(one(shares, 'outcome_share', outcome=outcome).value)}" for outcome in OUTCOMES]
-        for condition in _conditions(results)
-        for form in results.forms
-        for case in (A_LARGER, A_SMALLER)
-        for shares in [select(results.rows, "outcome_share", form=form, case=case, **condition)]
-    ]
+    rows = []
+    cases = (A_LARGER, A_SMALLER)
+    for condition, form, case in product(_conditions(results), results.forms, cases):
+        shares = select(results.rows, "outcome_share", form=form, case=case, **condition)
+        cells = [share(one(shares, "outcome_share", outcome=kind).value) for kind in OUTCOMES]
+        rows.append([*_named(results, condition).values(), FORM_NAMES[form], case, *cells])
     named = map(str.capitalize, _named(results, next(_conditions(results))))
     return Table("Outcomes", [*named, "Form", "Case", *OUTCOMES], rows, brief=False)
 
 
 def _templates(run: StoredRun, results: EvalRows) -> Table:
-    rows = [
-        [model, template]
-        + [percent(one(some, "answer_accuracy", case=case)) for case in (A_LARGER, A_SMALLER)]
-        + [percent(one(some, "magnitude_accuracy", case=A_SMALLER))]
-        for model in results.models
-        for own in [run.metrics.merge(pd.DataFrame([results.defaults(model)]))]
-        for template, some in own.groupby("template", sort=False)
-    ]
+    rows = []
+    for model in results.models:
+        usual = run.metrics.merge(pd.DataFrame([results.defaults(model)]))
+        for template, of_template in usual.groupby("template", sort=False):
+            scores = [
+                one(of_template, "answer_accuracy", case=A_LARGER),
+                one(of_template, "answer_accuracy", case=A_SMALLER),
+                one(of_template, "magnitude_accuracy", case=A_SMALLER),
+            ]
+            rows.append([model, template, *map(percent, scores)])
     header = ["Model", "Template", "a > b", "a < b", "a < b, sign ignored"]
     title = (
         f"Accuracy on {FORM_NAMES[results.main_form]} by template, for the first subset and shots"
@@ -183,22 +196,32 @@ def _published(run: StoredRun, results: EvalRows) -> Iterator[Table]:
     if rows:
         header = ["Model", "Shots", "Ours", "Paper", "Ours, sign ignored", "Paper, sign ignored"]
         settings = run.info["settings"]
-        unlike = ["other templates"] * bool(settings["templates"])
-        unlike += ["a healed boundary"] * (settings["boundary"] == "healed")
+        unlike = []
+        if settings["templates"]:
+            unlike.append("other templates")
+        if settings["boundary"] == "healed":
+            unlike.append("a healed boundary")
         title = "Beside Jobanputra et al.: a < b, single-token operands"
-        yield Table(title + f" (ours with {' and '.join(unlike)})" * bool(unlike), header, rows)
+        if unlike:
+            title += f" (ours with {' and '.join(unlike)})"
+        yield Table(title, header, rows)
+
+
+def _pooled_share(rows: pd.DataFrame) -> float:
+    return (rows.value * rows.n).sum() / rows.n.sum()
 
 
 def _caveats(run: StoredRun, results: EvalRows) -> Iterator[str]:
     for model, decoding in run.info["decoding"].items():
-        cut = select(results.rows, "cut_off_share", model=model)
-        if (cut_off := (cut.value * cut.n).sum() / cut.n.sum()) >= 0.01:
+        cut_off = _pooled_share(select(results.rows, "cut_off_share", model=model))
+        if cut_off >= 0.01:
             yield (
                 f"{model}: {cut_off:.0%} of answers reached the limit of "
                 f"{decoding['max_new_tokens']} tokens (--max-new-tokens)."
             )
         boxed = select(results.rows, "boxed_share", model=model)
-        if len(boxed) and (bare := 1 - (boxed.value * boxed.n).sum() / boxed.n.sum()) >= 0.01:
+        bare = 1 - _pooled_share(boxed) if len(boxed) else 0
+        if bare >= 0.01:
             yield (
                 f"{model}: {bare:.0%} of replies have no box. Those that end are read as prose, "
                 "and only where they leave no doubt."
@@ -214,18 +237,18 @@ def scores(run: StoredRun) -> Named:
     results = EvalRows(run)
     for model, form, case in product(results.models, results.forms, (A_LARGER, A_SMALLER)):
         where = results.defaults(model) | {"form": form, "case": case}
-        name = (
-            f"{model}: " * (len(results.models) > 1)
-            + f"{FORM_NAMES[form]} correct, {' '.join(case)}"
-        )
+        name = f"{FORM_NAMES[form]} correct, {' '.join(case)}"
+        if len(results.models) > 1:
+            name = f"{model}: {name}"
         yield name, select(results.rows, "answer_accuracy", **where)
 
 
 def tested_with(run: StoredRun) -> Conditions:
     """Its scores are those at the fewest shots."""
-    decoding = run.info["decoding"].values()
-    found = {name: sorted({each[name] for each in decoding}) for name in ("chat", "max_new_tokens")}
-    return found | {
+    by_model = run.info["decoding"].values()
+    return {
+        "chat": sorted({decoding["chat"] for decoding in by_model}),
+        "max_new_tokens": sorted({decoding["max_new_tokens"] for decoding in by_model}),
         "subset": run.info["settings"]["subsets"],
         "shots": int(run.metrics.shots.min()),
     }

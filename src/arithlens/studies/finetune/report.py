@@ -1,6 +1,7 @@
 """One fine-tune: its reading, tables and figures."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -24,82 +25,107 @@ from arithlens.stats.metrics import Conditions
 
 
 def summarise(run: StoredRun) -> Summary:
-    info, metrics = run.info, run.metrics
-    task, recipe = info["task"], info["recipe"]
-    test = metrics[metrics.subset == "test"]
-    before, after = (one(test, "accuracy", stage=stage) for stage in ("before", "after"))
+    task = run.info["task"]
+    model = run.info["settings"]["model"]
+    return Summary(
+        title=f"{model} fine-tuned on {task['rule']}, {task['digits']}-digit operands",
+        findings=list(_findings(run)),
+        tables=[_by_position(run.metrics), *_partial_products(run.metrics)],
+        caveats=list(_caveats(run)),
+    )
+
+
+def _test_accuracy(run: StoredRun, stage: str) -> Any:
+    return one(run.metrics, "accuracy", subset="test", stage=stage)
+
+
+def _findings(run: StoredRun) -> Iterator[str]:
+    info = run.info
+    if info["blew_up"]:
+        yield "Training diverged: the loss ended above its start. Lower --learning-rate."
+    before = _test_accuracy(run, "before")
+    after = _test_accuracy(run, "after")
+    majority = one(run.metrics, "majority_accuracy", subset="test")
     leak = ", on a split that leaks" if after.split == "row" else ""
-    findings = [
+    yield (
         f"Test accuracy is {percent(after)} after training and {percent(before)} before "
         f"(n = {after.n:,}{leak}). Always giving the commonest answer scores "
-        f"{share(one(test, 'majority_accuracy').value)}.",
-        f"Trained ({recipe['method']}) on {after.train_size:,} items for {info['steps']:,} steps. "
-        f"Epoch {info['best_epoch']} of {metrics.epoch.max()} did best on validation, and is kept.",
-    ]
-    caveats = [FROM_SCRATCH] * info["from_scratch"] + [ROW_SPLIT] * (after.split == "row")
-    if steps := info.get("supervised"):
-        caveats.append(f"The model was also {trained_to(steps)}, and the loss includes that.")
-    if info["blew_up"]:
-        findings.insert(
-            0, "Training diverged: the loss ended above its start. Lower --learning-rate."
-        )
-    if recipe["warmup_steps"] >= info["steps"]:
-        caveats.append("Training ended before the warm-up did. Lower --warmup-steps.")
-    if (method := info["settings"]["train_on"]) != "task":
-        caveats.append(f"Training and validation used {method} partial products, not the task.")
-    columns = [("before", "free"), ("after", "free"), ("after", "teacher_forced")]
-    by_position = [
-        [position]
-        + [
-            percent(one(test, "position_accuracy", position=position, stage=s, decoding=d))
-            for s, d in columns
-        ]
-        for position in test.position.dropna().unique()
-    ]
-    header = ["Position", "Before", "After", "After, teacher-forced"]
-    tables = [Table("Test accuracy by answer position (95% intervals)", header, by_position)]
-    by_method = [
-        [subset, item, f"{rows.n.iloc[0]:,}"]
-        + [percent(one(rows, "accuracy", stage=stage)) for stage in ("before", "after")]
-        for (subset, item), rows in _diagnostic_rows(metrics)
-    ]
-    if by_method:
-        tables.append(
-            Table("Partial products", ["Method", "Items", "n", "Before", "After"], by_method)
-        )
-    title = (
-        f"{info['settings']['model']} fine-tuned on {task['rule']}, {task['digits']}-digit operands"
+        f"{share(majority.value)}."
     )
-    return Summary(title, findings, tables, caveats)
+    yield (
+        f"Trained ({info['recipe']['method']}) on {after.train_size:,} items for "
+        f"{info['steps']:,} steps. Epoch {info['best_epoch']} of {run.metrics.epoch.max()} did "
+        "best on validation, and is kept."
+    )
 
 
-def _diagnostic_rows(metrics: pd.DataFrame) -> Iterator[tuple[tuple[str, str], pd.DataFrame]]:
-    if "item" in metrics:
-        yield from metrics[metrics.subset.isin(METHODS)].groupby(["subset", "item"], sort=False)
+def _caveats(run: StoredRun) -> Iterator[str]:
+    info = run.info
+    if info["from_scratch"]:
+        yield FROM_SCRATCH
+    if _test_accuracy(run, "after").split == "row":
+        yield ROW_SPLIT
+    if steps := info.get("supervised"):
+        yield f"The model was also {trained_to(steps)}, and the loss includes that."
+    if info["recipe"]["warmup_steps"] >= info["steps"]:
+        yield "Training ended before the warm-up did. Lower --warmup-steps."
+    trained_on = info["settings"]["train_on"]
+    if trained_on != "task":
+        yield f"Training and validation used {trained_on} partial products, not the task."
+
+
+def _by_position(metrics: pd.DataFrame) -> Table:
+    test = metrics[metrics.subset == "test"]
+    rows = []
+    for position in test.position.dropna().unique():
+        digit = test[test.position == position]
+        before = one(digit, "position_accuracy", stage="before", decoding="free")
+        after = one(digit, "position_accuracy", stage="after", decoding="free")
+        forced = one(digit, "position_accuracy", stage="after", decoding="teacher_forced")
+        rows.append([position, percent(before), percent(after), percent(forced)])
+    header = ["Position", "Before", "After", "After, teacher-forced"]
+    return Table("Test accuracy by answer position (95% intervals)", header, rows)
+
+
+def _partial_products(metrics: pd.DataFrame) -> Iterator[Table]:
+    diagnostics = metrics[metrics.subset.isin(METHODS)]
+    if "item" not in metrics or diagnostics.empty:
+        return
+    rows = []
+    for (method, item), scores in diagnostics.groupby(["subset", "item"], sort=False):
+        before = one(scores, "accuracy", stage="before")
+        after = one(scores, "accuracy", stage="after")
+        rows.append([method, item, f"{scores.n.iloc[0]:,}", percent(before), percent(after)])
+    yield Table("Partial products", ["Method", "Items", "n", "Before", "After"], rows)
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
-    metrics = run.metrics
     title = f"{style.model_name(run)} on {style.shorten(run.info['task']['rule'], 30)}"
+    yield _learning(run, title)
+    yield _positions(run.metrics, title)
+
+
+def _learning(run: StoredRun, title: str) -> Picture:
+    metrics = run.metrics
     figure = Figure(figsize=(7.2, 3))
     figure.suptitle(title)
     left, right = figure.subplots(1, 2)
     losses = select(metrics, "loss")
     plots.line(left, losses.epoch, losses, color=style.BLUE, marker="o")
-    left.set(
-        ylabel="Training loss" + " per answer token" * ("supervised" not in run.info),
-        ylim=(0, None),
-    )
+    loss_label = "Training loss" if "supervised" in run.info else "Training loss per answer token"
+    left.set(ylabel=loss_label, ylim=(0, None))
     validation = select(metrics, "accuracy", subset="validation")
     plots.band(right, validation.epoch, validation, style.BLUE, marker="o")
     right.axvline(run.info["best_epoch"], color=style.GREY, linestyle=":")
     style.share_axis(right, "Validation accuracy")
     for axes in (left, right):
         style.count_axis(axes, "Epoch")
-    yield Picture(
+    return Picture(
         "learning", "Learning curves. The dotted line marks the epoch that is kept.", figure
     )
 
+
+def _positions(metrics: pd.DataFrame, title: str) -> Picture:
     figure = Figure(figsize=(7.2, 3.3))
     figure.suptitle(title)
     left, right = figure.subplots(1, 2)
@@ -115,7 +141,7 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     style.legend_below(figure, 3)
     by_epoch = select(metrics, "position_accuracy", stage="training", decoding="free")
     plots.position_maps({right: by_epoch})
-    yield Picture(
+    return Picture(
         "positions",
         "Accuracy at each answer digit, most significant first: on the test set, and by epoch.",
         figure,

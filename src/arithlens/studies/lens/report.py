@@ -1,6 +1,7 @@
 """The logit lens: its reading, tables and figure."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -52,88 +53,111 @@ _SLIGHT = 0.1
 def summarise(run: StoredRun) -> Summary:
     last = last_layer(run.metrics)
     ranking = one(last, "lens_auroc", series="model")
-    if ranking.low > 0.5 + _SLIGHT:
-        verdict = "favours the minus more when a < b"
-    elif ranking.high < 0.5 - _SLIGHT:
-        verdict = "favours the minus less when a < b, which is the wrong way round"
-    elif ranking.low > 0.5 or ranking.high < 0.5:
-        way = "right" if ranking.low > 0.5 else "wrong"
-        verdict = f"leans the {way} way on the sign, but perhaps no more than an accident would"
-    else:
-        verdict = "does not clearly tell a < b from a > b"
-    wins, spurious = (one(last, "minus_wins", series="model", case=c) for c in CASES)
-    findings = [
-        f"The model's own output {verdict} (AUROC {decimal(ranking)}){_doubt(last)}.",
-        *filter(None, [_emergence(run)]),
+    wins = one(last, "minus_wins", series="model", case=A_SMALLER)
+    spurious = one(last, "minus_wins", series="model", case=A_LARGER)
+    opening = [
+        f"The model's own output {_verdict(ranking)} (AUROC {decimal(ranking)}){_doubt(last)}.",
+        *_emergence(run),
         f"A minus is its top token in {percent(wins)} of prompts with a < b, and in "
         f"{percent(spurious)} of the others.",
-        decodable(run, last),
     ]
-    rows = [
-        [look.label, decimal(one(last, "lens_auroc", series=series))]
-        + [decimal(one(last, "margin", series=series, case=case)) for case in CASES]
-        for series, look in _SERIES.items()
-        if len(select(last, "lens_auroc", series=series))
-    ]
-    tables = [
-        Table(
-            "The lens at the final layer (margins in nats)",
-            ["Series", "AUROC", "Margin, a < b", "Margin, a > b"],
-            rows,
-        ),
-        series_table(last, SIGN_LOOKS),
-    ]
-    if len(by_template := select(last, "template_auroc", series="model")) > 1:
-        rows = [[row.template, decimal(row)] for row in by_template.itertuples()]
-        tables.append(Table("The same AUROC within each template", ["Template", "AUROC"], rows))
-    caveats = [*_other_form(last), *prompt_caveats(run), *skipped_controls(run)]
-    below, above = (one(last, "margin", series="model", case=c).value for c in CASES)
-    caveats += rounding_caveat(
-        run, {"the final margin's difference between the cases": below - above}
+    model = run.info["settings"]["model"]
+    return Summary(
+        title=f"The minus through the output head of {model}{shots_in_title(run)}",
+        findings=[*opening, decodable(run, last)],
+        tables=list(_tables(last)),
+        caveats=list(_caveats(run, last)),
+        headline=" ".join(opening),
     )
-    caveats.append("The head was trained on the last layer only, so it may misread earlier ones.")
-    title = (
-        f"The minus through the output head of {run.info['settings']['model']}{shots_in_title(run)}"
-    )
-    headline = " ".join(findings[:-1])
-    return Summary(title, findings, tables, caveats, headline)
+
+
+def _verdict(ranking: Any) -> str:
+    if ranking.low > 0.5 + _SLIGHT:
+        return "favours the minus more when a < b"
+    if ranking.high < 0.5 - _SLIGHT:
+        return "favours the minus less when a < b, which is the wrong way round"
+    if ranking.low > 0.5 or ranking.high < 0.5:
+        way = "right" if ranking.low > 0.5 else "wrong"
+        return f"leans the {way} way on the sign, but perhaps no more than an accident would"
+    return "does not clearly tell a < b from a > b"
 
 
 def _doubt(last: pd.DataFrame) -> str:
     """Why a lead might not be about the sign, if a control gives a reason."""
-    own, other, untrained = (one(last, "lens_auroc", series=series) for series in _SERIES)
-    if not own.low > 0.5 + _SLIGHT:
+    ranking = one(last, "lens_auroc", series="model")
+    transfer = one(last, "lens_auroc", series="transfer")
+    untrained = one(last, "lens_auroc", series="random_weights")
+    if not ranking.low > 0.5 + _SLIGHT:
         return ""
-    if other is not None and not other.low > 0.5:
-        return f", but not clearly so for the same problems as −b + a ({other.value:.2f})"
+    if transfer is not None and not transfer.low > 0.5:
+        return f", but not clearly so for the same problems as −b + a ({transfer.value:.2f})"
     # Random weights lean either way, so it is the size of their lead that counts.
-    if untrained is not None and own.low - 0.5 <= abs(untrained.value - 0.5):
+    if untrained is not None and ranking.low - 0.5 <= abs(untrained.value - 0.5):
         return f", but random weights lean about as far ({untrained.value:.2f})"
     return ", as it should"
 
 
-def _emergence(run: StoredRun) -> str:
+def _emergence(run: StoredRun) -> Iterator[str]:
     """From which layer on it stays clearly above chance, and stays near its final strength."""
     rows = select(run.metrics, "lens_auroc", series="model").sort_values("layer")
     if not rows.low.iloc[-1] > 0.5:
-        return ""
-    nearly = rows.value - 0.5 >= _NEARLY * (rows.value.iloc[-1] - 0.5)
-    begins, settles = (
-        rows.layer[has[::-1].cummin()[::-1]].min() for has in (rows.low > 0.5, nearly)
-    )
-    later = f", and is near its final strength from layer {settles}" * int(settles > begins)
-    return f"That lead holds from layer {begins} of {rows.layer.max()} on{later}."
+        return
+    lead = rows.value - 0.5
+    begins = _holds_from(rows.layer, rows.low > 0.5)
+    settles = _holds_from(rows.layer, lead >= _NEARLY * lead.iloc[-1])
+    text = f"That lead holds from layer {begins} of {rows.layer.max()} on"
+    if settles > begins:
+        text += f", and is near its final strength from layer {settles}"
+    yield f"{text}."
 
 
-def _other_form(last: pd.DataFrame) -> list[str]:
-    own, other = (one(last, "lens_auroc", series=series) for series in ("model", "transfer"))
-    if other is None or not own.low > 0.5 or other.high >= own.low:
-        return []
-    change = "weakens" if other.low > 0.5 else "is reversed" if other.high < 0.5 else "collapses"
-    return [
-        f"With the same problems written as −b + a, the lead {change}: AUROC {decimal(other)}. "
+def _holds_from(layers: pd.Series, holds: pd.Series) -> int:
+    """The first layer from which a condition holds all the way to the last."""
+    holds_to_the_end = holds[::-1].cummin()[::-1]
+    return layers[holds_to_the_end].min()
+
+
+def _tables(last: pd.DataFrame) -> Iterator[Table]:
+    rows = []
+    for series, look in _SERIES.items():
+        if len(select(last, "lens_auroc", series=series)):
+            margins = [decimal(one(last, "margin", series=series, case=case)) for case in CASES]
+            rows.append([look.label, decimal(one(last, "lens_auroc", series=series)), *margins])
+    header = ["Series", "AUROC", "Margin, a < b", "Margin, a > b"]
+    yield Table("The lens at the final layer (margins in nats)", header, rows)
+    yield series_table(last, SIGN_LOOKS)
+    by_template = select(last, "template_auroc", series="model")
+    if len(by_template) > 1:
+        rows = [[row.template, decimal(row)] for row in by_template.itertuples()]
+        yield Table("The same AUROC within each template", ["Template", "AUROC"], rows)
+
+
+def _caveats(run: StoredRun, last: pd.DataFrame) -> Iterator[str]:
+    yield from _other_form(last)
+    yield from prompt_caveats(run)
+    yield from skipped_controls(run)
+    negative = one(last, "margin", series="model", case=A_SMALLER)
+    positive = one(last, "margin", series="model", case=A_LARGER)
+    difference = negative.value - positive.value
+    yield from rounding_caveat(run, {"the final margin's difference between the cases": difference})
+    yield "The head was trained on the last layer only, so it may misread earlier ones."
+
+
+def _other_form(last: pd.DataFrame) -> Iterator[str]:
+    ranking = one(last, "lens_auroc", series="model")
+    transfer = one(last, "lens_auroc", series="transfer")
+    if transfer is None or not ranking.low > 0.5 or transfer.high >= ranking.low:
+        return
+    if transfer.low > 0.5:
+        change = "weakens"
+    elif transfer.high < 0.5:
+        change = "is reversed"
+    else:
+        change = "collapses"
+    yield (
+        f"With the same problems written as −b + a, the lead {change}: AUROC {decimal(transfer)}. "
         "The output may follow the order of the operands, and not the sign."
-    ]
+    )
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from arithlens.datasets.rules import Rule
@@ -26,19 +27,22 @@ from arithlens.studies.common.grids.perturbation import perturbation_summary, pl
 def summarise(run: StoredRun) -> Summary:
     metrics = grids.pooled(run)
     two_digit = (metrics.digits == 2).any()
-    scores, differences = [], []
+    scores = []
+    differences = []
     for rule in grids.final(metrics).rule:
-        whole = one(metrics, "entropy", rule=rule, position="all")
+        entropy = one(metrics, "entropy", rule=rule, position="all")
+        at_least = "≥ " if entropy.method == "lower_bound" else ""
         scores.append(
             [
                 rule,
-                "≥ " * (whole.method == "lower_bound") + f"{whole.value:.2f}",
+                f"{at_least}{entropy.value:.2f}",
                 percent(grids.final_accuracy(metrics, rule=rule)),
-                f"{share(one(metrics, 'majority_accuracy', rule=rule).value)}",
+                share(one(metrics, "majority_accuracy", rule=rule).value),
                 grids.steps_to_target(run, rule=rule),
             ]
         )
-        if (change := one(metrics, "difference", rule=rule)) is not None:
+        change = one(metrics, "difference", rule=rule)
+        if change is not None:
             theirs = published.cells(published.RULES.get(rule) if two_digit else None)
             differences.append([rule, points(change), *theirs])
     header = ["Rule", "Entropy (bits)", "Test accuracy", "Majority", grids.steps_header(run)]
@@ -50,9 +54,20 @@ def summarise(run: StoredRun) -> Summary:
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
+    yield _by_rule(run)
+    yield _learning(grids.pooled(run))
+
+
+def _families(scores: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows by the plain rule that theirs is a change of."""
+    plain_rules = scores.rule.map(lambda rule: Rule(rule).plain.text)
+    return dict(list(scores.groupby(plain_rules, sort=False)))
+
+
+def _by_rule(run: StoredRun) -> Picture:
     metrics = grids.pooled(run)
     scores = grids.final(metrics)
-    families = scores.groupby(scores.rule.map(lambda rule: Rule(rule).plain.text), sort=False)
+    families = _families(scores).items()
     figure = Figure(figsize=(7.2, max(3, 1.2 + 0.22 * len(scores))))
     figure.suptitle(grids.title(run, "Rule perturbation", in_figure=True))
     left, right = figure.subplots(1, 2)
@@ -70,14 +85,16 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     style.share_axis(right, "Test accuracy")
     right.set_xlabel("Entropy of the whole answer (bits)")
     style.legend_below(figure, 4)
-    yield Picture("rules", "Accuracy by rule with 95% intervals, and against entropy.", figure)
+    return Picture("rules", "Accuracy by rule with 95% intervals, and against entropy.", figure)
 
+
+def _learning(metrics: pd.DataFrame) -> Picture:
+    families = _families(grids.final(metrics))
     figure = Figure(figsize=(7.2, 0.4 + 2.2 * len(families)))
-    for axes, (_, rows) in zip(
-        figure.subplots(len(families), squeeze=False).flat, families, strict=True
-    ):
+    panels = figure.subplots(len(families), squeeze=False).flat
+    for axes, rows in zip(panels, families.values(), strict=True):
         plot_learning(axes, metrics[metrics.rule.isin(rows.rule)], "rule")
-    yield Picture(
+    return Picture(
         "learning", "Learning curves tell rules apart where final scores saturate.", figure
     )
 

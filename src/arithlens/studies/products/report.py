@@ -1,6 +1,6 @@
 """The product study in words and tables."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
@@ -21,6 +21,7 @@ from arithlens.report.summary import (
     select,
     share,
 )
+from arithlens.report.wording import plural
 from arithlens.runs.stored import StoredRun
 from arithlens.studies.products.figures import draw
 from arithlens.studies.products.lookup import best, digit_name, targets_of, with_formulas
@@ -31,12 +32,14 @@ _CLOSES = 0.7
 
 
 def summarise(run: StoredRun) -> Summary:
-    info, metrics = run.info, with_formulas(run)
+    info = run.info
+    metrics = with_formulas(run)
+    # The scores at the places chosen on training pairs, and those that have no place.
     chosen = metrics[metrics.metric.str.startswith("best_") | metrics.layer.isna()]
     said = one(chosen, "answer_accuracy")
-    link = metrics[
-        metrics.target.isna() & (metrics.layer.fillna(metrics.layer.max()) == metrics.layer.max())
-    ]
+    # The scores on the model's own answers, with the probes of the final layer.
+    is_final = metrics.layer.fillna(metrics.layer.max()) == metrics.layer.max()
+    link = metrics[metrics.target.isna() & is_final]
     first, *others = _gain_findings(chosen)
     findings = [
         f"The model answers {percent(said)} of {said.n:,} {info['rule']} prompts rightly, and "
@@ -49,10 +52,9 @@ def summarise(run: StoredRun) -> Summary:
         "The site operand is the last operand's last token, and equals is the prompt's last token.",
     ]
     tables = [_gains(chosen), _raw(metrics, chosen), _digits(chosen), _link(link)]
-    caveats = [
-        *info["warnings"],
-        *[ROW_SPLIT] * info["row_split"],
-    ]
+    caveats = list(info["warnings"])
+    if info["row_split"]:
+        caveats.append(ROW_SPLIT)
     if not len(select(link, "emitted_accuracy")):
         caveats.append("The model wrote too few digits to link probes to its own answers.")
     caveats += [
@@ -69,7 +71,8 @@ def summarise(run: StoredRun) -> Summary:
 
 
 def _unscored(run: StoredRun, scored: int) -> str:
-    if not (others := len(run.predictions) - scored):
+    others = len(run.predictions) - scored
+    if not others:
         return ""
     return (
         f"Scores are for the {scored:,} shaded prompts, which the model never trained on. It did "
@@ -83,18 +86,18 @@ def _units_digits(chosen: pd.DataFrame) -> str:
     steps = digits[digits.method != "answer"]
     units = (steps if len(steps) else digits).drop_duplicates("target", keep="last")
     read = []
-    for own in units.itertuples():
-        control = max(row.value for row in _digit_controls(chosen, own) if row is not None)
-        if own.low - control > _CLOSES * (1 - control):
-            read.append(f"{own.target} ({share(own.value, 0)} against {share(control, 0)})")
-    count = f"{len(read) or 'none'} of {len(units)} target{'s' if len(units) > 1 else ''}"
+    for score in units.itertuples():
+        control = max(row.value for row in _digit_controls(chosen, score) if row is not None)
+        if score.low - control > _CLOSES * (1 - control):
+            read.append(f"{score.target} ({share(score.value, 0)} against {share(control, 0)})")
+    count = f"{len(read) or 'none'} of {len(units)} {plural('target', len(units))}"
     text = f"a probe reads the units digit of {count} far better than any control does"
     return f"{text}: {listed(read)}" if read else text
 
 
-def _digit_controls(chosen: pd.DataFrame, own: Any) -> list[Any]:
+def _digit_controls(chosen: pd.DataFrame, score: Any) -> list[Any]:
     """Random weights, digit sizes, the operands and the majority, for one digit of a target."""
-    where = {"target": own.target, "position": own.position}
+    where = {"target": score.target, "position": score.position}
     return [
         best(chosen, "digit_accuracy", "random_weights", **where),
         one(chosen, "sizes_digit_accuracy", **where),
@@ -102,21 +105,20 @@ def _digit_controls(chosen: pd.DataFrame, own: Any) -> list[Any]:
     ]
 
 
-def _gain_findings(chosen: pd.DataFrame) -> list[str]:
-    findings = []
+def _gain_findings(chosen: pd.DataFrame) -> Iterator[str]:
     for split, held_out in (("pair", "operand pairs"), ("fact", "digit facts")):
         leads = select(chosen, "best_gain_over_random", series="probe", split=split)
-        if len(leads):
-            clear = [
-                f"{row.target} ({row.value:+z.2f})"
-                for row in leads.sort_values("value", ascending=False).itertuples()
-                if row.low > 0 and best(chosen, "gain", target=row.target, split=split).low > 0
-            ]
-            findings.append(
-                f"On held-out {held_out}, {len(clear)} of {len(leads)} targets clearly gain over "
-                "both the baseline and random weights"
-                + (f": {', '.join(clear)}." if clear else ".")
-            )
+        if leads.empty:
+            continue
+        clear = []
+        for lead in leads.sort_values("value", ascending=False).itertuples():
+            if lead.low > 0 and best(chosen, "gain", target=lead.target, split=split).low > 0:
+                clear.append(f"{lead.target} ({lead.value:+z.2f})")
+        text = (
+            f"On held-out {held_out}, {len(clear)} of {len(leads)} targets clearly gain over "
+            "both the baseline and random weights"
+        )
+        yield f"{text}: {', '.join(clear)}." if clear else f"{text}."
     for target in targets_of(chosen, identifiable=False):
         leads = select(chosen, "best_digit_accuracy_over_random", series="probe", target=target)
         clear = [
@@ -124,19 +126,18 @@ def _gain_findings(chosen: pd.DataFrame) -> list[str]:
             for row in leads.itertuples()
             if row.low > 0
         ]
-        findings.append(
+        yield (
             f"{target} is not identifiable by value, which operand and answer digits already give. "
             f"Of its digits, clearly above random weights: {', '.join(clear) or 'none'}."
         )
-    return findings
 
 
 def _sizes_finding(chosen: pd.DataFrame) -> list[str]:
-    own = select(chosen, "sizes_gain", split="pair")
-    if own.empty:
+    gains = select(chosen, "sizes_gain", split="pair")
+    if gains.empty:
         return []
     leads = select(chosen, "best_gain_over_sizes", series="probe", split="pair")
-    span = " to ".join(dict.fromkeys(f"{row.value:z.2f}" for row in extremes(own)))
+    span = " to ".join(dict.fromkeys(f"{row.value:z.2f}" for row in extremes(gains)))
     above = ", ".join(f"{r.target} ({r.value:+z.2f})" for r in leads[leads.low > 0].itertuples())
     # Where the control is near 1, even the product itself cannot beat it.
     reading = (
@@ -164,67 +165,68 @@ def _place(row: Any) -> str:
     return f"{row.layer}, {row.site}"
 
 
-def _bare(row: Any, show: Callable[[float], str] = share) -> str:
-    return GAP if row is None else show(row.value)
+def _bare(row: Any) -> str:
+    """A share, without its interval."""
+    return GAP if row is None else share(row.value)
+
+
+def _bare_gain(row: Any) -> str:
+    return GAP if row is None else f"{row.value:z.2f}"
 
 
 def _gains(chosen: pd.DataFrame) -> Table:
-    before = len(select(chosen, "best_gain", series="before")) > 0
+    header = ["Target", "Split", "Layer, site", "Gain", "Digit sizes", "Random weights"]
+    header.append("Over random")
+    has_before = len(select(chosen, "best_gain", series="before")) > 0
+    if has_before:
+        header += ["Over random, before training", "Its own layer, site"]
     rows = []
     for target in targets_of(chosen):
         if target in targets_of(chosen, identifiable=False):
-            rows.append([target, GAP, "not identifiable", *[GAP] * (4 + 2 * before)])
+            row = [target, GAP, "not identifiable"]
+            rows.append(row + [GAP] * (len(header) - len(row)))
         for split in ("pair", "fact"):
             where = {"target": target, "split": split}
-            if (own := best(chosen, "gain", **where)) is not None:
-                control = best(chosen, "gain", "random_weights", **where)
-                leads = [best(chosen, "gain_over_random", s, **where) for s in ("probe", "before")]
-                sizes = one(chosen, "sizes_gain", **where)
-                scores = [
-                    decimal(own),
-                    _bare(sizes, "{:z.2f}".format),
-                    _bare(control, "{:z.2f}".format),
-                ]
-                scores.append(decimal(leads[0]))
-                scores += [decimal(leads[1]), _place(leads[1])] if before else []
-                rows.append([target, split, _place(own), *scores])
-    header = [
-        "Target",
-        "Split",
-        "Layer, site",
-        "Gain",
-        "Digit sizes",
-        "Random weights",
-        "Over random",
-    ]
-    header += ["Over random, before training", "Its own layer, site"] * before
+            gain = best(chosen, "gain", **where)
+            if gain is None:
+                continue
+            row = [
+                target,
+                split,
+                _place(gain),
+                decimal(gain),
+                _bare_gain(one(chosen, "sizes_gain", **where)),
+                _bare_gain(best(chosen, "gain", "random_weights", **where)),
+                decimal(best(chosen, "gain_over_random", **where)),
+            ]
+            if has_before:
+                before = best(chosen, "gain_over_random", "before", **where)
+                row += [decimal(before), _place(before)]
+            rows.append(row)
     return Table("Gain at the place chosen on training pairs (95% intervals)", header, rows)
 
 
 def _raw(metrics: pd.DataFrame, chosen: pd.DataFrame) -> Table:
     last = metrics[(metrics.layer == metrics.layer.max()) & (metrics.site == "equals")]
-    rows = [
-        [
-            target,
-            *(
-                decimal(one(last, "r2", target=target, series=s))
-                for s in ("probe", "random_weights")
-            ),
-            decimal(one(chosen, "baseline_r2", target=target)),
-            decimal(one(last, "mae", target=target, series="probe")),
+    rows = []
+    for target in targets_of(chosen):
+        scores = [
+            one(last, "r2", target=target, series="probe"),
+            one(last, "r2", target=target, series="random_weights"),
+            one(chosen, "baseline_r2", target=target),
+            one(last, "mae", target=target, series="probe"),
         ]
-        for target in targets_of(chosen)
-    ]
+        rows.append([target, *map(decimal, scores)])
     header = ["Target", "R²", "R², random weights", "R², baseline alone", "MAE"]
     return Table("Raw fit at the final layer, at the equals sign", header, rows, brief=False)
 
 
 def _digits(chosen: pd.DataFrame) -> Table:
     rows = []
-    for own in select(chosen, "best_digit_accuracy", series="probe").itertuples():
-        others = _digit_controls(chosen, own)
-        digit = digit_name(own.position)
-        rows.append([own.target, digit, _place(own), percent(own), *map(_bare, others)])
+    for score in select(chosen, "best_digit_accuracy", series="probe").itertuples():
+        others = _digit_controls(chosen, score)
+        digit = digit_name(score.position)
+        rows.append([score.target, digit, _place(score), percent(score), *map(_bare, others)])
     header = ["Target", "Its digit", "Layer, site", "Probe", "Random weights"]
     header += ["Digit sizes", "Operands only", "Majority"]
     return Table("Digit accuracy at the place chosen on training pairs", header, rows, brief=False)
@@ -234,21 +236,26 @@ def _link(link: pd.DataFrame) -> Table:
     rows = []
     for said in select(link, "emitted_accuracy").itertuples():
         digit = link[link.position == said.position]
-        right = [
-            one(digit, "decodable_when_wrong", series=s)
-            for s in ("probe", "random_weights", "operands")
-        ]
-        alarms = [decimal(one(digit, "error_auroc", series=s)) for s in ("probe", "model")]
-        controls = map(_bare, right[1:])
-        rows.append([said.position, f"{share(said.value)}", percent(right[0]), *controls, *alarms])
+        rows.append(
+            [
+                said.position,
+                share(said.value),
+                percent(one(digit, "decodable_when_wrong", series="probe")),
+                _bare(one(digit, "decodable_when_wrong", series="random_weights")),
+                _bare(one(digit, "decodable_when_wrong", series="operands")),
+                decimal(one(digit, "error_auroc", series="probe")),
+                decimal(one(digit, "error_auroc", series="model")),
+            ]
+        )
     header = [
         "Answer digit",
         "Written right",
         "Decodable when wrong",
         "Random weights",
         "Operands only",
+        "Error AUROC: probe",
+        "Error AUROC: confidence",
     ]
-    header += ["Error AUROC: probe", "Error AUROC: confidence"]
     return Table("The final layer on the model's own answers", header, rows)
 
 
@@ -258,7 +265,9 @@ def scores(run: StoredRun) -> Named:
 
 def curves(run: StoredRun) -> Named:
     gains = select(run.metrics, "gain_over_random", series="probe", split="pair", site="equals")
-    for target in gains.target.unique()[:_MOST_COMPARED] if len(gains) else ():
+    if gains.empty:
+        return
+    for target in gains.target.unique()[:_MOST_COMPARED]:
         rows = gains[gains.target == target]
         spelt = formula(target, int(rows.digits.iloc[0]))
         yield f"{target} at =: gain over random weights", rows.assign(formula=spelt)

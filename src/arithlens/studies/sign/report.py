@@ -41,6 +41,11 @@ from arithlens.studies.common.subtraction.report import (
     shots_in_title,
 )
 
+_DETAILS = {
+    "auroc": "AUROC",
+    "near_tie_accuracy": "Accuracy when |a − b| = 1",
+    "magnitude_r2": "R² of |a − b|",
+}
 _COLUMNS = {
     "near_tie_accuracy": ("Near-ties", percent),
     "magnitude_r2": ("R² of |a − b|", decimal),
@@ -53,32 +58,46 @@ def at_first_boundary(run: StoredRun) -> pd.DataFrame:
 
 
 def summarise(run: StoredRun) -> Summary:
-    metrics, settings = at_first_boundary(run), run.info["settings"]
-    last, subset, shots = last_layer(metrics), metrics.subset.iloc[0], shots_in_title(run)
-    said, *unsaid = _says(metrics, _healed_minus(run))
-    opening = [decodable(run, last), *transfers(last), said]
-    if indiscriminate := _indiscriminate_minus(metrics):
-        opening.insert(0, indiscriminate)
-    findings = [*opening, *_leads(last), *unsaid, *_healed(run)]
-    published = PROBE_ACCURACY.get(run.info["model"]["location"], {}).get(subset)
-    if published and not shots:
-        findings.append(f"Jobanputra et al. report {published:.2f}% for this model and subset.")
-    caveats = [*prompt_caveats(run), *skipped_controls(run)]
-    if settings["split"] == "row":
-        caveats.append("Rows were split at random, so test pairs were trained on. Scores leak.")
+    metrics = at_first_boundary(run)
+    last = last_layer(metrics)
+    opening = [
+        *_indiscriminate_minus(metrics),
+        decodable(run, last),
+        *transfers(last),
+        _says(metrics, _healed_minus(run)),
+    ]
+    findings = [*opening, *_leads(last), *_unsaid(metrics), *_healed(run), *_published(run)]
+
+    columns = dict(_COLUMNS)
+    near_ties = one(last, "near_tie_accuracy", series="probe")
+    if near_ties is not None:
+        columns["near_tie_accuracy"] = (f"Near-ties (n = {near_ties.n:,})", percent)
+    tables = [series_table(last, SIGN_LOOKS, columns), *_answers(metrics)]
+
+    asked = f"{metrics.subset.iloc[0]}, {run.info['pairs']:,} pairs{shots_in_title(run)}"
+    title = f"Sign of a − b in {run.info['settings']['model']} ({asked})"
+    return Summary(title, findings, tables, list(_caveats(run, last)), " ".join(opening))
+
+
+def _published(run: StoredRun) -> Iterator[str]:
+    by_subset = PROBE_ACCURACY.get(run.info["model"]["location"], {})
+    accuracy = by_subset.get(run.metrics.subset.iloc[0])
+    if accuracy and not shots_in_title(run):
+        yield f"Jobanputra et al. report {accuracy:.2f}% for this model and subset."
+
+
+def _caveats(run: StoredRun, last: pd.DataFrame) -> Iterator[str]:
+    yield from prompt_caveats(run)
+    yield from skipped_controls(run)
+    if run.info["settings"]["split"] == "row":
+        yield "Rows were split at random, so test pairs were trained on. Scores leak."
     shuffled = one(last, "accuracy", series="shuffled")
     if shuffled is not None and shuffled.low > 0.5:
-        caveats.append(
+        yield (
             f"Shuffled labels score above chance, at {percent(shuffled)}. Read the probe against "
             "that, and not 50%."
         )
-    columns = dict(_COLUMNS)
-    if (near := one(last, "near_tie_accuracy", series="probe")) is not None:
-        columns["near_tie_accuracy"] = (f"Near-ties (n = {near.n:,})", percent)
-    caveats.append("Decodable does not mean used: nothing here intervenes on the model.")
-    title = f"Sign of a − b in {settings['model']} ({subset}, {run.info['pairs']:,} pairs{shots})"
-    tables = [series_table(last, SIGN_LOOKS, columns), *_answers(metrics)]
-    return Summary(title, findings, tables, caveats, " ".join(opening))
+    yield "Decodable does not mean used: nothing here intervenes on the model."
 
 
 def _leads(last: pd.DataFrame) -> Iterator[str]:
@@ -102,21 +121,25 @@ def _spurious(metrics: pd.DataFrame) -> str:
     return f", but also in {share(spurious)} of those with a > b" if spurious else ""
 
 
-def _indiscriminate_minus(metrics: pd.DataFrame) -> str:
+def _indiscriminate_minus(metrics: pd.DataFrame) -> Iterator[str]:
     """A minus that comes nearly as often when it is wrong is no success when it is right."""
-    wanted, spurious = (_minus_share(metrics, case) for case in CASES)
+    wanted = _minus_share(metrics, A_SMALLER)
+    spurious = _minus_share(metrics, A_LARGER)
     if not spurious or spurious < 0.75 * wanted:
-        return ""
+        return
     if min(wanted, spurious) > 1 - 1e-9:
-        return "The model writes a minus on every prompt, so its minus says nothing of the sign."
-    return (
-        f"The model's minus does not follow the sign: it writes one on {share(spurious)} of "
-        f"prompts with a > b, and on {share(wanted)} of those with a < b."
-    )
+        yield "The model writes a minus on every prompt, so its minus says nothing of the sign."
+    else:
+        yield (
+            f"The model's minus does not follow the sign: it writes one on {share(spurious)} of "
+            f"prompts with a > b, and on {share(wanted)} of those with a < b."
+        )
 
 
 def transfers(last: pd.DataFrame) -> list[str]:
-    accuracy, ranking = (one(last, metric, series="transfer") for metric in ("accuracy", "auroc"))
+    """A finding on whether a probe that reads the sign of a − b also reads that of −b + a."""
+    accuracy = one(last, "accuracy", series="transfer")
+    ranking = one(last, "auroc", series="transfer")
     if accuracy is None or one(last, "accuracy", series="probe").low <= 0.5:
         return []
     if accuracy.low > 0.5:
@@ -142,23 +165,27 @@ def _healed_minus(run: StoredRun) -> Any:
     return one(run.metrics, "sign_accuracy", case=A_SMALLER, boundary="healed")
 
 
-def _says(metrics: pd.DataFrame, healed: Any) -> list[str]:
+def _says(metrics: pd.DataFrame, healed: Any) -> str:
     said = one(metrics, "sign_accuracy", case=A_SMALLER)
     unread = one(metrics, "outcome_share", case=A_SMALLER, outcome="unparsed")
     text = f"When a < b, the model writes the minus in {percent(said)} of prompts"
     text += _spurious(metrics)
     if healed is not None:
         text += f"; with the token boundary healed, it does so in {percent(healed)}"
-    findings = [f"{text}."]
+    text += "."
     if unread.value:
-        findings[0] += f" In {share(unread.value)} with a < b it gives no readable answer."
-    if (known := one(metrics, "unsaid_minus_decoded")) is not None:
-        findings.append(
-            f"Of such prompts answered without a minus (n = {known.n:,}), the probe calls "
-            f"{percent(known)} negative. It wrongly says so for "
+        text += f" In {share(unread.value)} with a < b it gives no readable answer."
+    return text
+
+
+def _unsaid(metrics: pd.DataFrame) -> Iterator[str]:
+    decoded = one(metrics, "unsaid_minus_decoded")
+    if decoded is not None:
+        yield (
+            f"Of such prompts answered without a minus (n = {decoded.n:,}), the probe calls "
+            f"{percent(decoded)} negative. It wrongly says so for "
             f"{percent(one(metrics, 'false_positive_rate'))} of those with a > b."
         )
-    return findings
 
 
 def _healed(run: StoredRun) -> list[str]:
@@ -171,7 +198,6 @@ def _healed(run: StoredRun) -> list[str]:
 
 
 def _answers(metrics: pd.DataFrame) -> list[Table]:
-    cases = CASES
     scored = ("answer_accuracy", "sign_accuracy", "magnitude_accuracy")
     outputs = ("right", "wrong", "unparsed")
 
@@ -179,17 +205,20 @@ def _answers(metrics: pd.DataFrame) -> list[Table]:
         row = one(metrics, metric, **conditions)
         return f"{round(row.value * row.n):,}"
 
-    accuracy = [[case, *(percent(one(metrics, m, case=case)) for m in scored)] for case in cases]
-    joint = [
-        [case, probe, *(count("joint", case=case, probe=probe, output=o) for o in outputs)]
-        for case in cases
-        for probe in ("right", "wrong")
-    ]
-    outcomes = [[c, *(count("outcome_share", case=c, outcome=o) for o in OUTCOMES)] for c in cases]
-    each = one(metrics, "answer_accuracy", case=A_SMALLER).n
+    accuracy = []
+    joint = []
+    outcomes = []
+    for case in CASES:
+        accuracy.append([case, *(percent(one(metrics, name, case=case)) for name in scored)])
+        for probe in ("right", "wrong"):
+            counts = [count("joint", case=case, probe=probe, output=output) for output in outputs]
+            joint.append([case, probe, *counts])
+        counts = [count("outcome_share", case=case, outcome=outcome) for outcome in OUTCOMES]
+        outcomes.append([case, *counts])
+    per_case = one(metrics, "answer_accuracy", case=A_SMALLER).n
     return [
         Table(
-            f"The model's answers (n = {each:,} each)",
+            f"The model's answers (n = {per_case:,} each)",
             ["Case", "Correct", "Sign right", "Magnitude right"],
             accuracy,
         ),
@@ -210,6 +239,11 @@ def scores(run: StoredRun) -> Named:
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
+    yield _accuracy_picture(run)
+    yield _details_picture(at_first_boundary(run))
+
+
+def _accuracy_picture(run: StoredRun) -> Picture:
     metrics = at_first_boundary(run)
     name = style.model_name(run)
     figure = Figure(figsize=(7.2, 3.7))
@@ -227,7 +261,7 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     axes.set_title(f"The sign of a − b in {name}{shots_in_title(run)}{healed}{leaky}")
     figure.legend(loc="outside right center", labelspacing=0.9)
     count = one(metrics, "sign_accuracy", case="all").n
-    yield Picture(
+    return Picture(
         "accuracy",
         f"Probe accuracy at the last prompt token, with its controls, on {count:,} prompts. Black "
         "lines show how often the model's own answer has the right sign. Bands are 95% intervals "
@@ -235,9 +269,9 @@ def draw(run: StoredRun) -> Iterator[Picture]:
         figure,
     )
 
-    panels = {"auroc": "AUROC", "near_tie_accuracy": "Accuracy when |a − b| = 1"}
-    panels |= {"magnitude_r2": "R² of |a − b|"}
-    panels = {metric: label for metric, label in panels.items() if len(select(metrics, metric))}
+
+def _details_picture(metrics: pd.DataFrame) -> Picture:
+    panels = {metric: label for metric, label in _DETAILS.items() if len(select(metrics, metric))}
     figure = Figure(figsize=(3.6 * max(2, len(panels)), 3.5))
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (metric, label) in zip(row, panels.items(), strict=True):
@@ -249,7 +283,7 @@ def draw(run: StoredRun) -> Iterator[Picture]:
         if metric == "magnitude_r2":
             axes.set_ylim(bottom=-0.5)
     style.legend_below(figure, 3)
-    yield Picture(
+    return Picture(
         "details",
         "AUROC ignores the threshold: below 0.5, a probe points the wrong way. Near-ties are the "
         "hardest pairs, which a rough sense of size cannot separate.",

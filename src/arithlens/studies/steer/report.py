@@ -1,6 +1,7 @@
 """Steering: its reading, tables and dose-response curves."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -31,6 +32,7 @@ _CURVES = {
     "random": Look("Random directions", style.ORANGE, "s"),
     "bias": Look("Bias on the minus logit", style.GREEN, linestyle="--"),
 }
+_UNSTEERED: Conditions = {"series": "direction", "dose": 0}
 _MOST_FLIPS = 0.5
 _GATES = {
     "probe_gate": "Probe gate",
@@ -48,74 +50,95 @@ _PANELS = (
 
 
 def summarise(run: StoredRun) -> Summary:
-    info, metrics = run.info, run.metrics
-    chosen = info["chosen_doses"]
-    arms: dict[str, Conditions] = {"Unsteered": {"series": "direction", "dose": 0}}
-    shown = chosen["direction"] or info["flipping_dose"]
+    info = run.info
+    title = f"Steering the sign in {info['settings']['model']} at layer {info['layer']}"
+    return Summary(
+        title + shots_in_title(run),
+        findings=[_flips(run), _repairs(run), _gate(run)],
+        tables=[_signs_table(run), _answers_table(run)],
+        caveats=list(_caveats(run)),
+    )
+
+
+def _arms(run: StoredRun) -> dict[str, Conditions]:
+    """The interventions that the tables show: the conditions of each, by its label."""
+    chosen = run.info["chosen_doses"]
+    direction_dose = chosen["direction"] or run.info["flipping_dose"]
+    arms = {"Unsteered": _UNSTEERED}
     for series, look in _CURVES.items():
-        if dose := chosen["bias"] if series == "bias" else shown:
+        dose = chosen["bias"] if series == "bias" else direction_dose
+        if dose:
             arms[f"{look.label}, {dose:+g}"] = {"series": series, "dose": dose}
-    arms |= {name: {"series": series} for series, name in _GATES.items()}
+    for series, label in _GATES.items():
+        arms[label] = {"series": series}
+    return arms
 
-    def table(title: str, columns: dict[str, tuple[str, str]]) -> Table:
-        rows = [
-            [name, *(percent(one(metrics, m, case=case, **arm)) for m, case in columns.values())]
-            for name, arm in arms.items()
-        ]
-        return Table(title, ["Intervention", *columns], rows)
 
-    count = one(metrics, "minus_rate", case=A_SMALLER, **arms["Unsteered"]).n
-    signs = {"a < b": A_SMALLER, "a > b (spurious)": A_LARGER, "a + b (spurious)": "a+b"}
-    answers = {"Correct, a − b": ("answer_accuracy", "a-b")}
+def _table(run: StoredRun, title: str, columns: dict[str, tuple[str, str]]) -> Table:
+    """A row for each intervention. `columns` has each heading's metric and case."""
+    rows = []
+    for label, arm in _arms(run).items():
+        scores = [one(run.metrics, metric, case=case, **arm) for metric, case in columns.values()]
+        rows.append([label, *map(percent, scores)])
+    return Table(title, ["Intervention", *columns], rows)
+
+
+def _signs_table(run: StoredRun) -> Table:
+    count = one(run.metrics, "minus_rate", case=A_SMALLER, **_UNSTEERED).n
+    columns = {
+        "a < b": ("minus_rate", A_SMALLER),
+        "a > b (spurious)": ("minus_rate", A_LARGER),
+        "a + b (spurious)": ("minus_rate", "a+b"),
+    }
+    title = f"Answers that start with a minus (test pairs; n = {count:,} with a < b)"
+    return _table(run, title, columns)
+
+
+def _answers_table(run: StoredRun) -> Table:
     title = "Whole answers"
-    if select(metrics, "repair_rate").value.notna().any():
-        answers = {"Repaired": ("repair_rate", A_SMALLER)} | answers
+    columns = {}
+    if select(run.metrics, "repair_rate").value.notna().any():
         title += ". Repaired: now correct, of those with a < b that had no minus"
-    tables = [
-        table(
-            f"Answers that start with a minus (test pairs; n = {count:,} with a < b)",
-            {name: ("minus_rate", case) for name, case in signs.items()},
-        ),
-        table(
-            title,
-            answers | {"Magnitude right": ("magnitude_accuracy", "a-b")},
-        ),
-    ]
-    caveats = prompt_caveats(run)
-    slopes = select(metrics, "margin_slope")
-    if (lowest := slopes.loc[slopes.value.idxmin()]).value < -slopes.value.max():
-        caveats.append(
+        columns["Repaired"] = ("repair_rate", A_SMALLER)
+    columns["Correct, a − b"] = ("answer_accuracy", "a-b")
+    columns["Magnitude right"] = ("magnitude_accuracy", "a-b")
+    return _table(run, title, columns)
+
+
+def _caveats(run: StoredRun) -> Iterator[str]:
+    yield from prompt_caveats(run)
+    slopes = select(run.metrics, "margin_slope")
+    lowest = slopes.loc[slopes.value.idxmin()]
+    if lowest.value < -slopes.value.max():
+        yield (
             f"At layer {lowest.layer} the direction moves the output most, but away from the "
             f"minus. To look at that, give --layer {lowest.layer} and negative doses."
         )
     change = slopes.value.max() * 2 * SEARCH_DOSE
-    caveats += rounding_caveat(run, {"the change for which the layer was chosen": change})
-    if info["settings"]["random_directions"] < 19:
-        caveats.append("With fewer than 19 random directions, none can stand out at the 5% level.")
-    title = f"Steering the sign in {info['settings']['model']} at layer {info['layer']}"
-    title += shots_in_title(run)
-    return Summary(title, [_flips(run), _repairs(run), _gate(run)], tables, caveats)
+    yield from rounding_caveat(run, {"the change for which the layer was chosen": change})
+    if run.info["settings"]["random_directions"] < 19:
+        yield "With fewer than 19 random directions, none can stand out at the 5% level."
 
 
 def _flips(run: StoredRun) -> str:
-    at = {"dose": run.info["flipping_dose"]}
-    own, random = (
-        one(run.metrics, "flip_rate", series=s, case="a-b", **at) for s in ("direction", "random")
-    )
-    lead, rivals = (one(run.metrics, m, **at) for m in ("flips_over_random", "random_as_strong"))
+    dose = run.info["flipping_dose"]
+    flipped = one(run.metrics, "flip_rate", series="direction", case="a-b", dose=dose)
+    random = one(run.metrics, "flip_rate", series="random", case="a-b", dose=dose)
+    lead = one(run.metrics, "flips_over_random", dose=dose)
+    rivals = one(run.metrics, "random_as_strong", dose=dose)
     if lead is None:
         return "No dose pushes against a sign that the model writes, so there is nothing to flip."
-    pushed = "without" if at["dose"] > 0 else "with"
+    pushed = "without" if dose > 0 else "with"
     # A direction that some random ones match is not special, whatever their mean.
     specific = lead.low > 0 and (rivals.value + 1) / (rivals.n + 1) <= 0.05
     verb = "does not clearly control"
     if specific:
-        verb = "controls" if own.value >= _MOST_FLIPS else "only partly controls"
+        verb = "controls" if flipped.value >= _MOST_FLIPS else "only partly controls"
     return (
-        f"The sign direction {verb} the written sign: at {at['dose']:+g} standard deviations "
-        f"it flips {percent(own)} of the answers {pushed} a minus, against {percent(random)} for "
-        f"random directions of the same norm ({points(lead)} points); {rivals.value:.0f} of those "
-        f"{rivals.n} flip as many."
+        f"The sign direction {verb} the written sign: at {dose:+g} standard deviations "
+        f"it flips {percent(flipped)} of the answers {pushed} a minus, against {percent(random)} "
+        f"for random directions of the same norm ({points(lead)} points); {rivals.value:.0f} of "
+        f"those {rivals.n} flip as many."
     )
 
 
@@ -137,21 +160,25 @@ def _repairs(run: StoredRun) -> str:
 
 
 def _gate(run: StoredRun) -> str:
-    arms: list[Conditions] = [{"series": "direction", "dose": 0}]
-    correct = [
-        percent(one(run.metrics, "answer_accuracy", case="a-b", **arm))
-        for arm in (*arms, *({"series": series} for series in _GATES))
-    ]
-    usual = one(run.metrics, "minus_rate", case="a+b", **arms[0])
+    def correct(**arm: Any) -> str:
+        return percent(one(run.metrics, "answer_accuracy", case="a-b", **arm))
+
+    usual = one(run.metrics, "minus_rate", case="a+b", **_UNSTEERED)
     spurious = one(run.metrics, "minus_rate", case="a+b", series="probe_gate")
     return (
-        f"Letting the probe decide the minus takes accuracy from {correct[0]} to {correct[1]} "
-        f"(operands alone: {correct[2]}; oracle: {correct[3]}), and puts a minus on "
-        f"{percent(spurious)} of sums (unsteered: {share(usual.value)})."
+        f"Letting the probe decide the minus takes accuracy from {correct(**_UNSTEERED)} to "
+        f"{correct(series='probe_gate')} (operands alone: {correct(series='operands_gate')}; "
+        f"oracle: {correct(series='oracle_gate')}), and puts a minus on {percent(spurious)} of "
+        f"sums (unsteered: {share(usual.value)})."
     )
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
+    yield _dose_response(run)
+    yield _by_layer(run)
+
+
+def _dose_response(run: StoredRun) -> Picture:
     metrics = run.metrics
     figure = Figure(figsize=(8.4, 5.8))
     name = style.model_name(run)
@@ -167,7 +194,7 @@ def draw(run: StoredRun) -> Iterator[Picture]:
         style.share_axis(axes, "Share of test prompts")
     grid[1, 1].set_xlabel("Dose")
     style.legend_below(figure, 3)
-    yield Picture(
+    return Picture(
         "dose-response",
         "What steering repairs and what it breaks. For the bias, a dose is in logits. The dotted "
         "line is the dose with the most right signs on validation pairs. Random directions are "
@@ -175,14 +202,17 @@ def draw(run: StoredRun) -> Iterator[Picture]:
         figure,
     )
 
+
+def _by_layer(run: StoredRun) -> Picture:
+    rows = select(run.metrics, "margin_slope")
     figure = Figure(figsize=(7.2, 2.8))
-    axes, rows = figure.subplots(), select(metrics, "margin_slope")
+    axes = figure.subplots()
     plots.band(axes, rows.layer, rows, style.BLUE, marker="o")
     axes.axvline(run.info["layer"], color=style.GREY, linestyle=":")
     axes.axhline(0, color=style.GREY, linewidth=0.8)
     axes.set_ylabel("Minus margin per\nstandard deviation (nats)")
     style.count_axis(axes, LAYER_AXIS)
-    yield Picture(
+    return Picture(
         "layers",
         "How far each layer's direction moves the output, on validation pairs. The dotted "
         "line is the layer chosen.",

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from arithlens.report import plots, style
 from arithlens.report.summary import Picture, Report, Summary, Table, extremes, select, share
+from arithlens.report.wording import counted
 from arithlens.runs.stored import StoredRun
 
 # One digit of each operand, as in the source.
@@ -14,25 +15,8 @@ _USUAL_BUDGET = 2
 
 
 def summarise(run: StoredRun) -> Summary:
-    metrics, settings = run.metrics, run.info["settings"]
-    quality, domain, entropy = (select(metrics, m) for m in ("quality", "domain_size", "entropy"))
-    rows = [
-        [
-            row.position,
-            str(row.budget),
-            row.inputs,
-            f"{row.value:.4f}",
-            f"{size:,.0f}",
-            f"{bits:z.4f}",
-        ]
-        for row, size, bits in zip(quality.itertuples(), domain.value, entropy.value, strict=True)
-    ]
-    order = list(quality.position.unique())
-    rows.sort(key=lambda row: order.index(row[0]))
-    title = (
-        "Quality" if settings["inputs"] else "The best subgroup for each budget of operand digits"
-    )
-    header = ["Output", "Budget", "Inputs", "Q", "Domain size", "Entropy (bits)"]
+    settings = run.info["settings"]
+    quality = select(run.metrics, "quality")
     findings = [
         _headline(quality, searched=not settings["inputs"]),
         "Q is the accuracy of the best lookup table from the inputs to the output.",
@@ -46,23 +30,43 @@ def summarise(run: StoredRun) -> Summary:
             "on as many others, which can only understate it."
         )
     name = f"Subgroups of {settings['rule']} with {settings['digits']}-digit operands"
-    return Summary(name, findings, [Table(title, header, rows)])
+    return Summary(name, findings, [_table(run)])
+
+
+def _table(run: StoredRun) -> Table:
+    subgroups = select(run.metrics, "quality").assign(
+        domain_size=select(run.metrics, "domain_size").value.to_numpy(),
+        entropy=select(run.metrics, "entropy").value.to_numpy(),
+    )
+    rows = []
+    for position, of_position in subgroups.groupby("position", sort=False):
+        for row in of_position.itertuples():
+            scores = [f"{row.value:.4f}", f"{row.domain_size:,.0f}", f"{row.entropy:z.4f}"]
+            rows.append([position, str(row.budget), row.inputs, *scores])
+    header = ["Output", "Budget", "Inputs", "Q", "Domain size", "Entropy (bits)"]
+    if run.info["settings"]["inputs"]:
+        return Table("Quality", header, rows)
+    return Table("The best subgroup for each budget of operand digits", header, rows)
 
 
 def _headline(quality: pd.DataFrame, searched: bool) -> str:
+    """The best and the worst answer digit, at the budget that is nearest the usual one."""
     budget = min(map(int, quality.budget), key=lambda size: abs(size - _USUAL_BUDGET))
-    rows = extremes(quality[quality.budget == budget])[::-1]
-    ends = [f"{share(r.value)} at {r.position}" + f" (from {r.inputs})" * searched for r in rows]
-    table = (
-        f"The best lookup table from {budget} operand digit{'s' * (budget != 1)}"
-        if searched
-        else f"A lookup table from {rows[0].inputs}"
-    )
+    best_first = extremes(quality[quality.budget == budget])[::-1]
+    ends = []
+    for row in best_first:
+        score = f"{share(row.value)} at {row.position}"
+        ends.append(f"{score} (from {row.inputs})" if searched else score)
+    if searched:
+        table = f"The best lookup table from {counted(budget, 'operand digit')}"
+    else:
+        table = f"A lookup table from {best_first[0].inputs}"
     return f"{table} scores {', and only '.join(ends)}."
 
 
 def draw(run: StoredRun) -> Iterator[Picture]:
-    settings, quality = run.info["settings"], select(run.metrics, "quality")
+    settings = run.info["settings"]
+    quality = select(run.metrics, "quality")
     figure = Figure(figsize=(6.4, 3.4))
     axes = figure.subplots()
     for index, (budget, rows) in enumerate(quality.groupby("budget")):

@@ -7,6 +7,7 @@ import pandas as pd
 from arithlens.report.caveats import FROM_SCRATCH, ROW_SPLIT
 from arithlens.report.style import model_name
 from arithlens.report.summary import GAP, Named, listed, one, select
+from arithlens.report.wording import counted
 from arithlens.runs.stored import StoredRun
 
 
@@ -25,8 +26,7 @@ def final_accuracy(metrics: pd.DataFrame, **conditions: Any) -> Any:
 
 def title(run: StoredRun, study: str, in_figure: bool = False) -> str:
     model = model_name(run) if in_figure else run.info["settings"]["model"]
-    seeds = len(run.info["seeds"])
-    return f"{study} on {model}, {seeds} seed{'s' * (seeds > 1)}"
+    return f"{study} on {model}, {counted(len(run.info['seeds']), 'seed')}"
 
 
 def steps_header(run: StoredRun) -> str:
@@ -39,16 +39,18 @@ def steps_to_target(run: StoredRun, **conditions: Any) -> str:
     reached = rows.value.dropna()
     if reached.empty:
         return "never" if len(rows) else GAP
-    return f"{reached.mean():,.0f}" + f" ({len(reached)} of {len(rows)})" * (
-        len(reached) < len(rows)
-    )
+    text = f"{reached.mean():,.0f}"
+    if len(reached) < len(rows):
+        text += f" ({len(reached)} of {len(rows)})"
+    return text
 
 
 def unlearnt(run: StoredRun) -> list[str]:
-    """For grids that compare whole answers, which at zero cannot differ."""
+    """A caveat if no job learnt its task, since accuracies that are all near 0 cannot differ."""
     metrics = pooled(run)
     # Each rule has its own commonest answer.
-    for _, rows in metrics.groupby("rule") if "rule" in metrics else [("", metrics)]:
+    by_rule = [rows for _, rows in metrics.groupby("rule")] if "rule" in metrics else [metrics]
+    for rows in by_rule:
         if final(rows).low.max() > select(rows, "majority_accuracy").value.max():
             return []
     return [
@@ -62,29 +64,34 @@ def doubts(run: StoredRun) -> str:
     reasons = []
     if len(run.info["seeds"]) == 1:
         reasons.append("from one seed")
-    if "row" in set(run.metrics.get("split", ())):
+    if _is_split_by_row(run):
         reasons.append("on a split that leaks")
     return f", {listed(reasons)}" if reasons else ""
 
 
+def _is_split_by_row(run: StoredRun) -> bool:
+    return "split" in run.metrics and "row" in set(run.metrics.split)
+
+
 def caveats(run: StoredRun, compares_before: bool = False) -> list[str]:
+    """`compares_before` says whether the report sets scores beside those before training."""
     info = run.info
-    found = [f"Job {name} failed, and is left out. {why}" for name, why in info["failed"].items()]
-    found += [
-        f"Job {name} diverged: its loss ended above its start. Lower --learning-rate."
-        for name in info["blew_up"]
-    ]
-    if queued := info["queued"]:
-        found.append(f"{len(queued)} Slurm jobs had not finished, and are left out.")
+    texts = []
+    for name, why in info["failed"].items():
+        texts.append(f"Job {name} failed, and is left out. {why}")
+    for name in info["blew_up"]:
+        texts.append(f"Job {name} diverged: its loss ended above its start. Lower --learning-rate.")
+    if info["queued"]:
+        texts.append(f"{len(info['queued'])} Slurm jobs had not finished, and are left out.")
     if len(info["seeds"]) == 1:
-        found.append("With one seed, intervals leave out how much training varies. Use --seeds 3.")
-    if info["from_scratch"]:
-        found.append(
-            FROM_SCRATCH
-            if compares_before
-            else "This model is trained from scratch; the published ones were pretrained."
-        )
-    return found + [ROW_SPLIT] * ("row" in set(run.metrics.get("split", ())))
+        texts.append("With one seed, intervals leave out how much training varies. Use --seeds 3.")
+    if info["from_scratch"] and compares_before:
+        texts.append(FROM_SCRATCH)
+    elif info["from_scratch"]:
+        texts.append("This model is trained from scratch; the published ones were pretrained.")
+    if _is_split_by_row(run):
+        texts.append(ROW_SPLIT)
+    return texts
 
 
 def scores(run: StoredRun) -> Named:

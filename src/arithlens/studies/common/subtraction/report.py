@@ -26,17 +26,19 @@ def on_one_form(metrics: pd.DataFrame) -> pd.DataFrame:
 
 def shots_in_title(run: StoredRun) -> str:
     shots = len(run.info.get("examples", ()))
-    return f", {shots}-shot" * bool(shots)
+    return f", {shots}-shot" if shots else ""
 
 
 def prompt_caveats(run: StoredRun) -> list[str]:
     """The warnings of the run, and the examples that its prompts start with."""
-    shown = ", ".join(f"({a}, {b})" for a, b in run.info.get("examples", ()))
-    text = (
-        f"Every prompt starts with solved examples on the operands {shown}, which are not tested. "
-        "Results can depend on them: another --seed draws others."
-    )
-    return [*run.info["warnings"], *[text] * bool(shown)]
+    caveats = list(run.info["warnings"])
+    if examples := run.info.get("examples"):
+        operands = ", ".join(f"({a}, {b})" for a, b in examples)
+        caveats.append(
+            f"Every prompt starts with solved examples on the operands {operands}, which are not "
+            "tested. Results can depend on them: another --seed draws others."
+        )
+    return caveats
 
 
 def decodable(run: StoredRun, last: pd.DataFrame) -> str:
@@ -52,11 +54,16 @@ def decodable(run: StoredRun, last: pd.DataFrame) -> str:
     beaten: list[str] = []
     unbeaten: list[str] = []
     for series, name in _RIVALS.items():
-        if (control := one(last, "accuracy", series=series)) is None:
+        control = one(last, "accuracy", series=series)
+        if control is None:
             continue
         lead = one(last, "probe_advantage", series=series)
         beats = probe.low > control.value if lead is None else lead.low > 0
-        (beaten if beats else unbeaten).append(f"{name} ({share(control.value)})")
+        rival = f"{name} ({share(control.value)})"
+        if beats:
+            beaten.append(rival)
+        else:
+            unbeaten.append(rival)
     if unbeaten:
         return (
             f"A probe reads the sign from the final layer in {score}, which does not clearly beat "
