@@ -142,7 +142,10 @@ def test_a_killed_run_resumes_to_the_same_result():
     whole = arithlens.finetune(model="tiny", out="whole", **options)
     torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
     assert resumed.metrics.equals(whole.metrics)
-    assert len(list(resumed.path.glob("epochs/*/model.safetensors"))) == 8
+    assert len(list(resumed.path.glob("epochs/*/model.safetensors"))) == 9
+    start = arithlens.load_model(resumed.path / "epochs/0", device="cpu").hf_model
+    untrained = arithlens.load_model("tiny", device="cpu").hf_model
+    torch.testing.assert_close(start.state_dict(), untrained.state_dict(), atol=0, rtol=0)
 
 
 def test_a_non_finite_loss_is_an_error_and_a_status(cli):

@@ -51,7 +51,8 @@ def assert_same_training(run, expected):
 )
 def test_two_processes_match_one(where):
     options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in SMALL.items())
-    done = torchrun(f"finetune --model tiny {options} --warmup-steps 0 {where} --out two --json")
+    options += " --warmup-steps 0 --keep-checkpoints"
+    done = torchrun(f"finetune --model tiny {options} {where} --out two --json")
     assert done.returncode == 0, done.stderr
     one = arithlens.finetune(
         model="tiny", warmup_steps=0, device=where.split()[1], out="one", **SMALL
@@ -59,13 +60,19 @@ def test_two_processes_match_one(where):
     assert len(json.loads(done.stdout)) == len(one.metrics)
     assert done.stderr.count("Epoch 2") == 1
     assert_same_training(arithlens.Run.open("two"), one)
+    untrained = arithlens.load_model("tiny", device="cpu").hf_model.state_dict()
+    for name, values in load_file("two/epochs/0/model.safetensors").items():
+        np.testing.assert_array_equal(values, untrained[name])
 
 
 @pytest.mark.usefixtures("no_figures")
 def test_a_job_with_several_processes_trains_an_adapter_as_one_does(folder_of):
     options = SMALL | {"model": folder_of("llama"), "lora_rank": 2, "device": "cpu"}
+    options["keep_checkpoints"] = True
     launch(run_study, FinetuneSettings(out="two", **options), 2)
     assert_same_training(arithlens.Run.open("two"), arithlens.finetune(out="one", **options))
+    start = load_file("two/epochs/0/adapter_model.safetensors")
+    assert {values.any() for name, values in start.items() if "lora_B" in name} == {False}
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -14,6 +14,7 @@ from arithlens.models.source import find_model
 from arithlens.report.style import STYLE
 from arithlens.report.summary import one, select
 from arithlens.studies.products.prompts import ProductPrompts
+from arithlens.studies.products.run import ProductsStudy
 from arithlens.studies.products.settings import ProductsSettings
 from arithlens.studies.registry import report_of
 from arithlens.tasks.answer_digits import as_written, written_digits
@@ -100,12 +101,27 @@ def test_a_fine_tuned_model_is_compared_with_its_start_through_its_epochs(folder
     leads = (
         select(run.metrics, "best_gain_over_random", series="checkpoint").set_index("epoch").value
     )
-    assert list(leads.index) == [1, 2]
+    assert list(leads.index) == [0, 1, 2]
+    assert leads[0] == pytest.approx(
+        one(run.metrics, "best_gain_over_random", series="before").value, abs=1e-5
+    )
+    assert run.figures()["training"].axes[-1].get_xlim()[0] <= 0
     assert leads[tuned.info["best_epoch"]] == pytest.approx(
         one(run.metrics, "best_gain_over_random", series="probe").value, abs=1e-5
     )
     assert (run.path / "figures/training.png").exists()
-    assert find_model(str(tuned.path / "epochs/1")).trained_on.rule.text == "a*b*2"
+    for epoch in (0, 1):
+        assert find_model(str(tuned.path / f"epochs/{epoch}")).trained_on.rule.text == "a*b*2"
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_epoch_0_is_followed_besides_the_most_if_the_run_has_it():
+    sizes = {"train_size": 300, "test_size": 40, "batch_size": 300, "epochs": 9}
+    tuned = arithlens.finetune(model="tiny-1x16", keep_checkpoints=True, **sizes)
+    settings = ProductsSettings(model=str(tuned.path), checkpoints=True, most_checkpoints=3)
+    assert list(ProductsStudy(settings).epochs) == [0, 1, 3, 9]
+    shutil.rmtree(tuned.path / "epochs/0")
+    assert list(ProductsStudy(settings).epochs) == [1, 3, 9]
 
 
 def test_what_a_run_cannot_give_is_refused(subtractor):

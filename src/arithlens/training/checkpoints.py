@@ -3,9 +3,10 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from zipfile import is_zipfile
 
-from transformers import TrainerState
+from transformers import PreTrainedTokenizerBase, TrainerState
 
 from arithlens.runs.integrity import cut_short, is_cut_short, require_whole_model
 
@@ -66,7 +67,20 @@ def keep_epoch(checkpoint: Path, epoch: int, run: Path) -> None:
         export_model(checkpoint, destination)
 
 
+def keep_start(model: Any, tokenizer: PreTrainedTokenizerBase, run: Path) -> None:
+    """Keep a model or adapter that has had no update yet, as epoch 0."""
+    scratch = run / "checkpoints" / "start"
+    shutil.rmtree(scratch, ignore_errors=True)
+    model.save_pretrained(scratch)
+    tokenizer.save_pretrained(scratch)
+    keep_epoch(scratch, 0, run)
+    shutil.rmtree(scratch)
+
+
 def kept_epochs(run: Path) -> dict[int, Path]:
-    """Return the model folder of each epoch that a run kept, in order."""
+    """Return the model folder of each epoch that a run kept, in order.
+
+    Epoch 0 has the weights before any update. Not every run has it.
+    """
     folders = {int(path.name): path for path in run.glob("epochs/*") if path.name.isdecimal()}
     return dict(sorted(folders.items()))

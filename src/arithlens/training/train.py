@@ -9,7 +9,7 @@ from arithlens.errors import ArithlensError, UnfinishedError
 from arithlens.models.weights import quiet_transformers
 from arithlens.progress import ignore_progress, note, silenced, stage
 from arithlens.training import processes
-from arithlens.training.checkpoints import export_model, keep_epoch, latest_checkpoint
+from arithlens.training.checkpoints import export_model, keep_epoch, keep_start, latest_checkpoint
 from arithlens.training.history import History
 from arithlens.training.job import Job
 from arithlens.training.setup import build_trainer
@@ -70,7 +70,11 @@ def _fit(job: Job, history: History | None, folder: Path, start: str | None, wat
     with quiet_transformers():
         trainer = build_trainer(job, history, folder)
         trainer.add_callback(watch)
+        is_leader = history is not None
         try:
+            if job.keeps_epochs and is_leader and start is None:
+                # `train` is what shards the model, so one process still holds all of it.
+                keep_start(trainer.model, job.model.tokenizer, folder)
             trainer.train(resume_from_checkpoint=start)
         except (SafetensorError, RuntimeError) as error:
             # torch.save reports a failed write only as a fault in its zip writer.

@@ -31,7 +31,9 @@ class FinetuneSettings(DiagnosticItemSettings):
         None, "Train for this many steps, not epochs.", within=(1, 10**8), compared=False
     )
     keep_checkpoints: bool = option(
-        False, "Keep every epoch's weights, for probe products --checkpoints.", compared=False
+        False,
+        "Keep every epoch's weights, for --checkpoints. Epoch 0 has those before training.",
+        compared=False,
     )
     train_on: str = option(
         "task",

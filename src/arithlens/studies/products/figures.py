@@ -175,7 +175,7 @@ def _training(metrics: pd.DataFrame, name: str) -> Picture:
         _by_epoch(axes, rows, by)
         axes.set_ylabel(label)
     style.share_axis(panels[-1], "Validation accuracy")
-    _epoch_axis(panels[-1], accuracies.epoch.max())
+    _epoch_axis(panels[-1], metrics.epoch.min(), metrics.epoch.max())
     caption = (
         "Probes at each epoch's best place, above accuracy at each answer digit. Targets whose "
         "value is not identifiable are followed by their digits."
@@ -196,8 +196,10 @@ def _by_epoch(axes: Axes, rows: pd.DataFrame, by: str) -> None:
     style.legend_beside(axes, ncols=math.ceil(len(curves) / 10))
 
 
-def _epoch_axis(axes: Axes, last_epoch: int) -> None:
-    axes.set(xlabel="Epoch", xscale="log")
-    ticks = np.unique(np.geomspace(1, last_epoch, 7).round().astype(int))
+def _epoch_axis(axes: Axes, first_epoch: int, last_epoch: int) -> None:
+    """Make the axis logarithmic from epoch 1. Epoch 0 is about as far from 1 as 2 is."""
+    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+    axes.set_xlabel("Epoch")
+    ticks = np.unique([first_epoch, *np.geomspace(1, last_epoch, 7).round().astype(int)])
     axes.set_xticks(ticks, map(str, ticks))
     axes.set_xticks([], minor=True)

@@ -82,15 +82,19 @@ class ProductsStudy(ModelStudy):
         ]
 
     def _epochs(self) -> dict[int, str]:
-        kept = kept_epochs(self.parent.path) if self.parent else {}
-        if not kept:
+        """Return the model folder of each epoch to follow."""
+        folders = kept_epochs(self.parent.path) if self.parent else {}
+        last = max(folders, default=0)
+        if last == 0:
             raise ArithlensError(
                 "--checkpoints needs a --model that probe finetune --keep-checkpoints made."
             )
-        # Spaced geometrically, since most changes early on.
-        wanted = np.geomspace(1, len(kept), self.settings.most_checkpoints).round().astype(int)
-        every = len(kept) <= self.settings.most_checkpoints
-        return {epoch: str(path) for epoch, path in kept.items() if every or epoch in wanted}
+        most = self.settings.most_checkpoints
+        wanted = set(folders)
+        if last > most:
+            # Spaced geometrically, since most changes early on.
+            wanted = {0, *np.geomspace(1, last, most).round().astype(int)}
+        return {epoch: str(path) for epoch, path in folders.items() if epoch in wanted}
 
     def measure(self, writer: RunWriter) -> Results:
         prompts = self.prompts

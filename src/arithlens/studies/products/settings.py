@@ -33,5 +33,5 @@ class ProductsSettings(ReadingSettings):
     )
     folds: int = folds_option(3)
     checkpoints: bool = option(False, "Follow the epochs that a fine-tuning run kept.")
-    most_checkpoints: int = option(12, "Most epochs to follow.", within=(2, 1000))
+    most_checkpoints: int = option(12, "Most epochs to follow after epoch 0.", within=(2, 1000))
     seed: int = seed_option("the pairs, folds and controls")
