@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 import re
@@ -15,7 +16,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 
 import arithlens
 from arithlens.report.downloads import as_csv
-from arithlens.report.latex import as_latex
+from arithlens.report.latex import as_latex, labelled
 from arithlens.report.summary import Table
 from arithlens.runs.tables import records, write_predictions
 from arithlens.studies.registry import summary_of
@@ -150,11 +151,45 @@ def test_a_damaged_table_is_named(cli, runs, name, damage):
     assert f"{name} is damaged" in cli("report run").stderr
 
 
+def latex_of(tables):
+    return as_latex(labelled(tables, "tab:test"))
+
+
+def labels_in(latex):
+    return re.findall(r"\\caption.*\n\\label\{(.*)\}\n", latex)
+
+
+def test_every_float_has_a_plain_label_of_its_own():
+    titles = ["Scores (95% intervals)", "Scores", "Scores 2", "", "模型", MARKUP, "a:2 ~#_{"]
+    tables = [Table(title, ["x"], [["1"]]) for title in titles]
+    tables.append(Table("Scores", ["x"], [["1"]] * 40))
+    latex = latex_of(tables)
+    labels = labels_in(latex)
+    assert len(set(labels)) == latex.count(r"\begin{table}") == len(tables) + 1
+    assert all(re.fullmatch("[a-z0-9:-]+", label) for label in labels)
+    assert labels[:2] == ["tab:test:scores", "tab:test:scores:2"]
+
+
+def test_labels_outlast_a_move_and_differ_between_runs_and_downloads(runs):
+    def exported(run):
+        return labels_in((run.path / "tables.tex").read_text(encoding="utf-8"))
+
+    moved = arithlens.make_report(shutil.copytree(runs[0].path, "moved"))
+    assert exported(moved) == exported(runs[0])
+    assert not set(exported(runs[0])) & set(exported(runs[1]))
+    page = (moved.path / "report.html").read_text(encoding="utf-8")
+    downloaded = []
+    for content in re.findall('x-tex;base64,(.*?)"', page):
+        downloaded += labels_in(base64.b64decode(content).decode())
+    assert len(set(downloaded)) == len(downloaded)
+    assert set(downloaded) > set(exported(moved))
+
+
 def test_tables_as_latex(cli, runs):
     printed = cli(f"report {runs[0].path} --latex").stdout
     assert printed == (runs[0].path / "tables.tex").read_text(encoding="utf-8")
     assert len(set(re.findall(r"caption\{(.*?)(?:, continued)?\}\n", printed))) == 4
-    table = as_latex([Table("a < b", ["x", "y"], [[r"\input{a_b} & 5%", "[−1] $^"]])])
+    table = latex_of([Table("a < b", ["x", "y"], [[r"\input{a_b} & 5%", "[−1] $^"]])])
     assert r"\textbackslash{}input\{a\_b\} \& 5\% & {[}$-$1{]} \$\textasciicircum{} \\" in table
 
 
@@ -163,11 +198,11 @@ def test_every_studys_latex_fits_the_line_without_shrinking(pdflatex):
     tables = [table for path in stored for table in summary_of(arithlens.Run.open(path)).tables]
     tables.append(Table("Wide", ["Heading"] * 30, [["99.8% [92.1, 100.0]"] * 30]))
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    log = pdflatex(start + as_latex(tables) + r"\end{document}")
+    log = pdflatex(start + latex_of(tables) + r"\end{document}")
     excess = re.findall(r"Overfull \\hbox \(([\d.]+)pt", log)
     # With graphicx, a table that is 10% too wide would still be set in 8 points.
     assert max(map(float, excess), default=0) < 34.5
-    assert as_latex(tables[-1:]).count("99.8") >= 30
+    assert latex_of(tables[-1:]).count("99.8") >= 30
 
 
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
@@ -180,13 +215,13 @@ def test_the_latex_compiles_and_fits_the_page_whatever_it_holds(pdflatex, runs, 
         *summary_of(runs[0]).tables * 15,
     ]
     start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
-    log = pdflatex(start + as_latex(tables) + r"\end{document}")
+    log = pdflatex(start + latex_of(tables) + r"\end{document}")
     assert "Float too large" not in log
     assert (r"Overfull \hbox" in log) == (packages == "booktabs")
 
 
 def test_latex_has_true_minus_signs_and_names_what_it_cannot_set():
-    table = as_latex([Table("", ["x"], [["-0.3 [-1, 2]"], ["a*(b-1) --out é 中"]])])
+    table = latex_of([Table("", ["x"], [["-0.3 [-1, 2]"], ["a*(b-1) --out é 中"]])])
     assert r"$-$0.3 {[}$-$1, 2{]} \\" in table
     assert "-{}-{}out é (U+4E2D)" in table
 

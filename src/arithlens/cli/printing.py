@@ -14,7 +14,7 @@ from rich.table import Table as RichTable
 from arithlens.cli.failures import rerun_caution
 from arithlens.files import Record
 from arithlens.progress import note, warn
-from arithlens.report.latex import as_latex
+from arithlens.report.latex import as_latex, label_stem, labelled
 from arithlens.report.local_paths import without_local_paths
 from arithlens.report.summary import Summary, Table
 from arithlens.report.wide_tables import column_groups, least_widths, with_columns
@@ -40,7 +40,8 @@ def print_run(run: StoredRun, as_json: bool, latex: bool, settings: Settings) ->
     elif has_results:
         console = _console()
         if latex:
-            print(as_latex(summary_of(without_local_paths(run)).tables), end="")
+            shown = without_local_paths(run)
+            print(as_latex(labelled(summary_of(shown).tables, label_stem(shown))), end="")
         else:
             _print_summary(console, summary_of(run))
             _print_paths(console, run, settings)

@@ -2,16 +2,19 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
+from arithlens.files import content_key
 from arithlens.report.summary import Table
 from arithlens.report.wide_tables import LONGEST_WORD, column_groups, least_widths
+from arithlens.runs.stored import StoredRun
 
 _LINES_PER_PAGE = 35
 # In characters of \small, for the line of the article class and the space between two columns.
 _LINE_WIDTH = 70
 _CELL_GAP = 2
 _WIDEST_CELL = 32
+_WORDS_IN_LABEL = 8
 _INTERVAL = re.compile(r"\[\S+, \S+\]")
 # A hyphen that starts a number, at the start of the text or after a space or a bracket.
 _MINUS = re.compile(r"(?<![^ \[])-(?=\d)")
@@ -38,37 +41,71 @@ _Row = list[list[str]]
 """The lines of each cell."""
 
 
-def as_latex(tables: list[Table]) -> str:
-    """Return the tables that have rows, as floats to put in a document."""
-    floats: list[str] = []
+def label_stem(run: StoredRun) -> str:
+    """Return how the labels of a run's tables start, as in tab:sign-1f0c.
+
+    It comes from the command line. So a document can hold the tables of several runs, and its
+    references outlast moving a run or repeating it.
+    """
+    key = content_key(run.info["command_line"])
+    return f"tab:{_in_a_label(run.info['command'])}-{key[:4]}"
+
+
+def labelled(tables: Iterable[Table], stem: str) -> dict[str, Table]:
+    """Return the tables that have rows, each under a label of its own: `stem`, then its title."""
+    by_label: dict[str, Table] = {}
     for table in tables:
-        if table.rows:
-            floats += _floats(table)
+        if not table.rows:
+            continue
+        from_title = f"{stem}:{_in_a_label(table.title)}"
+        label = from_title
+        uses = 1
+        while label in by_label:
+            uses += 1
+            label = f"{from_title}:{uses}"
+        by_label[label] = table
+    return by_label
+
+
+def _in_a_label(text: str) -> str:
+    """Return the first words of `text`, in characters that any label can hold."""
+    words = re.findall("[a-z0-9]+", text.replace("(95% intervals)", "").lower())
+    return "-".join(words[:_WORDS_IN_LABEL]) or "table"
+
+
+def as_latex(tables: Mapping[str, Table]) -> str:
+    """Return tables, which are given by label, as floats to put in a document."""
+    floats: list[str] = []
+    for label, table in tables.items():
+        floats += _floats(table, label)
     for place in range(_FLOATS_AT_ONCE, len(floats), _FLOATS_AT_ONCE):
         floats[place] = "\\clearpage\n" + floats[place]
     return "\n".join([_PREAMBLE, *floats])
 
 
-def _floats(table: Table) -> Iterator[str]:
+def _floats(table: Table, label: str) -> Iterator[str]:
     """Yield a table's floats. A wide one is wrapped and cut up: shrunk, it could not be read."""
     header = [_settable(cell) for cell in table.header]
     rows = [list(map(_settable, row)) for row in table.rows]
     widths = _widths(Table(table.title, header, rows))
-    title = _escaped(_settable(table.title))
-    caption = title
+    tabulars = []
     for columns in column_groups(widths, _LINE_WIDTH, _CELL_GAP):
         wrapped_header = _wrapped_row(header, columns, widths)
         wrapped_rows = [_wrapped_row(row, columns, widths) for row in rows]
-        for page in _pages(wrapped_rows):
-            yield _float(caption, _tabular(wrapped_header, page))
-            caption = f"{title}, continued"
+        tabulars += [_tabular(wrapped_header, page) for page in _pages(wrapped_rows)]
+
+    title = _escaped(_settable(table.title))
+    yield _float(title, label, tabulars[0])
+    for part, tabular in enumerate(tabulars[1:], start=2):
+        yield _float(f"{title}, continued", f"{label}:part{part}", tabular)
 
 
-def _float(caption: str, tabular: str) -> str:
+def _float(caption: str, label: str, tabular: str) -> str:
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
         rf"\caption{{{caption}}}",
+        rf"\label{{{label}}}",
         r"\small\setlength{\tabcolsep}{4pt}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         tabular + "}",

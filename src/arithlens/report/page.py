@@ -15,7 +15,7 @@ from arithlens.glossary import FirstUses
 from arithlens.report.caveats import with_shared_caveats
 from arithlens.report.downloads import as_csv, data_uri
 from arithlens.report.explorer import explorer_data
-from arithlens.report.latex import as_latex
+from arithlens.report.latex import as_latex, label_stem, labelled
 from arithlens.report.local_paths import LocalPaths
 from arithlens.report.pictures import as_bytes, pictures_of
 from arithlens.report.plotted import values_in
@@ -61,7 +61,9 @@ def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> 
     for figure in figures:
         for kind, content in figure.files.items():
             write_bytes(folder / "figures" / f"{figure.name}.{kind}", content)
-    write_text(folder / "tables.tex", as_latex(summary.tables))
+    stem = label_stem(shown)
+    tables = labelled(summary.tables, stem)
+    write_text(folder / "tables.tex", as_latex(tables))
 
     commands = [*summary.commands_before, shown.info["command_line"]]
     if not all(commands):
@@ -72,7 +74,9 @@ def write_report(run: StoredRun, report: Report, folder: Path | None = None) -> 
     page = _render(
         "page.html",
         summary=summary,
+        tables=tables,
         figures=figures,
+        label_stem=stem,
         explorer=explorer_data(shown),
         commands=commands,
         has_short_paths=shown.info["command_line"] != run.info["command_line"],
@@ -116,7 +120,8 @@ def _render(template: str, **values: object) -> str:
         loader=PackageLoader("arithlens.report", ""), autoescape=True, undefined=StrictUndefined
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.filters |= {"data_uri": data_uri, "csv": as_csv, "latex": as_latex, "parts": _parts}
+    pages.filters |= {"data_uri": data_uri, "csv": as_csv, "parts": _parts}
+    pages.filters |= {"labelled": labelled, "latex": as_latex}
     pages.tests["unbroken"] = _has_long_word
     return pages.get_template(template).render(values)
 
