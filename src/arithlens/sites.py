@@ -18,7 +18,9 @@ MLP = "mlp"
 HEAD = "head"
 NEURON = "neuron"
 COMPONENTS = (RESID, ATTN, MLP, HEAD, NEURON)
-"""The parts of a model that can be read and changed."""
+"""The activations of a model that can be read and changed."""
+EMBED = "embed"
+UNEMBED = "unembed"
 
 
 @dataclass(frozen=True)
@@ -128,3 +130,14 @@ class SiteGrid:
 
     def __iter__(self) -> Iterator[Site]:
         return map(self.__getitem__, range(len(self)))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some of a model's weights: embed, unembed, or a block's attn or mlp with its norms."""
+
+    component: str
+    block: int | None = None
+
+    def __str__(self) -> str:
+        return self.component if self.block is None else f"{self.component} {self.block}"

@@ -64,7 +64,7 @@ def answer_loss(
     """Mean cross-entropy over answer tokens, plus `extra`. `model` is `module` in its wrappers."""
     examples = sorted(examples, key=lambda example: example.inputs)
     rows = [example.inputs for example in examples]
-    inputs, places = _as_tree(module, rows) if share else as_rows(module, rows)
+    inputs, places = as_tree(module, rows) if share else as_rows(module, rows)
 
     # An answer token is predicted at the token before it.
     predicting = []
@@ -93,7 +93,7 @@ def answer_loss(
     return loss
 
 
-def _as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Indices]]:
+def as_tree(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any], list[Indices]]:
     """As `as_rows`, with sorted rows as a prefix tree."""
     tree = Tree(rows, shared_with_previous(rows))
     packs = tree.pack(range(tree.size), _PACK)

@@ -37,6 +37,17 @@ class LogitDifference:
         )
 
 
+@dataclass(frozen=True)
+class LogProbability:
+    """log P(any of `tokens`)."""
+
+    tokens: frozenset[int]
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        logits = logits.float()
+        return logits[..., list(self.tokens)].logsumexp(-1) - logits.logsumexp(-1)
+
+
 def read(readouts: Sequence[Readout | None], logits: Tensor) -> Tensor:
     """Map [row, vocabulary] logits to [row], by each row's readout; NaN for a row with none."""
     alike = defaultdict(list)

@@ -122,6 +122,19 @@ def merged_copy(module: Any) -> PreTrainedModel:
     return merged
 
 
+def folded(part: Any) -> nn.Module:
+    """A layer of PEFT as the plain one that it stands for, in float32. Any other is as it is."""
+    if hasattr(part, "original_module"):
+        return _module_in_use(part)
+    if not hasattr(part, "get_base_layer"):
+        return part
+    merged = deepcopy(part).float()
+    for layer in merged.modules():
+        if hasattr(layer, "get_base_layer") and not (layer.merged or layer.disable_adapters):
+            layer.merge()
+    return merged.get_base_layer()
+
+
 def _module_in_use(wrapper: Any) -> nn.Module:
     """The trained copy that an active adapter keeps of a module, or else the original."""
     if not wrapper.disable_adapters:

@@ -16,12 +16,9 @@ from arithlens.models.placement import Placement, place
 from arithlens.models.quantised import quantisation_of, require_independent_rows
 from arithlens.models.random_state import own_random_state
 from arithlens.models.skeleton import skeleton
-from arithlens.models.source import ModelSource, find_model
+from arithlens.models.source import ModelSource
 from arithlens.models.weights import load_weights, make_then_spread
-from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.settings.amounts import parse_bytes
-from arithlens.settings.in_memory import InMemory
-from arithlens.settings.models import OffloadSettings
 from arithlens.sites import RESID
 
 
@@ -49,14 +46,6 @@ class LanguageModel:
         self._trains = trains
         self._is_control = False
         self._shapes: dict[str, tuple[int, ...]] = {}
-
-    @classmethod
-    def of(cls, settings: OffloadSettings, name: str) -> "LanguageModel":
-        if isinstance(name, InMemory):
-            return name.value
-        source = find_model(name, settings.revision, settings.trust_remote_code)
-        dtype = dtype_to_resume_in(settings, source.fingerprint)
-        return cls(source, settings.device, dtype, settings.max_memory)
 
     @cached_property
     def device(self) -> torch.device:
@@ -129,6 +118,10 @@ class LanguageModel:
     def with_source(self, source: ModelSource) -> "LanguageModel":
         """Other weights of the same shape, placed alike and in this precision."""
         return LanguageModel(source, self._device, self.identity()["dtype"], self.max_memory)
+
+    def with_memory(self, max_memory: str | None) -> "LanguageModel":
+        """The same weights under another limit."""
+        return LanguageModel(self.source, self._device, self.identity()["dtype"], max_memory)
 
     def with_random_weights(self, seed: int) -> "LanguageModel":
         """The random-weights control. Its seed is one that no `tiny` model starts from."""
