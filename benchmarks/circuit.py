@@ -28,7 +28,7 @@ from arithlens.engine.kernels import fast_linear_layers
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.sites import SiteGrid
-from arithlens.studies.circuit.greater_than import greater_than
+from arithlens.studies.common.greater_than import greater_than
 
 BLOCKS = HEADS = 12
 D_MODEL, D_HEAD, NEURONS = 768, 64, 3072

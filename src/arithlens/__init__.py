@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from arithlens.studies.circuit.call import circuit as circuit
     from arithlens.studies.common.saved_probes import apply_probe as apply_probe
     from arithlens.studies.custom.run import custom as custom
+    from arithlens.studies.diff.call import diff as diff
     from arithlens.studies.report.run import make_report as make_report
     from arithlens.studies.run import Run as Run
 
@@ -47,6 +48,7 @@ _HOMES = {
     "studies.algorithm.call": ["algorithm"],
     "studies.circuit.call": ["circuit"],
     "studies.custom.run": ["custom"],
+    "studies.diff.call": ["diff"],
     "studies.report.run": ["make_report"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

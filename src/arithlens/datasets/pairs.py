@@ -4,6 +4,7 @@ Every causal method takes a sequence of these. One that is read from a table has
 until `tasks/forks.py` has tokenised it for a model.
 """
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,3 +50,11 @@ class Pair:
     @property
     def has_answers(self) -> bool:
         return self.base.answer is not None
+
+
+def sample_of(pairs: list[Pair], count: int | None, seed: int) -> list[Pair]:
+    """Up to `count` of them, in their own order."""
+    if count is None or count >= len(pairs):
+        return pairs
+    numbers = random.Random(seed).sample(range(len(pairs)), count)
+    return [pairs[number] for number in sorted(numbers)]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.answers.positions import Layout
+from arithlens.answers.positions import Layout, digit_name
 from arithlens.datasets.problems import operand_range
 
 SAMPLE = 1_000_000
@@ -33,6 +33,15 @@ def sampled_pairs(digits: int, seed: int, draw: int = 0) -> OperandArrays:
 def digit_of(numbers: NDArray, width: int, place: int) -> NDArray[np.int64]:
     """Place 1 is the most significant of `width`."""
     return (abs(numbers) // 10 ** (width - place) % 10).astype(np.int64)
+
+
+def varying_digits(values: NDArray) -> dict[str, NDArray[np.int64]]:
+    """The numbers' digits from the units up, and then their sign, but for any that never varies."""
+    sizes = abs(values)
+    width = len(str(sizes.max()))
+    digits = {digit_name(power): sizes // 10**power % 10 for power in range(width)}
+    digits["sign"] = (values < 0).astype(np.int64)
+    return {name: digit for name, digit in digits.items() if (digit != digit[0]).any()}
 
 
 def answer_digit(answers: NDArray, layout: Layout, position: str) -> NDArray[np.int64]:

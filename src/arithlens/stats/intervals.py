@@ -8,6 +8,7 @@ Each array argument has one entry for each row.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -113,6 +114,11 @@ def r_squared(targets: ArrayLike, predictions: ArrayLike, groups: ArrayLike) -> 
 def gain(saved: ArrayLike, errors: ArrayLike, groups: ArrayLike) -> Estimate:
     """Estimate the sum of `saved` as a share of the sum of `errors`."""
     return _of_sums(np.divide, [np.asarray(saved), np.asarray(errors)], groups)
+
+
+def is_firm(estimate: Any, within: float = 1 / 3) -> bool:
+    """Whether an estimate is known well enough to divide by: to `within` that share of its size."""
+    return bool((estimate.high - estimate.low) / 2 < within * abs(estimate.value))
 
 
 def least_if_best_of(count: int, value: float, low: float) -> float:

@@ -78,6 +78,7 @@ STUDIES = [
     Entry("lens", SAYS),
     Entry("tokens", SAYS),
     Entry("finetune", LEARNS),
+    Entry("diff", LEARNS),
     Entry("perturb rules", LEARNS),
     Entry("perturb formats", LEARNS),
     Entry("positions", LEARNS),

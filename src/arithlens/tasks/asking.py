@@ -165,3 +165,11 @@ class Asking:
         examples = [form(*example) for example in self.shots.before(problem.operands)]
         text = with_examples(written_as, examples, problem)
         return as_chat(self.source.tokenizer, text, self.prefill) if self.chat else text
+
+
+def overlap_warnings(source: ModelSource, prompts: Sequence[str]) -> list[str]:
+    """For a user's own prompts, which may ask problems that the model was trained on."""
+    count = source.trained_on.count_trained(prompts) if source.trained_on else 0
+    if not count:
+        return []
+    return [f"The model was fine-tuned on the problems of {count:,} of {len(prompts):,} prompts."]

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.answers.positions import digit_name
 from arithlens.datasets.algorithms import ANSWER, Algorithm, Step, Values
+from arithlens.datasets.populations import varying_digits
 from arithlens.datasets.problems import Problem
 from arithlens.engine.tree import Indices
 from arithlens.files import content_key
@@ -38,12 +38,7 @@ class Hypothesis:
 
     @cached_property
     def digits(self) -> dict[str, NDArray[np.int64]]:
-        """The step's, from the units up, and then its sign. Any that never varies is left out."""
-        sizes = abs(self.values)
-        width = len(str(sizes.max()))
-        digits = {digit_name(power): sizes // 10**power % 10 for power in range(width)}
-        digits["sign"] = (self.values < 0).astype(np.int64)
-        return {name: values for name, values in digits.items() if (values != values[0]).any()}
+        return varying_digits(self.values)
 
     @property
     def feeds_the_answer(self) -> bool:

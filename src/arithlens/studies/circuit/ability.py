@@ -2,18 +2,18 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from arithlens.engine.text import Continuation
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.tokens import encode
 from arithlens.stats.intervals import proportion
 from arithlens.stats.metrics import Estimate
 from arithlens.studies.circuit.behaviour import Behaviour
-from arithlens.studies.circuit.settings import GREATER_THAN, RULE
-from arithlens.studies.circuit.tasks import MOST_ANSWERED, CircuitTask, room_for_answers
+from arithlens.studies.circuit.tasks import MOST_ANSWERED, CircuitTask
 from arithlens.studies.circuit.verdicts import by_answers
+from arithlens.studies.common.task_settings import GREATER_THAN, RULE
+from arithlens.studies.common.whole_answers import answer_sides, room_for_answers
 from arithlens.tasks.task import Task
 
 
@@ -58,21 +58,8 @@ def _accuracy_on_table(model: LanguageModel, behaviour: Behaviour) -> Estimate:
     """How often the model goes on from a base with the whole of its answer."""
     step = math.ceil(len(behaviour.pairs) / MOST_ANSWERED)
     bases = [pair.base for pair in behaviour.pairs[::step]]
+    # A pair's own tokens may go on past its text, up to the fork.
     prompts = encode(model.tokenizer, [base.text for base in bases])
-    answers = [str(base.answer) for base in bases]
-    # As chat text, an answer gets no special tokens. One more token shows if its number goes on.
-    room = 1 + max(map(len, encode(model.tokenizer, answers, chat=True)))
-    observed = observe(model, prompts, "whole answers", capture=False, max_new_tokens=room)
-    is_right = list(map(_opens_with, observed.continuations, answers))
+    sides = [replace(base, tokens=tokens) for base, tokens in zip(bases, prompts, strict=True)]
+    _, is_right = answer_sides(model, sides)
     return proportion(is_right, behaviour.groups[::step])
-
-
-def _opens_with(written: Continuation, answer: str) -> bool:
-    """Not if the answer ends in a number that the model makes longer, or may have."""
-    if not written.text.startswith(answer):
-        return False
-    if not answer[-1:].isdigit():
-        return True
-    rest = written.text[len(answer) :]
-    may_go_on = rest[0].isdigit() if rest else written.cut_off
-    return not may_go_on

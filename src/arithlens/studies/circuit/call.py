@@ -7,11 +7,10 @@ from uuid import uuid4
 
 import pandas as pd
 
-from arithlens.datasets.pair_table import pairs_in
 from arithlens.errors import ArithlensError
 from arithlens.settings.in_memory import InMemory
 from arithlens.studies.calls import call_study
-from arithlens.studies.circuit.settings import COLUMN_OPTIONS, CircuitSettings
+from arithlens.studies.circuit.settings import CircuitSettings
 from arithlens.studies.run import Run
 
 
@@ -32,19 +31,5 @@ def circuit(
             raise ArithlensError(f"readout is a function of the logits, not {readout!r:.80}.")
         # A function cannot be hashed, so no run with one is taken for another.
         settings["readout"] = InMemory.of(readout, "function", uuid4().hex)
-    if isinstance(task, pd.DataFrame):
-        task = _as_task(task, settings)
-    elif not isinstance(task, str | PathLike):
-        raise ArithlensError(
-            "The task is a DataFrame, a file, a rule, sign or greater-than, not a "
-            f"{type(task).__name__}."
-        )
-    return call_study(CircuitSettings, settings | {"task": task})
-
-
-def _as_task(frame: pd.DataFrame, settings: dict[str, Any]) -> InMemory:
-    # Settings for a table that is not yet read check the names of its columns.
-    options = {name: settings[name] for name in (*COLUMN_OPTIONS, "readout") if name in settings}
-    columns = CircuitSettings(task=InMemory.of(frame, "table", ""), **options).columns
-    table = pairs_in(frame, columns)
-    return InMemory.of(table, "table", table.key)
+    settings["task"] = CircuitSettings.task_from_python(task, settings)
+    return call_study(CircuitSettings, settings)

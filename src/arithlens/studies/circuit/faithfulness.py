@@ -18,10 +18,9 @@ from arithlens.datasets.pairs import Pair
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import tracked
 from arithlens.sites import ATTN, HEAD, MLP, NEURON, Site, SiteGrid
-from arithlens.stats.intervals import gain, mean
+from arithlens.stats.intervals import gain, is_firm, mean
 from arithlens.stats.metrics import Metrics
 from arithlens.studies.circuit.behaviour import Behaviour
-from arithlens.studies.circuit.verdicts import is_firm
 
 _SETS_FOR_EACH_PAIR = 3
 _SIZES = 9

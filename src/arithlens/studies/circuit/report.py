@@ -25,7 +25,6 @@ from arithlens.report.wording import capitalised, plural
 from arithlens.runs.stored import StoredRun
 from arithlens.studies.circuit.comparison import compare
 from arithlens.studies.circuit.figures import draw
-from arithlens.studies.circuit.settings import GREATER_THAN, SIGN
 from arithlens.studies.circuit.shown import (
     NAMES,
     Circuit,
@@ -35,6 +34,7 @@ from arithlens.studies.circuit.shown import (
 )
 from arithlens.studies.circuit.tables import tables_of
 from arithlens.studies.circuit.verdicts import DOES, LEANS, LEAST_ACCURACY, NO, PARTLY
+from arithlens.studies.common.task_settings import GREATER_THAN, SIGN
 
 # How many sites a finding names, in a run's only circuit and in that of one digit.
 _NAMED, _NAMED_FOR_A_DIGIT = 5, 3

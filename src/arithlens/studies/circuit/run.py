@@ -11,6 +11,7 @@ from arithlens.causal.replacements import bases_of
 from arithlens.causal.rounding import rounding_noise
 from arithlens.files import Record
 from arithlens.runs.writer import RunWriter
+from arithlens.stats.intervals import is_firm
 from arithlens.stats.metrics import under
 from arithlens.studies.circuit.ability import measure_ability
 from arithlens.studies.circuit.behaviour import Behaviour
@@ -24,11 +25,12 @@ from arithlens.studies.circuit.results import (
     save_arrays,
     token_labels,
 )
-from arithlens.studies.circuit.settings import RULE, CircuitSettings
+from arithlens.studies.circuit.settings import CircuitSettings
 from arithlens.studies.circuit.site_effects import SiteEffects
 from arithlens.studies.circuit.tasks import draw_task
-from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, LEAST_GROUPS, NO, is_firm
+from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, LEAST_GROUPS, NO
 from arithlens.studies.common.model_study import ModelStudy
+from arithlens.studies.common.task_settings import RULE
 from arithlens.studies.study import Results
 
 

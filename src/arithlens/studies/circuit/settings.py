@@ -1,9 +1,6 @@
 """The options of `probe circuit`."""
 
-import os
-import re
 from dataclasses import dataclass
-from functools import cached_property
 
 from arithlens.datasets.formats import require_one_template
 from arithlens.datasets.pair_table import (
@@ -11,24 +8,13 @@ from arithlens.datasets.pair_table import (
     MOST_PAIRS,
     PROMPTS,
     PairColumns,
-    PairTable,
-    read_pairs,
 )
 from arithlens.datasets.table_file import column_name
 from arithlens.errors import ArithlensError
-from arithlens.files import content_key, user_path
-from arithlens.settings.in_memory import InMemory
-from arithlens.settings.models import ReadingSettings
 from arithlens.settings.options import option, seed_option
-from arithlens.settings.rules import checked_rule
 from arithlens.sites import COMPONENTS, HEAD, MLP, NEURON
 from arithlens.studies.common.subtraction.settings import SHOTS, chat_option, subset_option
-
-# The kinds of TASK.
-SIGN = "sign"
-GREATER_THAN = "greater-than"
-RULE = "rule"
-TABLE = "table"
+from arithlens.studies.common.task_settings import RULE, TaskSettings
 
 TOTAL = "total"
 DIRECT = "direct"
@@ -40,7 +26,7 @@ COLUMN_OPTIONS = (*PROMPTS, *ANSWERS, "group")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CircuitSettings(ReadingSettings):
+class CircuitSettings(TaskSettings):
     """Find the heads, MLPs and neurons that carry a behaviour.
 
     Each pair has a base prompt, and a source prompt with another answer. Each component of the
@@ -51,8 +37,8 @@ class CircuitSettings(ReadingSettings):
     """
 
     command = "circuit"
+    column_options = COLUMN_OPTIONS
 
-    task: str = option("", "What the model is asked.", positional=True)
     components: tuple[str, ...] = option(
         (HEAD, MLP),
         "What to replace. resid is the residual stream, and attn a block's heads together.",
@@ -112,38 +98,13 @@ class CircuitSettings(ReadingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.kind == RULE:
-            self._set("task", _as_rule(self.task))
         if self.tokens == "each" and (self.effect == DIRECT or NEURON in self.components):
             raise ArithlensError(
                 "--tokens each is not for neurons, which are too many, or for direct effects, "
                 "which only the last token has. Use --tokens all or last."
             )
-        chosen = {setting.name: setting.flag for setting, _ in self.chosen()}
-        for name in ("subset", "template", "shots", "chat"):
-            if name in chosen and self.kind not in (SIGN, RULE):
-                raise ArithlensError(
-                    f"{chosen[name]} is only for sign and for rules. Leave it out."
-                )
-        for name in COLUMN_OPTIONS:
-            if name in chosen and self.kind != TABLE:
-                raise ArithlensError(f"{chosen[name]} names a column of a file. Leave it out.")
-        for first, second in (self.columns.prompts, self.columns.answers):
-            if first == second:
-                raise ArithlensError(
-                    f"The base and the source are both given the column {first!r}. Name two."
-                )
         if self.places and self.kind != RULE:
             raise ArithlensError("--place is only for rules, such as 'a+b'. Leave it out.")
-
-    @property
-    def kind(self) -> str:
-        if isinstance(self.task, InMemory):
-            return TABLE
-        if self.task in (SIGN, GREATER_THAN):
-            return self.task
-        is_path = re.search(r"\.[A-Za-z]|[A-Za-z]{2}/", self.task) or os.access(self.task, os.F_OK)
-        return TABLE if is_path else RULE
 
     @property
     def only_last(self) -> bool:
@@ -164,29 +125,3 @@ class CircuitSettings(ReadingSettings):
             # A readout does without answers, but a column that the user names must be there.
             needs_answers=not self.readout or answers != ANSWERS,
         )
-
-    @cached_property
-    def table(self) -> PairTable:
-        if isinstance(self.task, InMemory):
-            return self.task.value
-        return read_pairs(user_path(self.task), self.columns)
-
-    def check_inputs(self) -> None:
-        self.input_hashes()
-
-    def input_paths(self) -> list[str]:
-        is_file = self.kind == TABLE and not isinstance(self.task, InMemory)
-        return [self.task] if is_file else []
-
-    def input_hashes(self) -> dict[str, str]:
-        key = self.table.key if self.kind == TABLE else content_key(self.task)
-        return super().input_hashes() | {"TASK": key}
-
-
-def _as_rule(text: str) -> str:
-    try:
-        rule = checked_rule(text, None)
-    except ArithlensError as error:
-        raise ArithlensError(f"TASK is sign, greater-than, a file or a rule. {error}") from None
-    # A command line would take a leading minus for a flag.
-    return f"({rule})" if rule.startswith("-") else rule

@@ -12,7 +12,7 @@ from arithlens.causal.replacements import first_change
 from arithlens.datasets.pairs import Pair
 from arithlens.errors import ArithlensError
 from arithlens.files import Record
-from arithlens.models.components import require_direct_path, sublayers_of
+from arithlens.models.components import require_component, require_direct_path
 from arithlens.models.loading import LanguageModel
 from arithlens.sites import HEAD, NEURON, RESID, Site, SiteGrid
 from arithlens.stats.intervals import gain, mean
@@ -51,7 +51,7 @@ class SiteEffects:
         for grid in self.grids:
             if grid.component == RESID:
                 continue
-            sublayers_of(module, grid.component)  # Raises if they cannot be found.
+            require_component(module, grid.component)
             if self._settings.effect == DIRECT:
                 require_direct_path(module, grid.component)
 

@@ -47,14 +47,6 @@ def require_answers_fit(pairs: Sequence[Pair], model: ModelSource) -> None:
     require_fit(model.config, answered, 1, names)
 
 
-def overlap_warnings(pairs: Sequence[Pair], model: ModelSource) -> list[str]:
-    prompts = [pair.base.text for pair in pairs] + [pair.source.text for pair in pairs]
-    count = model.trained_on.count_trained(prompts) if model.trained_on else 0
-    if not count:
-        return []
-    return [f"The model was fine-tuned on the problems of {count:,} of {len(prompts):,} prompts."]
-
-
 def _require_aligned(pair: Pair) -> None:
     if not pair.is_aligned:
         raise ArithlensError(

@@ -6,28 +6,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from arithlens.datasets.formats import BOXED_FORMATS, PLAIN_FORMAT, Format
-from arithlens.datasets.pairs import Pair
+from arithlens.datasets.pairs import Pair, sample_of
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.subsets import MOST_PAIRS
 from arithlens.engine.text import require_fit
 from arithlens.errors import ArithlensError
 from arithlens.models.source import ModelSource
 from arithlens.settings.in_memory import InMemory
-from arithlens.studies.circuit.greater_than import greater_than
 from arithlens.studies.circuit.places import Place, places_of
-from arithlens.studies.circuit.settings import (
-    GREATER_THAN,
-    RULE,
-    SIGN,
-    TABLE,
-    USUAL_PAIRS,
-    CircuitSettings,
-)
-from arithlens.studies.circuit.table_pairs import overlap_warnings, require_answers_fit, table_pairs
+from arithlens.studies.circuit.settings import USUAL_PAIRS, CircuitSettings
+from arithlens.studies.circuit.table_pairs import require_answers_fit, table_pairs
 from arithlens.studies.circuit.users_readout import with_readout
 from arithlens.studies.circuit.verdicts import LEAST_GROUPS
+from arithlens.studies.common.greater_than import greater_than
 from arithlens.studies.common.subtraction.sign_token import at_the_sign
-from arithlens.tasks.asking import Asking
+from arithlens.studies.common.task_settings import GREATER_THAN, RULE, SIGN, TABLE
+from arithlens.studies.common.whole_answers import room_for_answers
+from arithlens.tasks.asking import Asking, overlap_warnings
 from arithlens.tasks.forks import at_fork
 from arithlens.tasks.subset import Subset
 from arithlens.tasks.task import Task
@@ -76,12 +71,6 @@ def draw_task(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
     return replace(task, places=places)
 
 
-def room_for_answers(task: Task) -> int:
-    """The tokens that a model may write, which leave `probe eval`'s room for any short answer."""
-    longest = max(len(task.true_answer(prompt)) for prompt in task.prompts)
-    return max(20, 2 * longest)
-
-
 def commonest_length(pairs: Sequence[Pair]) -> int:
     """Of their bases, in tokens."""
     return Counter(len(pair.base.tokens) for pair in pairs).most_common(1)[0][0]
@@ -89,8 +78,9 @@ def commonest_length(pairs: Sequence[Pair]) -> int:
 
 def _table(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
     pairs = table_pairs(settings, model)
-    pairs = _sample(pairs, settings.pairs or len(pairs), settings.seed)
-    return CircuitTask([Place(pairs)], warnings=overlap_warnings(pairs, model))
+    pairs = sample_of(pairs, settings.pairs, settings.seed)
+    prompts = [pair.base.text for pair in pairs] + [pair.source.text for pair in pairs]
+    return CircuitTask([Place(pairs)], warnings=overlap_warnings(model, prompts))
 
 
 def _greater_than(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
@@ -111,7 +101,7 @@ def _sign(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
         pairs.append(
             at_fork(forked.pair(base, source), base.tokens, source.tokens, forked.readouts[row])
         )
-    pairs = _sample(_usable(pairs, settings), count, settings.seed)
+    pairs = sample_of(_usable(pairs, settings), count, settings.seed)
 
     bases = {pair.base.text for pair in pairs[:MOST_ANSWERED]}
     answered = task.take(row for row, prompt in enumerate(task.prompts) if prompt.text in bases)
@@ -172,9 +162,3 @@ def _usable(pairs: list[Pair], settings: CircuitSettings) -> list[Pair]:
         length = commonest_length(pairs)
         pairs = [pair for pair in pairs if len(pair.base.tokens) == length]
     return pairs
-
-
-def _sample(pairs: list[Pair], count: int, seed: int) -> list[Pair]:
-    """Up to `count`, in their own order."""
-    numbers = random.Random(seed).sample(range(len(pairs)), min(count, len(pairs)))
-    return [pairs[number] for number in sorted(numbers)]

@@ -1,7 +1,5 @@
 """Whether a model does a task, and whether its gap can be shared out among sites."""
 
-from typing import Any
-
 from arithlens.stats.metrics import Estimate
 
 DOES = "does"
@@ -36,8 +34,3 @@ def by_preference(gap: Estimate, preference: Estimate, rounding: float) -> str:
 def by_gap(gap: Estimate, rounding: float) -> str:
     """For a user's readout, which may move either way."""
     return DOES if gap.high < -rounding or gap.low > rounding else NO
-
-
-def is_firm(gap: Any, within: float = 1 / 3) -> bool:
-    """Whether a gap is known well enough to divide by: to `within` that share of its size."""
-    return bool((gap.high - gap.low) / 2 < within * abs(gap.value))

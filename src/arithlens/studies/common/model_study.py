@@ -28,9 +28,11 @@ def model_for(settings: OffloadSettings, name: str) -> LanguageModel:
 
 
 class ModelStudy(Study):
-    def __init__(self, settings: ReadingSettings):
-        self.model = model_for(settings, settings.model)
-        super().__init__(settings, self.model)
+    def __init__(self, settings: ReadingSettings, *models: LanguageModel):
+        """`models` is for a study that finds its own. The first is then that of --model."""
+        models = models or (model_for(settings, settings.model),)
+        self.model = models[0]
+        super().__init__(settings, *models)
 
     def run(self) -> Run:
         room = self.model.placement.work_bytes if self.model.is_limited else None

@@ -13,8 +13,8 @@ from arithlens.datasets.subtraction import FORMS
 from arithlens.engine.text import own_sampling
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
-from arithlens.models.loading import LanguageModel
 from arithlens.settings.amounts import require_few_prompts, require_few_tokens
+from arithlens.studies.common.model_study import model_for
 from arithlens.studies.common.subtraction.doubts import subtraction_warnings
 from arithlens.studies.common.subtraction.sign_token import (
     at_boundary,
@@ -51,7 +51,7 @@ class Candidate:
     def __init__(self, settings: EvalSettings, name: str):
         """`settings` have their preset filled in."""
         self.name = name
-        self.model = LanguageModel.of(settings, name)
+        self.model = model_for(settings, name)
         self._settings = settings
         source = self.model.source
         asking = Asking.of(

@@ -1,0 +1,23 @@
+"""Which of a fine-tuning run's kept epochs a study follows."""
+
+from pathlib import Path
+
+import numpy as np
+
+from arithlens.errors import ArithlensError
+from arithlens.runs.stored import StoredRun
+from arithlens.training.checkpoints import kept_epochs
+
+
+def epochs_to_follow(run: StoredRun | None, most: int) -> dict[int, Path]:
+    """Epoch 0, and up to `most` later ones, spaced geometrically since most changes early on."""
+    kept = kept_epochs(run.path) if run else {}
+    if not kept:
+        raise ArithlensError(
+            "--checkpoints needs a --model that probe finetune --keep-checkpoints made."
+        )
+    last = max(kept)
+    if last <= most:
+        return kept
+    wanted = {0, *np.geomspace(1, last, most).round().astype(int).tolist()}
+    return {epoch: folder for epoch, folder in kept.items() if epoch in wanted}

@@ -1,0 +1,1 @@
+"""`probe diff`: what fine-tuning changed inside a model."""
