@@ -24,8 +24,9 @@ class Part:
 class Activations:
     """One component as float32 arrays, in the order of the prompts.
 
-    For the residual stream, layer 0 is the input of the first block and layer k the output of the
-    k-th, before the final norm. For any other, a layer is a block. Iterating gives each in turn.
+    A layer is the residual stream between two blocks. Both count from 0: block k reads layer k and
+    writes layer k + 1. The last layer is taken before the final norm. Any other component has an
+    entry for each block, where the stream has one for each layer. Iterating gives them in turn.
     """
 
     def __init__(
