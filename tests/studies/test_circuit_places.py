@@ -1,6 +1,7 @@
 """A circuit on a rule: whole answers judge the task, and each digit has its own circuit."""
 
 import json
+import shutil
 
 import layout
 import pandas as pd
@@ -94,12 +95,32 @@ def test_a_map_of_the_stream_leads_with_where_the_answer_arrives(adder):
 
 
 def test_a_comparison_names_the_site_that_differs_or_says_that_it_cannot(run, adder):
-    other = arithlens.circuit("a+b", model=adder, pairs=8, places=[1], components="mlp")
+    other = arithlens.circuit("a+b", model=adder, pairs=8, places=[1], components="attn")
     assert "No site could be compared" in summary_of(arithlens.make_report(run, other)).headline
     zeroed = arithlens.circuit("a+b", model=adder, pairs=24, ablation="zero")
     compared = summary_of(arithlens.make_report(run, zeroed))
     assert compared.headline.startswith("The circuits for the units digit differ most clearly at")
+    assert "The runs differ in --ablation" in compared.headline
     assert compared.tables[0].header[0] == "Site"
+
+
+def test_circuits_are_compared_at_the_components_that_they_share(run, adder):
+    mlps = arithlens.circuit("a+b", model=adder, pairs=24, places=[1], components="mlp")
+    compared = summary_of(arithlens.make_report(run, mlps))
+    assert compared.headline.startswith("The circuits for the units digit do not clearly differ")
+    assert "The head sites are left out" in compared.headline
+    assert sorted(row[0] for row in compared.tables[0].rows) == ["MLP 0", "MLP 1", "MLP 2"]
+
+
+def test_a_circuit_before_training_is_compared_by_its_effects(run, adder):
+    untrained = shutil.copytree(adder, "untrained") + "/model"
+    arithlens.load_model("tiny", device="cpu").hf_model.save_pretrained(untrained)
+    before = arithlens.circuit("a+b", model="untrained", pairs=24, places=[1])
+    compared = summary_of(arithlens.make_report(before, run, labels=["before", "after"]))
+    assert compared.headline.startswith("The effects for the units digit differ most clearly at")
+    assert "though the task is not clearly done in before." in compared.headline
+    assert compared.tables[0].header == ["Site", "before", "after"]
+    assert "%" not in str(compared.tables[0].rows)
 
 
 def test_a_file_of_training_problems_is_counted(adder):
