@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import layout
 import pytest
 import torch
 from families import FIVE, save
@@ -15,6 +16,7 @@ from transformers.integrations import integration_utils
 
 import arithlens
 from arithlens import ArithlensError, Run
+from arithlens.models.source import find_model
 from arithlens.report.summary import one, select
 from arithlens.stats.metrics import Estimate
 from arithlens.studies.registry import summary_of
@@ -148,6 +150,55 @@ def test_a_killed_run_resumes_to_the_same_result():
     torch.testing.assert_close(start.state_dict(), untrained.state_dict(), atol=0, rtol=0)
 
 
+def test_several_seeds_are_the_runs_of_each_and_one_seed_is_a_plain_run(cli, monkeypatch):
+    options = {"model": "tiny-1x16", "keep_checkpoints": True, **SMALL}
+    alone = arithlens.finetune(seed=4, **options)
+    assert arithlens.finetune(seed=4, seeds=1, **options).info == alone.info
+    assert not {"seeds", "jobs", "slurm"} & set(alone.info["settings"])
+
+    two = arithlens.finetune(seed=3, seeds=2, jobs=1, **options)
+    assert two.info["command_line"].startswith("probe finetune --model tiny-1x16 ")
+    job = Run.open(two.path / two.info["seed_folders"]["4"])
+    assert job.info["command_line"] == alone.info["command_line"]
+    assert job.metrics.equals(alone.metrics)
+    assert summary_of(two).headline.startswith("Over 2 seeds, mean test accuracy is")
+    losses = select(two.metrics, "loss", epoch=2)
+    assert losses.value[losses.seed.isna()].item() == pytest.approx(
+        losses.dropna(subset="seed").value.mean()
+    )
+    assert not [fault for figure in two.figures().values() for fault in layout.faults(figure)]
+    with pytest.raises(ArithlensError, match="a model for each seed") as refusal:
+        arithlens.load_model(two.path)
+    assert str(refusal.value).endswith(str(job.path))
+    assert find_model(str(job.path / "epochs/0")).trained_on.rule.text == "a*b"
+
+    fifth = arithlens.finetune(seed=5, **options)
+    pooled = arithlens.make_report(two, fifth)
+    assert [pool["seeds"] for pool in pooled.info["pools"]] == [3]
+    assert (
+        cli(
+            two.info["command_line"].replace("seeds 2", "seeds 3")[6:] + " --device cpu --jobs 1"
+        ).exit_code
+        == 0
+    )
+    three = Run.open(two.path)
+    assert Run.open(job.path).info["id"] == job.info["id"]
+    from_grid = one(three.metrics[three.metrics.seed.isna()], "loss", epoch=2)
+    from_report = one(pooled.metrics, "by_epoch", measure="Training loss", epoch=2)
+    for figure in ("value", "low", "high"):
+        assert from_grid[figure] == pytest.approx(from_report[figure])
+
+    # Without its jobs, it still has their pooled scores.
+    shutil.rmtree(three.path / "jobs")
+    compared = arithlens.make_report(three, alone, labels=["three", "one"])
+    assert summary_of(compared).title == "Comparison of three (mean of 3 seeds), one"
+
+    assert "Give --seeds 2 or more" in cli("finetune --model tiny --slurm").stderr
+    for name, value in {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert "no torchrun" in cli("finetune --model tiny --seeds 2").stderr
+
+
 def test_a_non_finite_loss_is_an_error_and_a_status(cli):
     result = cli(
         "finetune --model tiny --learning-rate 1e12 --train-size 640 --test-size 10 --out run"
@@ -211,3 +262,19 @@ def test_overwriting_with_a_broken_model_keeps_the_old_run_and_lost_weights_are_
     torch.testing.assert_close(
         weights(arithlens.finetune(model="tiny", out="run", **SMALL)), expected
     )
+
+
+def test_seeds_pool_though_their_sizes_differ_and_a_failed_one_is_named(monkeypatch):
+    def fail_at_seed_2(job, folder):
+        if job.settings.seed == 2:
+            raise ArithlensError("No room.")
+        return train.train(job, folder)
+
+    monkeypatch.setattr("arithlens.studies.common.training.train", fail_at_seed_2)
+    options = SMALL | {"train_on": "lattice", "test_on": "lattice", "epochs": 1}
+    run = arithlens.finetune(model="tiny-1x16", seeds=3, jobs=1, **options)
+    jobs = [Run.open(run.path / folder) for folder in run.info["seed_folders"].values()]
+    assert len({job.metrics.train_size[0] for job in jobs}) == 2
+    headline = summary_of(run).headline
+    assert headline.startswith("Over 2 seeds, mean test accuracy is")
+    assert "leaving out 1 run that did not finish." in headline

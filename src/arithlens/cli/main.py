@@ -16,7 +16,7 @@ from arithlens.cli.options import options_for
 from arithlens.errors import ArithlensError, UnfinishedError
 from arithlens.runs import ranks
 from arithlens.settings.base import Settings
-from arithlens.studies.registry import RESULTS, STUDIES, Entry
+from arithlens.studies.registry import RESULTS, STUDIES, Entry, find
 from arithlens.studies.report.settings import ReportSettings
 
 _GROUPS = {"perturb": "Fine-tune under changed rules or prompt formats."}
@@ -43,7 +43,7 @@ def _invoke(
             raise ArithlensError("Only probe finetune runs under torchrun. Grids take --jobs.")
         # Before the imports, which take seconds.
         settings.check_inputs()
-        study = _study_class(entry)(settings)
+        study = _study_class(find(settings.command))(settings)
         from arithlens.cli.printing import print_plan, print_run
 
         # torchrun starts this command several times, and only the first copy speaks.

@@ -234,6 +234,10 @@ def _find_in_run(name: str, run: StoredRun, weights: Path, trust_remote_code: bo
     jobs = inner_runs(run.path)
     if command == "addition" and len(jobs) == 1:
         return _find_in_run(name, StoredRun.open(jobs[0]), jobs[0] / "model", trust_remote_code)
+    if command == "finetune seeds":
+        folders = [str(run.path / job) for job in run.info.get("seed_folders", {}).values()]
+        choice = f"Give one of these: {', '.join(folders)}" if folders else "None has finished."
+        raise ArithlensError(f"{name} holds a model for each seed, and is not one itself. {choice}")
     if command not in ("finetune", "addition arm"):
         cure = f" Give one of those in {jobs[0].parent}." if jobs else ""
         raise ArithlensError(f"{name} is a run of probe {command}, not a model.{cure}")

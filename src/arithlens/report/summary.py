@@ -95,6 +95,10 @@ class Report:
     """For runs, by name, that are all of this study."""
     question: str = ""
     """What the study asks, and of which problems, in plain words."""
+    answers: Callable[[StoredRun], Named] = _nothing
+    """For paired differences: the predictions behind each score that counts correct answers."""
+    learning: Callable[[StoredRun], Named] = _nothing
+    """For comparisons: rows by epoch."""
 
 
 def select(metrics: pd.DataFrame, metric: str, **conditions: Any) -> pd.DataFrame:

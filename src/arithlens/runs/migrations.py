@@ -31,6 +31,7 @@ _CORRECTED_IN_0_5 = {
     "sign",
     "steer",
 }
+_TRAINED_IN_0_4 = {"addition", "diagnostics", "finetune", "perturb", "positions"}
 _SAVED_BY_0_3 = {
     "sign": ["probes.safetensors"],
     "custom": ["probes.safetensors"],
@@ -178,7 +179,14 @@ def _has_firm_gap(folder: Path) -> bool:
 
 
 def _comparison_from_0_4(info: Record) -> None:
+    info["pools"] = []
     for compared in info["runs"]:
+        # It pooled no runs.
+        name = compared["name"]
+        trains = compared["command"] in _TRAINED_IN_0_4
+        info["pools"].append(
+            {"name": name, "runs": [name], "seeds": 1, "trains": trains, "doubts": []}
+        )
         compared.setdefault("about_models", [])
         # A comparison quotes the findings of its runs in the words of their release.
         if compared["command"] in ("algorithm", "circuit"):

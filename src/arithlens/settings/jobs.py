@@ -11,16 +11,10 @@ from arithlens.settings.training import RecipeSettings
 
 @dataclass(frozen=True, kw_only=True)
 class JobSettings(RecipeSettings):
-    """What every grid has: presets, seeds, and where its jobs run."""
+    """What every grid has: seeds, and where its jobs run."""
 
     section = "Grid"
 
-    model: str = model_option("tiny")
-    preset: str = option(
-        "quick",
-        "quick takes minutes with tiny; paper is the full protocol. Other options override it.",
-        choices=("quick", "paper"),
-    )
     seeds: int | None = option(
         None,
         "How many seeds, counting up from --seed. By default 1 (paper: 3).",
@@ -68,5 +62,24 @@ class JobSettings(RecipeSettings):
             raise ArithlensError(f"--time takes minutes, H:MM:SS or D-HH:MM:SS, not {self.time!r}.")
         if self.partition is not None and not re.fullmatch(r"[\w.,+-]+", self.partition):
             raise ArithlensError(f"{self.partition!r} is not the name of a Slurm partition.")
-        if self.fsdp and (self.gpus or 0) < 2:
+        if self.is_grid and self.fsdp and (self.gpus or 0) < 2:
             raise ArithlensError("--fsdp needs several GPUs in a job: give --slurm and --gpus.")
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether the training is done by jobs, each with a run of its own."""
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class PresetSettings(JobSettings):
+    """A grid whose sizes come from a preset."""
+
+    section = "Grid"
+
+    model: str = model_option("tiny")
+    preset: str = option(
+        "quick",
+        "quick takes minutes with tiny; paper is the full protocol. Other options override it.",
+        choices=("quick", "paper"),
+    )

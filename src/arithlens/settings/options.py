@@ -31,6 +31,8 @@ class Option:
     """Each value of this list is free text, in which a comma is only a comma."""
     sort: bool = False
     """The order of this list does not matter."""
+    repeats: bool = False
+    """This list may hold a value more than once."""
     extends: bool = False
     """Only adds to a run or takes from it, so the run's finished work is reused."""
     runtime: bool = False
@@ -119,7 +121,9 @@ class Setting:
             return self._checked_item(value)
         if isinstance(value, str) or not isinstance(value, Iterable):
             value = [value]
-        items = tuple(dict.fromkeys(self._checked_item(item) for item in value))
+        items = tuple(self._checked_item(item) for item in value)
+        if not self.option.repeats:
+            items = tuple(dict.fromkeys(items))
         if items:
             return tuple(sorted(items)) if self.option.sort else items
         if self.default:

@@ -31,7 +31,7 @@ class Entry:
 
     command: str
     heading: str | None
-    """Where --help lists it. None for the jobs of a grid, which users do not start themselves."""
+    """Where --help lists it. None for a study that another command starts, such as a job."""
     call: str = ""
     """Its name in Python, where that is not the folder's."""
     within: str = ""
@@ -78,6 +78,7 @@ STUDIES = [
     Entry("lens", SAYS),
     Entry("tokens", SAYS),
     Entry("finetune", LEARNS),
+    Entry("finetune seeds", None, within="finetune"),
     Entry("diff", LEARNS),
     Entry("perturb rules", LEARNS),
     Entry("perturb formats", LEARNS),

@@ -6,7 +6,7 @@ from typing import Any
 from arithlens.datasets.problems import MOST_DIGITS
 from arithlens.datasets.styles import STYLES
 from arithlens.datasets.sums import parse_lengths
-from arithlens.settings.jobs import JobSettings
+from arithlens.settings.jobs import PresetSettings
 from arithlens.settings.models import model_option
 from arithlens.settings.options import option
 from arithlens.settings.training import RecipeSettings, train_size_option
@@ -69,7 +69,7 @@ class AdditionArmSettings(_SumSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AdditionSettings(JobSettings, _SumSettings):
+class AdditionSettings(PresetSettings, _SumSettings):
     """Teach addition three ways, and test longer operands.
 
     The model answers directly, by chain of thought or by calling a calculator. The preset

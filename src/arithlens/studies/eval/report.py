@@ -235,12 +235,25 @@ def _caveats(run: StoredRun, results: EvalRows) -> Iterator[str]:
 
 def scores(run: StoredRun) -> Named:
     results = EvalRows(run)
+    for name, conditions in _main_conditions(results):
+        yield name, select(results.rows, "answer_accuracy", **conditions)
+
+
+def answers(run: StoredRun) -> Named:
+    for name, conditions in _main_conditions(EvalRows(run)):
+        rows = run.predictions
+        for column, value in conditions.items():
+            rows = rows[rows[column] == value]
+        yield name, rows
+
+
+def _main_conditions(results: EvalRows) -> Iterator[tuple[str, Conditions]]:
+    """The name and the conditions of each score that a comparison shows."""
     for model, form, case in product(results.models, results.forms, (A_LARGER, A_SMALLER)):
-        where = results.defaults(model) | {"form": form, "case": case}
         name = f"{FORM_NAMES[form]} correct, {' '.join(case)}"
         if len(results.models) > 1:
             name = f"{model}: {name}"
-        yield name, select(results.rows, "answer_accuracy", **where)
+        yield name, results.defaults(model) | {"form": form, "case": case}
 
 
 def tested_with(run: StoredRun) -> Conditions:
@@ -259,6 +272,7 @@ REPORT = Report(
     draw,
     scores,
     tested_with=tested_with,
+    answers=answers,
     question="How often does a model get a + b and a − b right, and does it drop the minus when a "
     "< b?",
 )

@@ -1,4 +1,4 @@
-"""One fine-tune: its reading, tables and figures."""
+"""A fine-tune of one seed or of several: its reading, tables and figures."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,17 +22,31 @@ from arithlens.report.summary import (
 )
 from arithlens.runs.stored import StoredRun
 from arithlens.stats.metrics import Conditions
+from arithlens.studies.common.grids import report as grid
+from arithlens.studies.finetune import seeds_report
 
 
 def summarise(run: StoredRun) -> Summary:
     task = run.info["task"]
     model = run.info["settings"]["model"]
-    return Summary(
-        title=f"{model} fine-tuned on {task['rule']}, {task['digits']}-digit operands",
-        findings=list(_findings(run)),
-        tables=[_by_position(run.metrics), *_partial_products(run.metrics)],
-        caveats=list(_caveats(run)),
-    )
+    title = f"{model} fine-tuned on {task['rule']}, {task['digits']}-digit operands"
+    metrics = _overall(run)
+    tables = [_by_position(metrics), *_partial_products(metrics)]
+    if _has_several_seeds(run):
+        tables.insert(0, seeds_report.each_seed(run))
+        caveats = [*grid.caveats(run, compares_before=True), *_about_training(run)]
+        return Summary(title, seeds_report.findings(run), tables, caveats)
+    caveats = [*_about_the_test(run), *_about_training(run)]
+    return Summary(title, list(_findings(run)), tables, caveats)
+
+
+def _has_several_seeds(run: StoredRun) -> bool:
+    return "seeds" in run.info
+
+
+def _overall(run: StoredRun) -> pd.DataFrame:
+    """The rows of the run's one seed, or those that pool its several."""
+    return grid.pooled(run) if _has_several_seeds(run) else run.metrics
 
 
 def _test_accuracy(run: StoredRun, stage: str) -> Any:
@@ -59,12 +73,15 @@ def _findings(run: StoredRun) -> Iterator[str]:
     )
 
 
-def _caveats(run: StoredRun) -> Iterator[str]:
-    info = run.info
-    if info["from_scratch"]:
+def _about_the_test(run: StoredRun) -> Iterator[str]:
+    if run.info["from_scratch"]:
         yield FROM_SCRATCH
     if _test_accuracy(run, "after").split == "row":
         yield ROW_SPLIT
+
+
+def _about_training(run: StoredRun) -> Iterator[str]:
+    info = run.info
     if steps := info.get("supervised"):
         yield f"The model was also {trained_to(steps)}, and the loss includes that."
     if info["recipe"]["warmup_steps"] >= info["steps"]:
@@ -101,8 +118,15 @@ def _partial_products(metrics: pd.DataFrame) -> Iterator[Table]:
 
 def draw(run: StoredRun) -> Iterator[Picture]:
     title = f"{style.model_name(run)} on {style.shorten(run.info['task']['rule'], 30)}"
-    yield _learning(run, title)
-    yield _positions(run.metrics, title)
+    if _has_several_seeds(run):
+        yield seeds_report.learning_picture(run, title, _loss_name(run))
+    else:
+        yield _learning(run, title)
+    yield _positions(_overall(run), title)
+
+
+def _loss_name(run: StoredRun) -> str:
+    return "Training loss" if "supervised" in run.info else "Training loss per answer token"
 
 
 def _learning(run: StoredRun, title: str) -> Picture:
@@ -112,8 +136,7 @@ def _learning(run: StoredRun, title: str) -> Picture:
     left, right = figure.subplots(1, 2)
     losses = select(metrics, "loss")
     plots.line(left, losses.epoch, losses, color=style.BLUE, marker="o")
-    loss_label = "Training loss" if "supervised" in run.info else "Training loss per answer token"
-    left.set(ylabel=loss_label, ylim=(0, None))
+    left.set(ylabel=_loss_name(run), ylim=(0, None))
     validation = select(metrics, "accuracy", subset="validation")
     plots.band(right, validation.epoch, validation, style.BLUE, marker="o")
     right.axvline(run.info["best_epoch"], color=style.GREY, linestyle=":")
@@ -150,8 +173,21 @@ def _positions(metrics: pd.DataFrame, title: str) -> Picture:
 
 def scores(run: StoredRun) -> Named:
     for stage in ("before", "after"):
-        rows = select(run.metrics, "accuracy", subset="test", stage=stage)
+        rows = select(_overall(run), "accuracy", subset="test", stage=stage)
         yield f"Test accuracy {stage} training", rows
+
+
+def answers(run: StoredRun) -> Named:
+    # Several seeds are paired through their own runs, one by one.
+    if not _has_several_seeds(run):
+        rows = run.predictions.query("subset == 'test' and stage == 'after'")
+        yield "Test accuracy after training", rows
+
+
+def learning(run: StoredRun) -> Named:
+    metrics = _overall(run)
+    yield "Training loss", select(metrics, "loss")
+    yield "Validation accuracy", select(metrics, "accuracy", subset="validation")
 
 
 def tested_with(run: StoredRun) -> Conditions:
@@ -170,6 +206,8 @@ REPORT = Report(
     summarise,
     draw,
     scores,
+    answers=answers,
+    learning=learning,
     tested_with=tested_with,
     question="How well does the model learn this rule, on pairs of operands that it never "
     "trained on?",

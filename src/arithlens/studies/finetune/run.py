@@ -1,21 +1,27 @@
-"""One model, fine-tuned on one task."""
+"""One model, fine-tuned on one task, once or for each of several seeds."""
 
 from collections import Counter
+from dataclasses import replace
 
 from arithlens.datasets.diagnostics import kind_of_item
 from arithlens.datasets.problems import group_numbers, unordered
 from arithlens.engine.engine import Engine
+from arithlens.errors import ArithlensError
 from arithlens.files import Record
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import tracked
+from arithlens.runs import ranks
 from arithlens.runs.writer import RunWriter
 from arithlens.stats.intervals import proportion
 from arithlens.stats.metrics import Metric, Metrics, under
+from arithlens.studies.common.grids.grid import Grid
 from arithlens.studies.common.training import TrainingStudy
 from arithlens.studies.finetune.job import RuleJob
 from arithlens.studies.finetune.settings import FinetuneSettings
 from arithlens.studies.study import Results
 from arithlens.training.scoring import Scores
+
+_SHARED_BY_SEEDS = ("task", "recipe", "steps", "supervised")
 
 
 class FinetuneStudy(TrainingStudy):
@@ -55,6 +61,31 @@ class FinetuneStudy(TrainingStudy):
             seed=job.settings.seed,
         )
         return Results(metrics, before.predictions + after.predictions)
+
+
+class FinetuneSeedsStudy(Grid):
+    """A grid of one cell, whose jobs are the runs that `--seed` alone would make."""
+
+    def __init__(self, settings: FinetuneSettings):
+        if ranks.count() > 1:
+            raise ArithlensError("--seeds starts its own jobs. Give it --jobs, and no torchrun.")
+        super().__init__(settings)
+        jobs = {seed: RuleJob(settings.for_seed(seed), self.source) for seed in self.seeds}
+        # A seed's split can leave it a few more items than another, and only equal conditions pool.
+        sizes = {len(job.train_problems) for job in jobs.values()}
+        conditions = {"train_size": None} if len(sizes) > 1 else {}
+        self.add(jobs[settings.seed].task.rule.text, jobs, conditions)
+
+    def measure(self, writer: RunWriter) -> Results:
+        results = super().measure(writer)
+        folders = {}
+        of_a_job: Record = {}
+        for seed in self.seeds:
+            for job in self.finished(writer.path / "jobs", seed).values():
+                folders[str(seed)] = job.path.relative_to(writer.path).as_posix()
+                of_a_job = of_a_job or job.info
+        shared = {key: of_a_job[key] for key in _SHARED_BY_SEEDS if key in of_a_job}
+        return replace(results, details={**results.details, **shared, "seed_folders": folders})
 
 
 def _test(job: RuleJob, model: LanguageModel, when: str) -> Scores:

@@ -1,18 +1,29 @@
 """The options of `probe finetune`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any, Self
 
 from arithlens.datasets.diagnostics import METHODS
 from arithlens.errors import ArithlensError
+from arithlens.files import Record
 from arithlens.settings.algorithms import BUILT_IN, GivenAlgorithm
+from arithlens.settings.jobs import JobSettings
 from arithlens.settings.options import option
 from arithlens.settings.rules import checked_rule, digits_option
-from arithlens.settings.training import DiagnosticItemSettings, format_option, train_size_option
+from arithlens.settings.training import (
+    DiagnosticItemSettings,
+    RecipeSettings,
+    format_option,
+    train_size_option,
+)
+
+SEVERAL_SEEDS = "finetune seeds"
+"""The command that run.json names for a run with --seeds."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(DiagnosticItemSettings):
+class FinetuneSettings(JobSettings, DiagnosticItemSettings):
     """Fine-tune one model on one arithmetic rule.
 
     On a CPU, --model tiny takes under a minute, and the default model takes hours.
@@ -57,15 +68,44 @@ class FinetuneSettings(DiagnosticItemSettings):
         choices=("adamw", "muon"),
         compared=False,
     )
+    seeds: int | None = option(
+        None,
+        "Train this many models, with seeds counting up from --seed, and pool their results. "
+        "By default 1.",
+        within=(1, 100),
+        extends=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.is_grid:
+            # Its folder holds other things than one fine-tune's, so it is a study of its own.
+            self._set("command", SEVERAL_SEEDS)
+        else:
+            self._set("seeds", None)
+        if self.slurm and not self.is_grid:
+            raise ArithlensError("--slurm submits a job for each seed. Give --seeds 2 or more.")
         if self.rule is not None:
             self._set("rule", checked_rule(self.rule, self.digits))
         if self.steps and self.epochs:
             raise ArithlensError("Give --steps or --epochs, not both.")
         if self.supervise and self.train_on != "task":
             raise ArithlensError("--supervise is for the task itself. Leave out --train-on.")
+
+    @property
+    def is_grid(self) -> bool:
+        return (self.seeds or 1) > 1
+
+    def for_seed(self, seed: int) -> Self:
+        """Return the settings of one seed's job."""
+        return replace(self, seed=seed, overwrite=False, **_grid_defaults())
+
+    def as_json(self) -> Record:
+        left_out = {} if self.is_grid else _grid_defaults()
+        return {name: value for name, value in super().as_json().items() if name not in left_out}
+
+    def command_line(self) -> str:
+        return super().command_line().replace(self.command, "finetune", 1)
 
     @cached_property
     def algorithm(self) -> GivenAlgorithm | None:
@@ -82,3 +122,13 @@ class FinetuneSettings(DiagnosticItemSettings):
     def input_hashes(self) -> dict[str, str]:
         own = {"--supervise": self.algorithm.key} if self.algorithm else {}
         return super().input_hashes() | own
+
+
+# The registry finds a study's settings by this name.
+FinetuneSeedsSettings = FinetuneSettings
+
+
+def _grid_defaults() -> dict[str, Any]:
+    """Return the default of each option that only a grid uses."""
+    shared = {field.name for field in fields(RecipeSettings)}
+    return {field.name: field.default for field in fields(JobSettings) if field.name not in shared}

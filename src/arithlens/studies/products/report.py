@@ -263,6 +263,10 @@ def scores(run: StoredRun) -> Named:
     yield "Answers correct", select(run.metrics, "answer_accuracy")
 
 
+def answers(run: StoredRun) -> Named:
+    yield "Answers correct", run.predictions[run.predictions.scored]
+
+
 def curves(run: StoredRun) -> Named:
     gains = select(run.metrics, "gain_over_random", series="probe", split="pair", site="equals")
     if gains.empty:
@@ -278,6 +282,7 @@ REPORT = Report(
     draw,
     scores,
     curves,
+    answers=answers,
     question="When a model is asked a × b, can the steps of the multiplication be read from its "
     "activations?",
 )

@@ -2,50 +2,81 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from arithlens.errors import ArithlensError
 from arithlens.files import Record
+from arithlens.report.summary import listed
 from arithlens.runs.stored import StoredRun
 from arithlens.runs.tables import metrics_in, records
-from arithlens.stats.metrics import Conditions, Estimate, Metric, Metrics, under
+from arithlens.stats.metrics import Conditions, Estimate, Metric, Metrics, as_table, under
+from arithlens.stats.seeds import mean_over_seeds
+from arithlens.studies.common.grids.report import seed_doubts
 from arithlens.studies.registry import find, report_of, summary_of
+from arithlens.studies.report.paired import pair
+from arithlens.studies.report.pools import Pool, pools_of
 from arithlens.studies.study import Results
 
 _ESTIMATE = ["value", "low", "high", "n"]
 
 
-def _names(runs: Sequence[StoredRun]) -> list[str]:
-    """The shortest way to tell the runs apart: by model, by folder name, or by path."""
-    by_model = [_model_names(run) for run in runs]
-    by_folder = [run.path.resolve().name for run in runs]
-    by_path = [str(run.path) for run in runs]
-    for names in (by_model, by_folder, by_path):
-        if all(names) and len(set(names)) == len(runs):
-            return names
-    raise ArithlensError("A run is given twice.")
-
-
-def _model_names(run: StoredRun) -> str:
-    return ", ".join(Path(model["name"]).name for model in run.models)
-
-
-def compare(runs: Sequence[StoredRun]) -> Results:
+def compare(runs: Sequence[StoredRun], labels: Sequence[str] = ()) -> Results:
     """The runs' main scores, their answers and their summaries, as the results of one run."""
-    by_name = dict(zip(_names(runs), runs, strict=True))
-    described = []
+    pools = pools_of(runs, labels)
+    by_name = _by_name(runs, pools)
     metrics: list[Metric] = []
+    for pool in pools:
+        for run in pool.runs:
+            metrics.append(Estimate(len(run.metrics)).named("rows", run=pool.name_of(run)))
+        metrics += under(_pooled_metrics(pool), run=pool.name)
+    paired = pair(pools)
+
     predictions = []
     for name, run in by_name.items():
-        described.append(_described(name, run))
-        metrics += under(_main_metrics(run), run=name)
         if "output" in run.predictions:
             predictions += [row | {"run": name} for row in records(run.predictions)]
-    details: Record = {"runs": described, "differences": list(_differences(by_name))}
+    details: Record = {
+        "runs": [_described(name, run) for name, run in by_name.items()],
+        "pools": [_described_pool(pool) for pool in pools],
+        "differences": [*_differences(pools), *_not_pooled(labels, pools)],
+    }
+    if paired.unpaired:
+        details["differences"].append(
+            f"There is no paired difference for {listed(paired.unpaired)}. That needs the same "
+            "prompts and answers as an earlier run had, seed by seed where both are pooled."
+        )
     if len({run.info["command"] for run in runs}) == 1:
         details |= asdict(report_of(runs[0]).compare(by_name))
-    return Results(metrics, predictions, details)
+    return Results([*metrics, *paired.differences], predictions, details)
+
+
+def _by_name(runs: Sequence[StoredRun], pools: list[Pool]) -> dict[str, StoredRun]:
+    """The runs in the order given, each under a name of its own."""
+    names = {}
+    for pool in pools:
+        for run in pool.runs:
+            names[run.path] = pool.name_of(run)
+    if len(set(names.values())) < len(runs):
+        raise ArithlensError("Two runs would have the same name. Give --label other names.")
+    return {names[run.path]: run for run in runs}
+
+
+def _described_pool(pool: Pool) -> Record:
+    """A pool's entry in the comparison's run.json."""
+    seeds = max(1, len(pool.seeds))
+    doubts = seed_doubts(*pool.runs) if pool.is_of_training else []
+    if pool.is_of_training and seeds == 1:
+        doubts.insert(0, "from one seed of training")
+    names = [pool.name_of(run) for run in pool.runs]
+    return {
+        "name": pool.name,
+        "runs": names,
+        "seeds": seeds,
+        "trains": pool.is_of_training,
+        "doubts": doubts,
+    }
 
 
 def _described(name: str, run: StoredRun) -> Record:
@@ -59,16 +90,43 @@ def _described(name: str, run: StoredRun) -> Record:
     }
 
 
+def _pooled_metrics(pool: Pool) -> Metrics:
+    """The mean over the pool's seeds of each curve and score that all of them have."""
+    metrics: list[Metric] = []
+    for member in pool.members:
+        metrics += _main_metrics(member)
+    if len(pool.members) == 1 or not metrics:
+        return metrics
+    by_seed = as_table(metrics).astype(dict.fromkeys(_ESTIMATE, float))
+    conditions = [column for column in by_seed if column not in _ESTIMATE]
+    seeds = by_seed.groupby(conditions, dropna=False).value.transform("size")
+    means = mean_over_seeds(by_seed[seeds == len(pool.members)], pool.same_items)
+    return metrics_in(_within_bounds(means))
+
+
+def _within_bounds(rows: pd.DataFrame) -> pd.DataFrame:
+    """Cut the intervals of shares to 0 and 1, and those of losses to 0."""
+    is_share = (rows.metric == "share") | rows.measure.str.endswith(("accuracy", "AUROC"))
+    is_positive = is_share | (rows.metric == "by_epoch")
+    return rows.assign(
+        low=rows.low.mask(is_positive, rows.low.clip(lower=0)),
+        high=rows.high.mask(is_share, rows.high.clip(upper=1)),
+    )
+
+
 def _main_metrics(run: StoredRun) -> Metrics:
     """The curves and scores that the run's study offers for comparisons."""
     report = report_of(run)
-    yield Estimate(len(run.metrics)).named("rows")
     for measure, rows in report.curves(run):
         rows = rows.filter([*_ESTIMATE, "layer", "formula"]).dropna(subset="layer")
         depth = rows.layer / _last_layer(run)
         yield from metrics_in(rows.assign(metric="by_layer", measure=measure, depth=depth))
     for measure, rows in report.scores(run):
         yield from metrics_in(rows[_ESTIMATE].assign(metric="share", measure=measure))
+    for measure, rows in report.learning(run):
+        yield from metrics_in(
+            rows[[*_ESTIMATE, "epoch"]].assign(metric="by_epoch", measure=measure)
+        )
 
 
 def _last_layer(run: StoredRun) -> int:
@@ -76,16 +134,34 @@ def _last_layer(run: StoredRun) -> int:
     return run.info["layers"] - 1 if "layers" in run.info else run.metrics.layer.max()
 
 
-def _differences(runs: Mapping[str, StoredRun]) -> Iterator[str]:
-    """Caveats on whatever the runs did not share."""
+def _not_pooled(labels: Sequence[str], pools: list[Pool]) -> Iterator[str]:
+    names = {pool.name for pool in pools}
+    for label in dict.fromkeys(labels):
+        if label not in names:
+            yield (
+                f"The runs labelled “{label}” are numbered and not all pooled, since they are not "
+                "the same study with different seeds."
+            )
+
+
+def _differences(pools: list[Pool]) -> Iterator[str]:
+    """Caveats on whatever the pools did not share."""
+    runs = {pool.name: pool.members[0] for pool in pools}
     if len({run.info["command"] for run in runs.values()}) > 1:
         yield "These are runs of different commands, which measure few things alike."
-    if any("seeds" in run.info and "arms" not in run.info for run in runs.values()):
+    if any(map(_is_grid_of_rules, runs.values())):
         yield "A grid's cells are named by rule, format, operand digits and training size."
     yield from _differing_settings(runs)
-    operands = {_operand_pairs(run) for run in runs.values() if "a" in run.predictions}
+    operands = set()
+    for pool in pools:
+        if "a" in pool.members[0].predictions:
+            operands.add(frozenset(map(_operand_pairs, pool.members)))
     if len(operands) > 1:
         yield "The runs were asked different operands."
+
+
+def _is_grid_of_rules(run: StoredRun) -> bool:
+    return "seeds" in run.info and "arms" not in run.info and "seed_folders" not in run.info
 
 
 def _operand_pairs(run: StoredRun) -> frozenset[tuple[int, int]]:

@@ -9,6 +9,7 @@ from arithlens.errors import ArithlensError
 from arithlens.files import Record
 from arithlens.progress import note
 from arithlens.report.page import is_our_page, write_report
+from arithlens.report.wording import counted
 from arithlens.runs.claim import locked
 from arithlens.runs.manifest import has_manifest
 from arithlens.runs.parts import DRAWN
@@ -17,6 +18,7 @@ from arithlens.runs.writer import RunWriter
 from arithlens.studies.calls import run_study
 from arithlens.studies.registry import report_of
 from arithlens.studies.report.comparison import compare
+from arithlens.studies.report.pools import pools_of
 from arithlens.studies.report.settings import ReportSettings
 from arithlens.studies.run import Run
 from arithlens.studies.study import Results, Study
@@ -37,9 +39,25 @@ def _open_runs(typed: Sequence[str]) -> dict[str, Run]:
         )
     if others := [path for path in paths if path not in runs]:
         note(f"Left out, as files or comparisons: {', '.join(others)}")
-    if len(runs) > MOST_RUNS:
-        raise ArithlensError(f"That is {len(runs)} runs, and a comparison holds up to {MOST_RUNS}.")
     return runs
+
+
+def _require_comparable(runs: list[Run], labels: Sequence[str]) -> None:
+    if labels and len(runs) == 1:
+        raise ArithlensError("--label names the runs of a comparison, and this is one run.")
+    if labels and len(labels) != len(runs):
+        raise ArithlensError(
+            f"Give --label once for each run, in their order: there are {len(runs)} runs and "
+            f"{counted(len(labels), 'label')}."
+        )
+    if len(runs) <= MOST_RUNS:
+        return
+    count = len(pools_of(runs, labels))
+    if count > MOST_RUNS:
+        raise ArithlensError(
+            f"That is {count} runs, and a comparison holds up to {MOST_RUNS}. Runs that differ "
+            "only in seed count as one."
+        )
 
 
 def _run_folder(path: str) -> str:
@@ -53,6 +71,7 @@ class ReportStudy(Study):
     def __init__(self, settings: ReportSettings):
         runs = _open_runs(settings.runs)
         self.runs = list(runs.values())
+        _require_comparable(self.runs, settings.labels)
         super().__init__(replace(settings, runs=tuple(runs)))
 
     def plan(self) -> list[Record]:
@@ -71,7 +90,7 @@ class ReportStudy(Study):
                 f"{folder} is one of the runs to compare. Give --out another folder."
             )
         # Before the folder is claimed, so that a run which cannot be read leaves nothing behind.
-        self._compared = compare(runs)
+        self._compared = compare(runs, self.settings.labels)
         # A comparison holds nothing of its own, so an earlier one is simply drawn again.
         if has_manifest(folder) and Run.open(folder).info["command"] == "report":
             self.settings = replace(self.settings, overwrite=True)
@@ -103,8 +122,15 @@ def _is_free(folder: Path) -> bool:
 
 
 def make_report(
-    *runs: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None = None
+    *runs: Run | str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    labels: Sequence[str] = (),
 ) -> Run:
-    """Redraw one run and return it, or compare several and return the comparison."""
+    """Redraw one run and return it, or compare several and return the comparison.
+
+    `labels` has a name for each of the compared runs.
+    """
     paths = tuple(str(run.path if isinstance(run, Run) else run) for run in runs)
-    return run_study(ReportSettings(runs=paths, out=None if out is None else Path(out)))
+    folder = None if out is None else Path(out)
+    names = (labels,) if isinstance(labels, str) else tuple(labels)
+    return run_study(ReportSettings(runs=paths, labels=names, out=folder))

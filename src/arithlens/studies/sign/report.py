@@ -238,6 +238,12 @@ def scores(run: StoredRun) -> Named:
             yield f"{name}, {' '.join(case)}", select(at_first_boundary(run), metric, case=case)
 
 
+def answers(run: StoredRun) -> Named:
+    rows = run.predictions[run.predictions.boundary == run.metrics.boundary.iloc[0]]
+    for case in (A_LARGER, A_SMALLER):
+        yield f"Correct, {' '.join(case)}", rows[rows.case == case]
+
+
 def draw(run: StoredRun) -> Iterator[Picture]:
     yield _accuracy_picture(run)
     yield _details_picture(at_first_boundary(run))
@@ -301,6 +307,7 @@ REPORT = Report(
     scores,
     curves,
     SIGN_CONTROLS,
+    answers=answers,
     question="When a model is asked a − b, does it hold the answer's sign inside, and does it "
     "write the minus?",
 )

@@ -109,7 +109,7 @@ class Grid(Study):
         predictions: list[Record] = []
         children: list[StoredRun] = []
         for seed in self.seeds:
-            finished = self._finished(folder, seed)
+            finished = self.finished(folder, seed)
             for cell, child in finished.items():
                 metrics += under(metrics_in(child.metrics), **cell.conditions)
                 predictions += _predictions(cell, child)
@@ -136,7 +136,8 @@ class Grid(Study):
         status = _status(failed, queued)
         return Results([*pooled, *self.constants(), *metrics], predictions, details, status)
 
-    def _finished(self, folder: Path, seed: int) -> Finished:
+    def finished(self, folder: Path, seed: int) -> Finished:
+        """Return the complete runs of one seed, among the jobs in `folder`."""
         finished = {}
         for cell in self.cells:
             job_folder = folder / _job_name(cell, seed)

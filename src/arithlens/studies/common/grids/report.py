@@ -10,6 +10,8 @@ from arithlens.report.summary import GAP, Named, listed, one, select
 from arithlens.report.wording import counted
 from arithlens.runs.stored import StoredRun
 
+ONE_SEED = "With one seed, intervals leave out how much training varies. Use --seeds 3."
+
 
 def pooled(run: StoredRun) -> pd.DataFrame:
     """The rows that combine all seeds."""
@@ -69,6 +71,25 @@ def doubts(run: StoredRun) -> str:
     return f", {listed(reasons)}" if reasons else ""
 
 
+def seed_doubts(*runs: StoredRun) -> list[str]:
+    """What a sentence must also say of a mean over these runs' seeds. A run may be a grid."""
+    missing = 0
+    diverged = 0
+    for run in runs:
+        missing += len(run.info.get("failed", ())) + len(run.info.get("queued", ()))
+        # A grid lists the jobs that blew up, and one fine-tune says whether it did.
+        blew_up = run.info.get("blew_up", False)
+        diverged += len(blew_up) if isinstance(blew_up, list) else int(blew_up)
+    reasons = []
+    if missing:
+        reasons.append(f"leaving out {counted(missing, 'run')} that did not finish")
+    if diverged:
+        reasons.append(f"counting {counted(diverged, 'run')} that diverged")
+    if any(map(_is_split_by_row, runs)):
+        reasons.append("on a split that leaks")
+    return reasons
+
+
 def _is_split_by_row(run: StoredRun) -> bool:
     return "split" in run.metrics and "row" in set(run.metrics.split)
 
@@ -84,7 +105,7 @@ def caveats(run: StoredRun, compares_before: bool = False) -> list[str]:
     if info["queued"]:
         texts.append(f"{len(info['queued'])} Slurm jobs had not finished, and are left out.")
     if len(info["seeds"]) == 1:
-        texts.append("With one seed, intervals leave out how much training varies. Use --seeds 3.")
+        texts.append(ONE_SEED)
     if info["from_scratch"] and compares_before:
         texts.append(FROM_SCRATCH)
     elif info["from_scratch"]:

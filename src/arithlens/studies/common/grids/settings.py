@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-from arithlens.settings.jobs import JobSettings
+from arithlens.settings.jobs import PresetSettings
 from arithlens.settings.options import option
 from arithlens.settings.rules import PAPER_RULES, checked_rules, digits_option
 from arithlens.settings.training import TrainingSettings, train_size_option
@@ -14,7 +14,7 @@ PAPER = {"seeds": 3, "spacing": "digits", "split": "row"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class GridSettings(JobSettings, TrainingSettings):
+class GridSettings(PresetSettings, TrainingSettings):
     presets: ClassVar = {"quick": QUICK, "paper": PAPER}
 
     def fine_tune(self, **options: Any) -> FinetuneSettings:
