@@ -12,11 +12,11 @@ from pathlib import Path
 # The built models are those of the tests.
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from calibration import built, coverage, planted, trained
+from calibration import built, changed, coverage, planted, trained
 from calibration.cases import Verdict
 from calibration.subjects import Subjects
 
-KINDS = {"trained": trained.VERDICTS, "built": built.VERDICTS, "planted": planted.VERDICTS}
+KINDS = {"trained": trained.VERDICTS, "built": built.VERDICTS, "planted": planted.VERDICTS, "changed": changed.VERDICTS}
 LEAST_COVERAGE = 0.9
 
 

@@ -1,7 +1,7 @@
 """Small versions of benchmarks/verdicts.py. Those on trained models are with each study's tests."""
 
 import pytest
-from calibration import built, coverage, planted
+from calibration import built, changed, coverage, planted
 from calibration.subjects import Subjects
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -12,7 +12,7 @@ def subjects(tmp_path_factory):
     return Subjects(tmp_path_factory.mktemp("subjects"), seed=0)
 
 
-@pytest.mark.parametrize("verdict", [*planted.VERDICTS, *built.VERDICTS], ids=lambda v: v.claim)
+@pytest.mark.parametrize("verdict", [*planted.VERDICTS, *built.VERDICTS, *changed.VERDICTS], ids=lambda v: v.claim)
 def test_a_verdict_is_yes_for_its_true_case_alone(subjects, verdict):
     said = [bool(verdict.says_yes(subjects, value)) for _, value in verdict.cases]
     assert said == [True, False, False]

@@ -32,6 +32,7 @@ SMALL_CALLS = {
     "circuit": {"pairs": 2},
     "finetune": {"digits": 1, "test_size": 16, "epochs": 1},
     "algorithm": {"ranks": 1, "updates": 1},
+    "diff": FEW | {"model": "tiny-1x16", "base": "tiny-1x16"},
     "numbers": {"model": "tiny-1x16", "range": "10-29", "folds": 2},
 }
 
@@ -54,6 +55,14 @@ def test_the_circuit_example_finds_gpt2s_last_mlps():
     names = {}
     exec(blocks("docs/circuits.md", "python"), names)
     assert (set(names["largest"].component), set(names["largest"].block)) == ({"mlp"}, {9, 10, 11})
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_diff_example_runs(monkeypatch):
+    with_settings(monkeypatch, "finetune", {"train_size": 256, "test_size": 40})
+    names = {}
+    exec(blocks("docs/diff.md", "python"), names)
+    assert len(names["shares"]) == 8
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -29,6 +29,7 @@ COMMANDS = {
     "steer": f"steer {PLAIN} --subset 0-5 --dose -3,3 --random-directions 2",
     "circuit": f"circuit a+b {PLAIN} --subset 0-5 --component head,mlp,neuron --pairs 8",
     "algorithm": "algorithm subtraction --model talker --pairs 40 --layer 2",
+    "diff": "diff sign --model talker --base quieter --template plain --subset 0-7 --pairs 20",
     "numbers": "numbers --model talker --range 10-29 --period 2,5 --folds 2",
     "eval": f"eval {PLAIN} --subset 0-3 --shots 0,1 --max-new-tokens 3",
     "custom-classes": "custom own.csv --model talker --label rest --folds 2 --probe mass-mean",
@@ -56,6 +57,11 @@ def write_inputs():
     module.lm_head.weight.data[np.setdiff1d(range(112), kept)] = 0
     module.save_pretrained("talker")
     tokenizer.save_pretrained("talker")
+    # A base for it, which has a weaker MLP and cares nothing for a minus.
+    module.model.layers[1].mlp.down_proj.weight.data *= 0.5
+    module.lm_head.weight.data[tokenizer.convert_tokens_to_ids("-")] = 0
+    module.save_pretrained("quieter")
+    tokenizer.save_pretrained("quieter")
     rows = [(f"{a}+{b}=", (a + b) % 3, 10 * a + b, a) for a in range(6) for b in range(5)]
     pd.DataFrame(rows, columns=["prompt", "rest", "total", "group"]).to_csv("own.csv", index=False)
     for name in ("lens", "patch", "eval"):

@@ -1,7 +1,7 @@
 """What was released keeps working.
 
 `released/` holds its interface, and a run of every command as stored by 0.3 (commit c0656dc) and by
-0.4 (7fe3035). The runs are without their figures, pages, weights and jobs.
+0.4 (7fe3035), and of each command that is new in 0.5. The runs are without their figures, pages, weights and jobs.
 """
 
 import inspect
@@ -92,13 +92,14 @@ def test_every_argument_remains_in_its_place_and_with_its_default(name, argument
 
 
 def test_each_release_has_a_run_of_every_command_that_it_had():
-    commands = {"0.3": set(), "0.4": set()}
+    commands = {"0.3": set(), "0.4": set(), "0.5": set()}
     for stored in STORED:
         manifest = manifest_in(stored)
         assert manifest["versions"]["arithlens"] == f"{stored.parent.name}.0"
         commands[stored.parent.name].add(manifest["command"])
     assert len(commands["0.3"]) == 17
     assert commands["0.4"] == commands["0.3"] | {"algorithm", "circuit", "numbers"}
+    assert commands["0.5"] == {"diff"}
 
 
 @pytest.mark.parametrize("stored", STORED, ids=short_name)

@@ -35,6 +35,9 @@ class Subjects:
     def headline(self, study: str, *given, **settings) -> str:
         return summary_of(self.run(study, *given, **settings)).headline
 
+    def findings(self, study: str, *given, **settings) -> list[str]:
+        return summary_of(self.run(study, *given, **settings)).findings
+
     def _trained(self, name: str, **settings) -> Path:
         out = self.folder / f"{name}{self.seed}"
         return arithlens.finetune(model="tiny", seed=self.seed, out=out, **settings).path

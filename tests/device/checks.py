@@ -15,6 +15,7 @@ import torch
 from families import FIVE, PROMPTS, relative_error
 from lined_up_pairs import lined_up_pairs
 from peft import LoraConfig, get_peft_model
+from two_models import keen_on_digits, saved
 
 import arithlens
 from arithlens import Patch, Steer, capture, generate, unembed
@@ -29,7 +30,7 @@ from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.engine.trials import shares_prefixes
 from arithlens.models import loading, placement
-from arithlens.sites import Site
+from arithlens.sites import Part, Site
 
 DEVICE = os.environ["ARITHLENS_TEST_DEVICE"]
 if DEVICE == "strict":
@@ -178,6 +179,21 @@ def test_a_circuit(tmp_path, options):
     np.testing.assert_allclose(
         *(r.metrics.query("metric == 'effect'").value for r in runs), atol=1e-3
     )
+
+
+def test_a_diff(monkeypatch):
+    base = families.build("llama", num_hidden_layers=2)
+    tuned = keen_on_digits(base, {Part("mlp", 1), Part("embed")})
+    asked = {"base": saved(base, "base"), "model": saved(tuned, "tuned"), "skip": "sets"}
+
+    def values(device):
+        monkeypatch.setenv("ARITHLENS_CACHE", f"cache-{device}")
+        metrics = arithlens.diff("a+b", pairs=12, device=device, out=device, **asked).metrics
+        return metrics.value[metrics.metric.str.endswith(("_share", "_change"))]
+
+    expected = values("cpu")
+    assert len(expected) > 20
+    np.testing.assert_allclose(values(DEVICE), expected, atol=1e-3)
 
 
 def test_an_interchange(folder_of):

@@ -17,7 +17,7 @@ from arithlens.report.local_paths import LocalPaths, without_local_paths
 from arithlens.studies.registry import summary_of
 
 RELEASED = Path(__file__).parents[1] / "released"
-STORED = sorted(RELEASED.glob("0.4/*/"))
+STORED = sorted(RELEASED.glob("0.[45]/*/"))
 
 
 def copy_with(stored, old, new):
@@ -46,12 +46,13 @@ def paths_of(*models, **info):
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name[:12])
 def test_no_study_shows_where_its_model_was(stored):
-    run = copy_with(stored, r"(?<![\w-])(tiny-1x16|runs/adder)", "/home/annika/private/net")
+    run = copy_with(stored, r"(?<![\w-])(tiny-1x16|runs/adder|runs/subtractor)", "/home/annika/private/net")
     shown = without_local_paths(run)
     text = json.dumps([asdict(summary_of(shown)), explorer_data(shown), shown.info])
     assert not re.search("annika|private", text + shown.metrics.to_csv())
     assert len(shown.metrics) == len(run.metrics)
-    assert [model["name"] for model in shown.models] == ["net"] * len(run.models)
+    names = [model["name"] for model in shown.models if model["name"] != "tiny"]
+    assert set(names) == ({"net"} if run.models else set())
 
 
 def test_a_stored_runs_page_has_no_path_and_its_own_files_keep_theirs():

@@ -194,7 +194,7 @@ def test_tables_as_latex(cli, runs):
 
 
 def test_every_studys_latex_fits_the_line_without_shrinking(pdflatex):
-    stored = (Path(__file__).parents[1] / "released").glob("0.4/*/")
+    stored = (Path(__file__).parents[1] / "released").glob("0.[45]/*/")
     tables = [table for path in stored for table in summary_of(arithlens.Run.open(path)).tables]
     tables.append(Table("Wide", ["Heading"] * 30, [["99.8% [92.1, 100.0]"] * 30]))
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"

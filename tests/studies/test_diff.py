@@ -65,7 +65,7 @@ def assert_same_metrics(first, second):
 
 
 def test_the_one_part_that_differs_gets_all_of_the_gain_and_the_others_none(planted):
-    run = arithlens.diff("a+b", **planted, **SMALL)
+    run = arithlens.diff("a+b", pairs=40, **planted)
     for metric in ("graft_share", "revert_share"):
         shares = by_part(run, metric)
         assert shares == pytest.approx({part: float(part == MLP_1) for part in shares}, abs=1e-4)
@@ -289,7 +289,8 @@ def test_checkpoints_go_from_no_gain_at_epoch_0_to_the_whole_gain(folder_of, met
     gains = select(run.metrics, "epoch_gain").set_index("epoch").value
     assert list(gains.index) == [0, 1, 2]
     assert gains[0] == pytest.approx(0, abs=1e-4)
-    assert gains[2] == pytest.approx(one(run.metrics, "gain").value, abs=1e-4)
+    kept = gains[trained.info["best_epoch"]]
+    assert kept == pytest.approx(one(run.metrics, "gain").value, abs=1e-4)
     changes = list(select(run.metrics, "epoch_weight_change").value)
     assert changes[0] == 0 < changes[1] < changes[2]
     assert "epochs" in run.figures()

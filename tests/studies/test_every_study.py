@@ -22,7 +22,7 @@ from arithlens.report.style import our_style
 from arithlens.studies.registry import report_of, summary_of
 from arithlens.studies.report.comparison import compare
 
-STORED = sorted((Path(__file__).parents[1] / "released").glob("0.4/*/"))
+STORED = sorted((Path(__file__).parents[1] / "released").glob("0.[45]/*/"))
 LONG_NAME = "/data/shared/checkpoints/Meta-Llama-3.1-8B-Instruct-finetuned-on-subtraction-v2"
 TABLES = """
 return [...document.querySelectorAll("h3")].map(title => [
@@ -332,11 +332,11 @@ def test_product_gains_are_set_beside_digit_sizes(control, low, said):
 
 def test_runs_of_every_command_can_be_compared():
     studies = {arithlens.Run.open(path).info["command"].split()[0]: path for path in STORED}
-    # A comparison holds 16, and these two have nothing to compare.
-    del studies["report"], studies["entropy"], studies["tokens"]
+    # A comparison holds 16, and these have nothing to compare.
+    del studies["report"], studies["entropy"], studies["tokens"], studies["subgroups"]
     run = arithlens.make_report(*studies.values(), out="all")
     compared = run.metrics.query("metric != 'rows'").run.unique()
-    assert set(studies) - {name.partition("-")[0] for name in compared} == {"subgroups"}
+    assert set(studies) - {name.partition("-")[0] for name in compared} == set()
 
 
 def test_a_probe_that_loses_to_its_controls_is_not_called_decodable():

@@ -34,10 +34,10 @@ def has_tied_head(module: PreTrainedModel) -> bool:
     ends = module.get_input_embeddings(), module.get_output_embeddings()
     if any(type(end).__module__.startswith("peft.") for end in ends):
         return False
-    embedding, head = ends
-    if head.weight.is_meta or embedding.weight.is_meta:
+    embedding, head = (end.get_parameter("weight") for end in ends)
+    if head.is_meta or embedding.is_meta:
         return bool(getattr(module.config, "tie_word_embeddings", False))
-    return head.weight.data_ptr() == embedding.weight.data_ptr()
+    return head.data_ptr() == embedding.data_ptr()
 
 
 def find_paths(module: PreTrainedModel, is_tied: bool) -> Paths:

@@ -79,7 +79,7 @@ class TwoModelProbes:
         return by_series
 
     def _fit(self, features: Features) -> dict[str, Hits]:
-        by_series = {}
+        by_series: dict[str, Hits] = {}
         for model, fitted_on in features.by_series.items():
             read = {model: fitted_on}
             if model in OTHER and OTHER[model] in features.by_series:

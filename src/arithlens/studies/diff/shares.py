@@ -10,6 +10,7 @@ m(all) − m(∅). A share is the sum over the rows of some part of that, divide
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,7 +144,7 @@ class Shares:
         shares_of_groups = np.array_split(groups, min(_RANDOM_DRAWS, len(groups)))
         for of_draw in tracked(shares_of_groups, "Grafting random sets of parts"):
             shuffled = [parts[number] for number in rng.permutation(len(parts))]
-            rows = [self._rows[row] for row in np.flatnonzero(np.isin(self._groups, of_draw))]
+            rows = list(compress(self._rows, np.isin(self._groups, of_draw)))
             sets = [Graft(frozenset(shuffled[:size])) for size in sizes]
             brought, gains = self._brought(rows, sets)
             by_draw.append(brought.sum(axis=0))
