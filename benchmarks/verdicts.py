@@ -16,7 +16,12 @@ from calibration import built, changed, coverage, planted, trained
 from calibration.cases import Verdict
 from calibration.subjects import Subjects
 
-KINDS = {"trained": trained.VERDICTS, "built": built.VERDICTS, "planted": planted.VERDICTS, "changed": changed.VERDICTS}
+KINDS = {
+    "trained": trained.VERDICTS,
+    "built": built.VERDICTS,
+    "planted": planted.VERDICTS,
+    "changed": changed.VERDICTS,
+}
 LEAST_COVERAGE = 0.9
 
 

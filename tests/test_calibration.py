@@ -12,7 +12,9 @@ def subjects(tmp_path_factory):
     return Subjects(tmp_path_factory.mktemp("subjects"), seed=0)
 
 
-@pytest.mark.parametrize("verdict", [*planted.VERDICTS, *built.VERDICTS, *changed.VERDICTS], ids=lambda v: v.claim)
+@pytest.mark.parametrize(
+    "verdict", [*planted.VERDICTS, *built.VERDICTS, *changed.VERDICTS], ids=lambda v: v.claim
+)
 def test_a_verdict_is_yes_for_its_true_case_alone(subjects, verdict):
     said = [bool(verdict.says_yes(subjects, value)) for _, value in verdict.cases]
     assert said == [True, False, False]

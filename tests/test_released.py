@@ -1,7 +1,8 @@
 """What was released keeps working.
 
 `released/` holds its interface, and a run of every command as stored by 0.3 (commit c0656dc) and by
-0.4 (7fe3035), and of each command that is new in 0.5. The runs are without their figures, pages, weights and jobs.
+0.4 (7fe3035), and of each command that is new in 0.5. The runs are without their figures,
+pages, weights and jobs.
 """
 
 import inspect

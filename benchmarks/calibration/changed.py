@@ -4,7 +4,6 @@ import random
 from itertools import combinations
 
 import families
-import numpy as np
 import torch
 from two_models import keen_on_digits, saved
 

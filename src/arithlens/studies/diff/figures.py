@@ -61,12 +61,8 @@ def _parts(run: StoredRun, titles: dict[str, str]) -> Picture:
     columns = min(2, len(titles))
     figure = Figure(figsize=(7.6, 0.9 + 2.5 * math.ceil(len(titles) / columns)))
     panels = style.add_panels(figure, len(titles), columns)
-    ends = {EMBED: -1, UNEMBED: run.info["blocks"]}
     for axes, (metric, title) in zip(panels, titles.items(), strict=True):
-        rows = select(run.metrics, metric).dropna(subset="value")
-        rows = rows.assign(block=rows.block.fillna(rows.component.map(ends)))
-        plots.curves(axes, rows, "block", _COMPONENTS, by="component")
-        style.count_axis(axes, "Block")
+        _by_block(axes, select(run.metrics, metric).dropna(subset="value"), run.info["blocks"])
         label = "‖tuned − base‖ / ‖base‖" if metric == "weight_change" else "Share of the gain"
         _shares_on(axes, label)
         axes.set_title(title)
@@ -78,6 +74,17 @@ def _parts(run: StoredRun, titles: dict[str, str]) -> Picture:
         "model the base's, and copying gives the base that part's tuned output."
     )
     return Picture("parts", caption, figure)
+
+
+def _by_block(axes: Axes, rows: pd.DataFrame, blocks: int) -> None:
+    """Draw a curve for each component, with the embedding and unembedding at either end."""
+    is_end = rows.block.isna()
+    rows = rows.assign(block=rows.block.fillna(rows.component.map({EMBED: -1, UNEMBED: blocks})))
+    plots.curves(axes, rows, "block", _COMPONENTS, by="component")
+    for end in rows[is_end].itertuples():
+        axes.vlines(end.block, end.low, end.high, _COMPONENTS[end.component].color, linewidth=1)
+    style.count_axis(axes, "Block")
+    axes.set_xticks([tick for tick in axes.get_xticks() if 0 <= tick < blocks])
 
 
 def _ranges(run: StoredRun) -> Picture:
@@ -122,7 +129,7 @@ def _probes(run: StoredRun) -> Picture:
         operands = best_probe(run, variable, OPERANDS)
         plots.level(axes, operands, "Operands only", color=style.GREEN, linestyle="--")
         style.share_axis(axes, "Accuracy, held out")
-        axes.set(title=style.shorten(variable, 24), xlabel="Layer")
+        axes.set(title=f"Probes for {style.shorten(variable, 20)}", xlabel="Layer")
     style.legend_below(figure, 3)
     caption = (
         "Probes in both models, on the same problems. A probe that also works on the other model "
