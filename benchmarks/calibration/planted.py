@@ -165,7 +165,9 @@ def runs_differ(subjects, case):
     ]
     empty = {"command": "eval", "command_line": "", "models": {}, "findings": [], "caveats": []}
     runs = [{"name": name, "tables": [], "about_models": []} | empty for name in "xy"]
-    run = Run(Path(), {"runs": runs, "differences": [], "settings": {"runs": ["x", "y"]}})
+    pools = [{"name": n, "runs": [n], "seeds": 1, "trains": False, "doubts": []} for n in "xy"]
+    info = {"runs": runs, "pools": pools, "differences": [], "settings": {"runs": ["x", "y"]}}
+    run = Run(Path(), info)
     vars(run)["metrics"] = pd.DataFrame(as_table(scores))
     return summarise_comparison(run).findings[0].startswith("The runs differ")
 
