@@ -1,10 +1,12 @@
 """One factorisation for all targets, beside a loop of one `RidgeCV` per target."""
 
 import numpy as np
+import torch
 from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 from timing import describe_machine, race
 
+from arithlens.probes.device import as_tensor
 from arithlens.probes.ridge import ALPHAS, ridge
 from arithlens.studies.products.scorers import values_of
 from arithlens.studies.products.targets import choose_targets
@@ -30,11 +32,15 @@ def main() -> None:
     def loop() -> np.ndarray:
         return np.stack([RidgeCV(ALPHAS).fit(train, y).predict(test) for y in targets.T], axis=1)
 
+    def ours() -> np.ndarray:
+        centre = train.mean(axis=0)
+        fit = ridge(as_tensor(train - centre), as_tensor(targets))
+        return fit.predict(as_tensor(test - centre)).numpy()
+
     # One thread each, as in a sweep, where fits run in parallel.
+    torch.set_num_threads(1)
     with threadpool_limits(1):
-        seconds, results = race(
-            {"loop": loop, "ours": lambda: ridge(train, targets, test).predictions}, 3
-        )
+        seconds, results = race({"loop": loop, "ours": ours}, 3)
     error = abs(results["ours"] - results["loop"]).max(axis=0) / targets.std(axis=0)
     print(describe_machine())
     print(

@@ -6,6 +6,7 @@ A new study adds itself to `STUDIES`.
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import families
@@ -30,6 +31,11 @@ from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.engine.trials import shares_prefixes
 from arithlens.models import loading, placement
+from arithlens.probes.device import fitting_on
+from arithlens.probes.erasure import Erasers
+from arithlens.probes.linear import fit_probes
+from arithlens.probes.many_classes import predict_classes
+from arithlens.probes.residual_ridge import Regression, make_folds
 from arithlens.sites import Part, Site
 
 DEVICE = os.environ["ARITHLENS_TEST_DEVICE"]
@@ -194,6 +200,53 @@ def test_a_diff(monkeypatch):
     expected = values("cpu")
     assert len(expected) > 20
     np.testing.assert_allclose(values(DEVICE), expected, atol=1e-3)
+
+
+@pytest.fixture
+def decomposed_on(monkeypatch):
+    """The kinds of device on which anything has been factorised."""
+    kinds = set()
+
+    def noted(factorise, matrix, **options):
+        kinds.add(matrix.device.type)
+        return factorise(matrix, **options)
+
+    for name in ("eigh", "cholesky", "svd"):
+        monkeypatch.setattr(torch.linalg, name, partial(noted, getattr(torch.linalg, name)))
+    return kinds
+
+
+@pytest.mark.parametrize("width", [6, 80], ids=["tall", "wide"])
+def test_probes_and_erasers(width, decomposed_on):
+    rng = np.random.default_rng(0)
+    labels = np.arange(60) % 3
+    features = rng.normal(size=(60, width)) + labels[:, None]
+    rows = [np.arange(40), np.arange(20, 60)]
+    kinds = [("logistic", labels % 2, 2), ("logistic", labels, 3)]
+    kinds += [("mass-mean", labels, 3), ("ridge", labels, 0)]
+    folds = make_folds(labels >= 0, labels >= 0, np.arange(60) // 30)
+    baseline = rng.normal(size=(60, 2))
+    regression = Regression(labels[:, None] / 2, folds, baseline, np.arange(60) // 7)
+
+    def results():
+        for kind, values, classes in kinds:
+            [[probe], _] = fit_probes(kind, features, [values], rows, classes)
+            yield probe.weight
+        yield predict_classes(features, [labels], np.arange(60) < 40)
+        prediction = regression.predict(features)
+        yield from (prediction.values, prediction.training_error)
+        yield Erasers(features).of(np.eye(3)[labels])(features)
+
+    with fitting_on(torch.device(DEVICE)):
+        there = list(results())
+    assert decomposed_on == {DEVICE}
+    for on_device, expected in zip(there, results(), strict=True):
+        np.testing.assert_allclose(on_device, expected, atol=1e-4)
+
+
+def test_a_study_fits_its_probes_where_its_model_is(decomposed_on):
+    arithlens.products(model="tiny-1x16", targets="A2*b", pairs=160, folds=2, device=DEVICE)
+    assert decomposed_on == {DEVICE}
 
 
 def test_an_interchange(folder_of):

@@ -93,7 +93,8 @@ def test_effects_stay_within_the_limit(tmp_path, measure):
 
 
 def test_probe_workers_are_as_few_as_the_limit_needs(monkeypatch):
-    monkeypatch.setattr(workers, "cpu_count", lambda: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     layers = [np.full((100, 50), layer, np.float32) for layer in range(6)]
 
     def results(most_bytes, fit, in_processes=False):

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 from concept_erasure import LeaceEraser
+from sklearn.covariance import ledoit_wolf
 
-from arithlens.probes.erasure import Erasers
+from arithlens.probes.erasure import Erasers, _shrunk
 from arithlens.probes.many_classes import predict_classes
 
 RNG = np.random.default_rng(0)
@@ -45,3 +46,10 @@ def test_a_stream_that_never_varies_has_nothing_to_erase():
     eraser = Erasers(np.ones((600, 8))).of(np.eye(5)[ERASED])
     assert eraser.rank == 0
     np.testing.assert_array_equal(eraser(FEATURES[:, :8]), FEATURES[:, :8])
+
+
+@pytest.mark.parametrize("rows", [30, 400])
+def test_the_covariance_is_shrunk_as_scikit_learn_shrinks_it(rows):
+    centred = torch.from_numpy(FEATURES[:rows] - FEATURES[:rows].mean(axis=0))
+    ours = _shrunk(centred.T @ centred / rows, centred)
+    np.testing.assert_allclose(ours, ledoit_wolf(FEATURES[:rows])[0], atol=1e-10)

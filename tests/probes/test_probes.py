@@ -54,7 +54,9 @@ def test_a_planted_sign_is_found_and_noise_is_not(kind):
 
 def test_scores_equal_a_scikit_learn_pipeline():
     features, fold = planted(0) * np.arange(1, 25) + 7, FOLDS.of_row
-    pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=1))
+    pipeline = make_pipeline(
+        StandardScaler(), LogisticRegression(C=1, tol=1e-12, solver="newton-cholesky")
+    )
     expected = cross_val_predict(
         pipeline, features, ANSWERS < 0, cv=PredefinedSplit(fold), method="decision_function"
     )

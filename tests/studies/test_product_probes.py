@@ -3,18 +3,14 @@ from itertools import product
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
-from sklearn.model_selection import LeaveOneGroupOut
-from sklearn.preprocessing import StandardScaler
 
 from arithlens import ArithlensError
 from arithlens.datasets.product_steps import formula
 from arithlens.probes.baselines import one_hot_digits
 from arithlens.probes.many_classes import predict_classes
-from arithlens.probes.residual_ridge import Fold, Regression
-from arithlens.probes.ridge import ALPHAS, ridge
 from arithlens.report.summary import one, select
 from arithlens.stats.metrics import as_table
 from arithlens.studies.products.output_link import link_to_output
@@ -173,62 +169,6 @@ def test_targets_that_the_baseline_gives_are_marked_and_never_ranked():
     assert set(select(rows, "digit_accuracy").target) == set(names)
 
 
-@pytest.mark.parametrize("shape", [(120, 30), (40, 90)], ids=["tall", "wide"])
-def test_shared_ridge_equals_one_ridge_cv_per_target(shape):
-    rng = np.random.default_rng(0)
-    train, test = rng.normal(2, size=shape), rng.normal(size=(10, shape[1]))
-    train[:, 0] = 5
-    targets = train @ rng.normal(size=(shape[1], 4)) + rng.normal(size=(shape[0], 4)) * [
-        0,
-        3,
-        9,
-        99,
-    ]
-    fits = [RidgeCV(ALPHAS).fit(train, target) for target in targets.T]
-    found = ridge(train, targets, test)
-    assert len({fit.alpha_ for fit in fits}) > 1
-    np.testing.assert_allclose(found.predictions.T, [fit.predict(test) for fit in fits], atol=1e-6)
-    np.testing.assert_allclose(found.training_error, [-fit.best_score_ for fit in fits], rtol=1e-5)
-
-
-@pytest.mark.parametrize("grouped", [False, True])
-def test_residual_to_residual_equals_refitting_scikit_learn_without_each_row(grouped):
-    rng = np.random.default_rng(0)
-    features, z = rng.normal(size=(40, 28)), rng.normal(size=(40, 4))
-    target = features[:, 0] + z[:, 0] + rng.normal(size=40)
-    train, test, groups = np.arange(30), np.arange(30, 40), np.arange(40) // 3
-    scaled = StandardScaler().fit(features[train]).transform(features)
-
-    def predict(fit, rows, alpha):
-        x, y = (v - LinearRegression().fit(z[fit], v[fit]).predict(z) for v in (scaled, target))
-        return (target - y)[rows] + Ridge(alpha).fit(x[fit], y[fit]).predict(x[rows])
-
-    def error(units, alpha):
-        splits = LeaveOneGroupOut().split(train, groups=units[train])
-        return np.mean(
-            np.concatenate([target[out] - predict(fit, out, alpha) for fit, out in splits]) ** 2
-        )
-
-    alpha = min(ALPHAS, key=lambda alpha: error(np.arange(40), alpha))
-    regression = Regression(target[:, None], [Fold(train, test)], z, groups if grouped else None)
-    found = regression.predict(features)
-    np.testing.assert_allclose(found.values[:, 0], predict(train, test, alpha), rtol=1e-6)
-    assert found.training_error.item() == pytest.approx(
-        error(groups if grouped else np.arange(40), alpha)
-    )
-
-
-def test_a_digit_that_training_lacks_does_not_meet_the_mean_of_the_activations():
-    features, target = planted(DIGITS, width=20) ** 2, (A % 10 * B)[:, None].astype(float)
-    z, fold = SAMPLE.baseline(False), Fold(np.flatnonzero(A < 90), np.flatnonzero(A >= 90))
-    regression = Regression(target, [fold], z)
-    expected = LinearRegression().fit(z[fold.train], target[fold.train]).predict(z[fold.test])
-    np.testing.assert_allclose(regression.baseline, expected, atol=1e-6)
-    np.testing.assert_allclose(
-        regression.predict(features + 1000).values, regression.predict(features).values, atol=1e-4
-    )
-
-
 def test_noise_as_wide_as_the_sample_neither_gains_nor_loses():
     sample = Sample(A[:600], B[:600], SAMPLE.answers[:600], 3, 0)
     probes = ProductProbes(sample, choose_targets(sample.a, sample.b, 2, (), ["A2*b"]), 340)
@@ -249,16 +189,26 @@ def test_the_fact_split_chooses_a_value_code_over_a_lookup_table():
 
 def test_more_targets_need_no_more_factorisations(monkeypatch):
     calls = []
-    monkeypatch.setattr(
-        "arithlens.probes.residual_ridge.ridge", lambda *args: calls.append(1) or ridge(*args)
-    )
+    eigh = torch.linalg.eigh
+    monkeypatch.setattr(torch.linalg, "eigh", lambda matrix: calls.append(1) or eigh(matrix))
     for names in (["A2*b"], ["A2*b", "B2*a", "carry1", "column1", "C3"]):
         probes = ProductProbes(SAMPLE, choose_targets(A, B, 2, (), names), 40)
         layers = [DIGITS[:, None]]
         list(probes.sweep({"probe": layers, "random_weights": layers}, ["equals"]))
-    assert len(calls) == 2 * (
-        3 * 2 * SAMPLE.folds
-    )  # The model and two controls; values and digits.
+    # The model and two controls; values and digits.
+    assert len(calls) == 2 * (3 * 2 * SAMPLE.folds)
+
+
+@pytest.mark.parametrize("width", [8, 300, 900], ids=["narrow", "wide", "wider than the rows"])
+@pytest.mark.parametrize("is_tuned", [False, True], ids=["released", "tuned"])
+def test_noise_gains_nothing_at_its_best_site_on_pairs_or_facts(width, is_tuned):
+    held_out = np.arange(600) >= 400 if is_tuned else None
+    sample = Sample(A[:600], B[:600], SAMPLE.answers[:600], 3, 0, held_out)
+    probes = ProductProbes(sample, choose_targets(sample.a, sample.b, 2, (), ["A2*B2"]), 8)
+    noise = np.random.default_rng(width).normal(size=(2, 3, 600, 1, width))
+    rows = as_table(probes.sweep({"probe": noise[0], "random_weights": noise[1]}, ["equals"]))
+    assert select(rows, "best_gain").value.tolist() == pytest.approx([0] * 4, abs=0.06)
+    assert (select(rows, "best_gain_over_random").low < 0).all()
 
 
 def test_splits_hold_out_what_they_name():

@@ -9,9 +9,11 @@ import pandas as pd
 from einops import rearrange
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, is_regressor
+from torch import Tensor
 
 from arithlens.datasets.labels import interpret
 from arithlens.errors import ArithlensError
+from arithlens.probes.device import CPU, fitting_on
 from arithlens.probes.estimators import seeded
 from arithlens.probes.folds import Folds
 from arithlens.probes.site_axes import SiteAxes
@@ -37,6 +39,7 @@ def probe_layers(
     It may also be a capture of any component, whose blocks, positions and heads become the columns
     `block`, `position` and `index`. `probe` is logistic, mass-mean or a scikit-learn estimator.
     Returns a table like metrics.csv. Identical rows, and rows of one group, share a fold.
+    A tensor is probed on its own device.
     """
     named_probe = probe if isinstance(probe, str) else "logistic"
     settings = SweepSettings(kind=kind, probe=named_probe, folds=folds, seed=seed)
@@ -56,7 +59,8 @@ def probe_layers(
     group_names = None if groups is None else _column("groups", groups, rows)
     split = Folds.balanced(variable, row_hashes, group_names, settings.folds, settings.seed)
     by_site = rearrange(values, "row ... feature -> (...) row feature")
-    with silenced():
+    device = activations.device if isinstance(activations, Tensor) else CPU
+    with silenced(), fitting_on(device):
         metrics = sweep(variable, by_site, split, probe=probe).metrics()
         return as_table(axes.named(metrics))
 
@@ -71,7 +75,7 @@ def _kind_of_label_for(estimator: BaseEstimator, asked: str) -> str:
 
 def _as_array(activations: Any) -> tuple[NDArray, SiteAxes]:
     """Return a capture, a tensor or an array as [row, ..., feature], and name its middle axes."""
-    is_tensor = hasattr(activations, "detach")
+    is_tensor = isinstance(activations, Tensor)
     values = np.asarray(activations.detach().cpu().float() if is_tensor else activations)
     component = getattr(activations, "component", HEAD if values.ndim == 5 else RESID)
 

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from einops import rearrange
 from numpy.typing import NDArray
 
+from arithlens.probes.device import as_array, as_tensor, on_the_cpu_if_full
 from arithlens.probes.helix import on_circle
 from arithlens.probes.linear import settled
 from arithlens.probes.ridge import ridge
-from arithlens.probes.scaling import feature_scales
+from arithlens.probes.scaling import FoldRows
 
 
+@on_the_cpu_if_full
 def read_circles(
     features: NDArray, wanted: Sequence[tuple[NDArray, int]], fold: NDArray
 ) -> NDArray[np.float64]:
@@ -22,10 +25,13 @@ def read_circles(
     """
     targets = np.hstack([on_circle(values, period) for values, period in wanted])
     points = np.empty(targets.shape)
+    on_device = as_tensor(features)
     for held_out in np.unique(fold):
         test = fold == held_out
-        scaled = features / feature_scales(features[~test].astype(np.float64))
-        points[test] = ridge(scaled[~test], targets[~test], scaled[test]).predictions
+        training = FoldRows.of(on_device, as_tensor(np.flatnonzero(~test), torch.int64))
+        fit = ridge(training.standardised(on_device), as_tensor(targets[~test]))
+        test_rows = as_tensor(np.flatnonzero(test), torch.int64)
+        points[test] = as_array(fit.predict(training.standardised(on_device, test_rows)))
     return rearrange(points, "row (circle xy) -> circle row xy", xy=2)
 
 

@@ -4,20 +4,24 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import length_hint
 from typing import Any, TypeVar
 
-from joblib import Parallel, cpu_count, delayed, parallel_config
+import torch
+from joblib import Parallel, delayed, parallel_config
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from arithlens.probes.device import CPU, fitting_device
 from arithlens.progress import stage
 
 _MOST_WORKERS = 8
+# One keeps a GPU busy while the other does its part on the host.
+_WORKERS_FOR_A_GPU = 2
 # A process that has imported NumPy, SciPy and scikit-learn.
 _PROCESS_BYTES = 200 * 10**6
 # Of a site's features: those that wait, a fold's rows, their scaled copy, and a solver's own.
@@ -59,15 +63,14 @@ def each_site(
 ) -> Iterator[tuple[int, int, Result]]:
     """Yield the layer, the position and the result of `fit` at each site, in order.
 
-    `what` names the progress bar. Threads suit a fit that is nearly all in BLAS, and any other
-    needs processes.
+    `what` names the progress bar. Threads suit a fit that is nearly all in torch or BLAS, and any
+    other needs processes.
     """
     first_series = next(iter(series.values()))
     layer_count = length_hint(first_series)
     workers, sites = _count_workers(_sites_of(series), in_processes)
     in_parallel = _in_processes if in_processes else _in_threads
-    # Small fits run several times faster on one BLAS thread each.
-    with stage(what, layer_count) as advance, threadpool_limits(1, "blas"):
+    with stage(what, layer_count) as advance:
         for layer, position, result in in_parallel(partial(_fit_at, fit), sites, workers):
             yield layer, position, result
             if position == 0:
@@ -87,7 +90,9 @@ def _sites_of(series: Mapping[str, Layers]) -> Iterator[Features]:
 
 def _count_workers(sites: Iterator[Features], in_processes: bool) -> tuple[int, Iterator[Features]]:
     """Return how many fits may run at once, and `sites` with the one that was measured put back."""
-    workers = min(cpu_count(), _MOST_WORKERS)
+    workers = min(torch.get_num_threads(), _MOST_WORKERS)
+    if fitting_device() != CPU and not in_processes:
+        workers = min(workers, _WORKERS_FOR_A_GPU)
     most_bytes = _most_bytes.get()
     if most_bytes is None:
         return workers, sites
@@ -126,11 +131,33 @@ def _in_threads(
 ) -> Iterator[Result]:
     """Yield each item's result, in order."""
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
+    with _pool_that_shares_threads(workers) as pool:
         for item in items:
-            running.append(pool.submit(function, item))
+            running.append(pool.submit(copy_context().run, function, item))
             # Only a few run ahead, or results would pile up behind a slow consumer.
             if len(running) > workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+@contextmanager
+def _pool_that_shares_threads(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Small fits run several times faster side by side than each on all of torch's threads."""
+    threads = torch.get_num_threads()
+    share = max(1, threads // workers)
+    try:
+        with (
+            threadpool_limits(share, "blas"),
+            ThreadPoolExecutor(workers, initializer=partial(_use_threads, share)) as pool,
+        ):
+            yield pool
+    finally:
+        # A worker's number also becomes that of any later thread.
+        torch.set_num_threads(threads)
+
+
+def _use_threads(count: int) -> None:
+    # Torch sets a thread's number when it is first asked, which would undo ours.
+    torch.get_num_threads()
+    torch.set_num_threads(count)

@@ -8,8 +8,12 @@ with z, and no other affine map that achieves this moves x less.
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from sklearn.covariance import empirical_covariance, ledoit_wolf
+from torch import Tensor
+
+from arithlens.probes.device import as_array, as_tensor, on_the_cpu_if_full
+from arithlens.probes.ridge import gram
 
 # Anything smaller is rounding: a variance, as a share of the largest, and a whitened covariance.
 _LEAST_VARIANCE = 1e-12
@@ -37,27 +41,49 @@ class Eraser:
 class Erasers:
     """Erasers of any concepts in one set of [row, feature] activations, from one factorisation."""
 
+    @on_the_cpu_if_full
     def __init__(self, features: NDArray, shrink: bool = True):
         """`shrink` steadies the covariance, which few rows of a wide model leave singular."""
-        features = features.astype(np.float64)
-        covariance = ledoit_wolf(features)[0] if shrink else empirical_covariance(features)
-        variances, axes = np.linalg.eigh(covariance)
-        varies = variances > _LEAST_VARIANCE * max(variances[-1], _LEAST_VARIANCE)
-        self._mean = features.mean(axis=0)
-        self._axes = axes[:, varies]  # [feature, axis]
-        self._deviations = variances[varies] ** 0.5
-        self._whitened = (features - self._mean) @ self._axes / self._deviations
+        self._mean = features.mean(axis=0, dtype=np.float64)
+        centred = as_tensor(features) - as_tensor(self._mean)
+        covariance = gram(centred) / len(centred)
+        if shrink:
+            covariance = _shrunk(covariance, centred)
+        variances, axes = torch.linalg.eigh(covariance)
+        least = _LEAST_VARIANCE * variances[-1].clamp(min=_LEAST_VARIANCE)
+        first_varying = int((variances <= least).sum())
+        self._axes = axes[:, first_varying:]  # [feature, axis]
+        self._deviations = variances[first_varying:].sqrt()
+        self._whitened = centred @ self._axes / self._deviations
 
     def of(self, concept: NDArray) -> Eraser:
         """Return the eraser of a [row, column] `concept`, such as one-hot classes."""
-        covariance = self._whitened.T @ (concept - concept.mean(axis=0)) / len(concept)
-        directions, strengths, _ = np.linalg.svd(covariance, full_matrices=False)
-        directions = directions[:, strengths > _LEAST_COVARIANCE]  # [axis, rank]
-        reads = (self._axes / self._deviations) @ directions
-        writes = (self._axes * self._deviations) @ directions
-        return Eraser(self._mean, reads, writes.T)
+        centred = torch.from_numpy(concept - concept.mean(axis=0)).to(self._whitened)
+        covariance = self._whitened.T @ centred / len(concept)
+        directions, strengths, _ = torch.linalg.svd(covariance, full_matrices=False)
+        rank = int((strengths > _LEAST_COVARIANCE).sum())
+        directions = directions[:, :rank]  # [axis, rank]
+        reads = self._axes @ (directions / self._deviations[:, None])
+        writes = self._axes @ (directions * self._deviations[:, None])
+        return Eraser(self._mean, as_array(reads), as_array(writes).T)
 
     def at_random(self, rank: int, seed: int) -> Eraser:
         """Return the eraser of noise, which is a random subspace of the whitened activations."""
         noise = np.random.default_rng(seed).normal(size=(len(self._whitened), rank))
         return self.of(noise)
+
+
+def _shrunk(covariance: Tensor, centred: Tensor) -> Tensor:
+    """Move a covariance S towards μI, where μ is its mean variance (Ledoit and Wolf, 2004).
+
+    It moves by the share of ‖S − μI‖² that the rows' scatter, Σ_i ‖x_i x_iᵀ − S‖² / n², explains.
+    """
+    rows, width = centred.shape
+    mean_variance = covariance.trace() / width
+    size = covariance.square().sum()
+    distance = size - width * mean_variance**2
+    scatter = (centred.square().sum(dim=1).square().mean() - size) / rows
+    share = (scatter / distance).nan_to_num(0).clamp(0, 1)
+    shrunk = (1 - share) * covariance
+    shrunk.diagonal().add_(share * mean_variance)
+    return shrunk

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.probes.ridge import principal_axes
-
 
 def on_circle(values: NDArray, period: int) -> NDArray[np.float64]:
     """Return [value, (cos, sin)] of the angle 2π × value / period."""
@@ -62,18 +60,3 @@ def fitted(activations: NDArray, terms: NDArray, fold: NDArray) -> NDArray[np.fl
         weights = np.linalg.pinv(design[~test]) @ activations[~test]
         predicted[test] = design[test] @ weights
     return predicted
-
-
-def projected(activations: NDArray, rank: int, fold: NDArray) -> NDArray[np.float64]:
-    """Project the activations onto the first `rank` principal components of the other folds.
-
-    Unlike a fit, this looks at the number's own vector.
-    """
-    projections = np.empty(activations.shape)
-    for held_out in np.unique(fold):
-        test = fold == held_out
-        centre = activations[~test].mean(axis=0, dtype=np.float64)
-        _, axes = principal_axes(activations[~test] - centre)
-        largest = axes[:, -rank:]
-        projections[test] = centre + (activations[test] - centre) @ largest @ largest.T
-    return projections

@@ -1,19 +1,23 @@
-"""One linear probe, expressed on raw activations."""
+"""Linear probes, expressed on raw activations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
+from torch import Tensor
 
-from arithlens.probes.ridge import ALPHAS
-from arithlens.probes.scaling import feature_scales
+from arithlens.probes.device import as_array, as_tensor, on_the_cpu_if_full, quick_dtype
+from arithlens.probes.logistic import NEVER
+from arithlens.probes.logistic_folds import logistic_weights
+from arithlens.probes.ridge import ALPHAS, ridge
+from arithlens.probes.scaling import FoldRows
 
-# The bias of a class that the training rows lack, so that it never wins.
-_NEVER = -1e6
 # With more rows and more columns than this, ridge on counts is solved by iteration.
 _MOST_TO_FACTORISE = 500
 
@@ -42,40 +46,85 @@ def predicted_classes(scores: NDArray) -> NDArray[np.int64]:
 
 
 def fit_probe(kind: str, features: Any, targets: NDArray, classes: int = 2) -> Probe:
-    """Fit a probe on [row, feature] `features`, which are standardised on these rows alone.
+    """Fit one probe on all the rows, as `fit_probes` does."""
+    [[probe]] = fit_probes(kind, features, [targets], [np.arange(len(targets))], classes)
+    return probe
 
-    `kind` is one of:
+
+@on_the_cpu_if_full
+def fit_probes(
+    kind: str,
+    features: Any,
+    label_sets: Sequence[NDArray],
+    training_rows: Sequence[NDArray],
+    classes: int = 2,
+) -> list[list[Probe]]:
+    """Fit a probe for each fold, and within that for each label set.
+
+    The [row, feature] `features` are standardised on each fold's `training_rows` alone, in the
+    scales that suit the first label set. Sparse ones are counts. `kind` is one of:
 
     - `logistic`: multinomial logistic regression, with an L2 penalty at C = 1.
     - `mass-mean`: the nearest class mean. With two classes, its direction is the difference of
       their means (Marks and Tegmark, 2023).
     - `ridge`: for a number, with the penalty that has the least leave-one-out error.
-
-    Sparse `features` are counts, whose smallest step is 1, so a rare one cannot be overscaled.
     """
-    if issparse(features):
-        if kind == "ridge" and min(features.shape) > _MOST_TO_FACTORISE:
-            return _sparse_ridge(features, targets)
-        features = features.toarray().astype(np.float64)
-        scale = StandardScaler().fit(features).scale_
-    else:
-        features = features.astype(np.float64)
-        columns = targets[:, None] if kind == "ridge" else np.eye(classes)[targets.astype(np.int64)]
-        scale = feature_scales(features, columns)
-    centre = features.mean(axis=0)
-    standard = (features - centre) / scale
+    are_counts = issparse(features)
+    if are_counts:
+        if kind == "ridge" and min(len(training_rows[0]), features.shape[1]) > _MOST_TO_FACTORISE:
+            return [_sparse_ridges(features, label_sets, rows) for rows in training_rows]
+        features = features.toarray()
 
-    if kind == "ridge":
-        ridge = RidgeCV(ALPHAS).fit(standard, targets)
-        weight, bias = ridge.coef_, ridge.intercept_
+    features = as_tensor(features, quick_dtype(features) if kind == "logistic" else torch.float64)
+    targets = _as_columns(label_sets, 0 if kind == "ridge" else classes).to(features.dtype)
+    folds = [
+        FoldRows.of(features, as_tensor(rows, torch.int64), targets[0].T, are_counts)
+        for rows in training_rows
+    ]
+    if kind == "logistic":
+        weights = logistic_weights(features, targets[:, 1:] if classes == 2 else targets, folds)
     else:
-        weight, bias = _fit_classes(kind, standard, targets.astype(np.int64), classes)
-        if classes == 2:
-            weight = weight[1] - weight[0]
-            bias = bias[1] - bias[0]
-    # Fold the standardisation into the probe, so that it reads raw activations.
-    weight = weight / scale
-    return Probe(weight.T, bias - weight @ centre)
+        fit = _ridge_weights if kind == "ridge" else _mass_mean_weights
+        by_fold = [fit(fold.standardised(features), targets[..., fold.rows]) for fold in folds]
+        weights = torch.stack(by_fold)
+    return [_on_raw_features(*of_fold) for of_fold in zip(weights, folds, strict=True)]
+
+
+def _as_columns(label_sets: Sequence[NDArray], classes: int) -> Tensor:
+    """Return one-hot [label set, class, row], or [label set, 1, row] numbers with no classes."""
+    labels = as_tensor(np.array(label_sets, float))[:, None]
+    return labels if classes == 0 else labels == as_tensor(np.arange(classes))[:, None]
+
+
+def _ridge_weights(standard: Tensor, numbers: Tensor) -> Tensor:
+    """Return [label set, 1, feature + 1] weights, of which the last is the bias."""
+    fit = ridge(standard, numbers[:, 0].T)
+    return torch.cat([fit.weights, fit.offset[None]]).T[:, None]
+
+
+def _mass_mean_weights(standard: Tensor, one_hot: Tensor) -> Tensor:
+    """Return [label set, class, feature + 1] weights. Two classes give their difference."""
+    counts = one_hot.sum(dim=2, keepdim=True)
+    means = one_hot @ standard / counts.clamp(min=1)
+    # The nearest mean m is the one with the highest x·m − |m|² / 2.
+    bias = torch.where(counts > 0, -means.square().sum(dim=2, keepdim=True) / 2, NEVER)
+    weights = torch.cat([means, bias], dim=2)
+    return weights.diff(dim=1) if weights.shape[1] == 2 else weights
+
+
+def _on_raw_features(weights: Tensor, fold: FoldRows) -> list[Probe]:
+    """Fold the standardisation into [label set, class, feature + 1] weights."""
+    weights = weights.double()
+    raw = weights[..., :-1] * fold.varies / fold.scale.double()
+    biases = weights[..., -1] - raw @ fold.centre.double()
+    probes = []
+    for weight, bias in zip(as_array(raw), as_array(biases), strict=True):
+        probes.append(Probe(weight[0], bias[0]) if len(bias) == 1 else Probe(weight.T, bias))
+    return probes
+
+
+def _sparse_ridges(counts: Any, label_sets: Sequence[NDArray], rows: NDArray) -> list[Probe]:
+    return [_sparse_ridge(counts[rows], targets[rows]) for targets in label_sets]
 
 
 def _sparse_ridge(counts: Any, targets: NDArray) -> Probe:
@@ -91,26 +140,5 @@ def _sparse_ridge(counts: Any, targets: NDArray) -> Probe:
         predicted = fit(alpha, standard[~left_out], targets[~left_out]).predict(standard[left_out])
         return ((predicted - targets[left_out]) ** 2).sum()
 
-    ridge = fit(min(ALPHAS, key=left_out_error), standard, targets)
-    return Probe(ridge.coef_ / scaler.scale_, np.asarray(ridge.intercept_))
-
-
-def _fit_classes(
-    kind: str, features: NDArray, targets: NDArray, classes: int
-) -> tuple[NDArray, NDArray]:
-    """Return [class, feature] weights and [class] biases."""
-    present = np.unique(targets)
-    weight = np.zeros((classes, features.shape[1]))
-    bias = np.full(classes, _NEVER)
-    bias[present] = 0
-    if kind == "mass-mean":
-        # The nearest mean m is the one with the highest x·m − |m|² / 2.
-        weight[present] = [features[targets == label].mean(axis=0) for label in present]
-        bias[present] = -(weight[present] ** 2).sum(axis=1) / 2
-    elif len(present) > 1:
-        logistic = LogisticRegression(C=1.0, max_iter=2000).fit(features, targets)
-        # With two classes, scikit-learn scores only the second.
-        scored = present[1:] if len(present) == 2 else present
-        weight[scored] = logistic.coef_
-        bias[scored] = logistic.intercept_
-    return weight, bias
+    best = fit(min(ALPHAS, key=left_out_error), standard, targets)
+    return Probe(best.coef_ / scaler.scale_, np.asarray(best.intercept_))

@@ -22,8 +22,6 @@ from numpy.typing import NDArray
 
 from arithlens.probes.linear import predicted_classes
 from arithlens.probes.residual_ridge import Fold, Prediction, Regression
-from arithlens.probes.ridge import ridge
-from arithlens.probes.scaling import feature_scales
 
 # Added to the diagonal of C, which is singular where scores sum to one or do not vary.
 _LEAST_VARIANCE = 1e-6
@@ -57,19 +55,17 @@ def predict_classes(
     `features` is [row, feature]. `labels` and the result are [variable, row].
     """
     one_hot, variables = _encode(labels, is_training)
-    targets = one_hot[is_training]
-    features = features.astype(np.float64)
-    features /= feature_scales(features[is_training])
-    fit = ridge(features[is_training], targets, features[~is_training])
+    fold = Fold(np.flatnonzero(is_training), np.flatnonzero(~is_training))
+    prediction = Regression(one_hot, [fold]).predict(features)
     scores = np.empty(one_hot.shape)
-    scores[is_training] = fit.fitted
-    scores[~is_training] = fit.predictions
+    scores[fold.train] = prediction.fitted[0]
+    scores[fold.test] = prediction.values
 
     predicted = []
     for variable in variables:
         columns = variable.columns
         discriminants = _discriminate(
-            targets[:, columns], fit.fitted[:, columns], scores[:, columns]
+            one_hot[fold.train, columns], scores[fold.train, columns], scores[:, columns]
         )
         predicted.append(ClassScores(variable.classes, discriminants).predicted())
     return np.stack(predicted)

@@ -4,6 +4,10 @@ Let Z be the baseline's features, X the standardised activations and y a target.
 training rows, least squares gives X ≈ ZB and y ≈ Zb, and ridge gives y − Zb ≈ (X − ZB)w. A test
 row's prediction is zb + (x − zB)w. By the Frisch-Waugh-Lovell theorem this is one regression on Z
 and X together, in which only the weights of X are penalised.
+
+Each fold has a decomposition of its own. One for all the rows could give every group's held-out
+error, but each of those errors would then depend on the other groups' labels. A site that was
+chosen by some would be flattered by the rest, and noise would seem to gain.
 """
 
 from collections.abc import Sequence
@@ -11,14 +15,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.linalg import orth
+from torch import Tensor
 
+from arithlens.probes.device import as_array, as_tensor, on_the_cpu_if_full, quick_dtype
 from arithlens.probes.ridge import ridge
-from arithlens.probes.scaling import feature_scales
+from arithlens.probes.scaling import FoldRows
 
 # One-hot columns depend on each other, so singular values under this share of the largest are zero.
 _RANK_TOLERANCE = 1e-10
+# With fewer rows for each feature, a row's leverage is so near 1 that float32 would lose the rest.
+_ROWS_FOR_FLOAT32 = 2
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,7 @@ class Regression:
         With `groups`, training errors leave out a whole group at a time.
         """
         self._targets = targets
+        self._folds = folds
         self._groups = groups
         self._design = np.ones((len(targets), 1))
         if baseline is not None:
@@ -82,8 +91,7 @@ class Regression:
         """The fold of each scored row."""
         self.truth = targets[self.rows]
         """[scored row, target]"""
-        residuals = np.concatenate([fit.test_residuals for fit in self._baseline_fits])
-        self.baseline = self.truth - residuals
+        self.baseline = np.concatenate([fit.predicted for fit in self._baseline_fits])
         """[scored row, target]: what the baseline alone predicts."""
 
     @cached_property
@@ -97,21 +105,27 @@ class Regression:
         total = (len(self._design) - rank) * self._targets.var(axis=0, ddof=1)
         return 1 - error / np.where(total > 0, total, np.nan)
 
+    @on_the_cpu_if_full
     def predict(self, features: NDArray) -> Prediction:
         """Fit every target from [row, feature] `features` on each fold, and predict its tests."""
+        dtype = torch.float64
+        if min(len(fold.train) for fold in self._folds) >= _ROWS_FOR_FLOAT32 * features.shape[1]:
+            dtype = quick_dtype(features)
+        on_device = as_tensor(features, dtype)
         beyond_baseline = []
         fitted = []
         errors = []
-        for baseline in self._baseline_fits:
-            fold = baseline.fold
+        for fold, baseline in zip(self._folds, self._baseline_fits, strict=True):
             # Scaled first: what the baseline explains must shrink to nothing, not be blown up.
-            train, test = _standardised(features, fold)
-            baseline.remove_from(train, test)
+            training = FoldRows.of(on_device, as_tensor(fold.train, torch.int64))
+            train = training.standardised(on_device)
+            test = training.standardised(on_device, as_tensor(fold.test, torch.int64))
+            basis = baseline.remove_from(train, test)
             groups = None if self._groups is None else self._groups[fold.train]
-            fit = ridge(train, baseline.training_residuals, test, baseline.basis, groups)
-            beyond_baseline.append(fit.predictions)
-            fitted.append(baseline.fitted + fit.fitted)
-            errors.append(fit.training_error)
+            fit = ridge(train, as_tensor(baseline.residuals, dtype), basis, groups)
+            beyond_baseline.append(as_array(fit.predict(test)))
+            fitted.append(baseline.fitted + as_array(fit.predict(train)))
+            errors.append(as_array(fit.training_error))
         return Prediction(self.baseline + np.concatenate(beyond_baseline), fitted, np.stack(errors))
 
 
@@ -120,39 +134,27 @@ class _BaselineFit:
 
     def __init__(self, design: NDArray, targets: NDArray, fold: Fold):
         """`design` is [row, column]: a constant, and then the baseline's features."""
-        self.fold = fold
-        self.basis = orth(design[fold.train], rcond=_RANK_TOLERANCE)
-        """[training row, rank]: an orthonormal basis of the design."""
         # Centred, so that a digit which a training fold lacks gets an average effect. Otherwise
         # it would lose its share of the mean, which can dwarf the variance of an activation.
-        centre = design[fold.train].mean(axis=0)
-        self._training_design = design[fold.train] - centre
-        self._test_design = design[fold.test] - centre
-        self._solver = np.linalg.pinv(self._training_design, rtol=_RANK_TOLERANCE)
+        centred = design - design[fold.train].mean(axis=0)
+        basis, sizes, axes = np.linalg.svd(centred[fold.train], full_matrices=False)
+        rank = (sizes > _RANK_TOLERANCE * sizes[0]).sum()
+        self._basis = basis[:, :rank]
+        self._test_basis = centred[fold.test] @ (axes[:rank].T / sizes[:rank])
 
         offset = targets[fold.train].mean(axis=0)
-        self.training_residuals = targets[fold.train] - offset
-        self.test_residuals = targets[fold.test] - offset
-        self.remove_from(self.training_residuals, self.test_residuals)
-        self.fitted = targets[fold.train] - self.training_residuals
+        loadings = self._basis.T @ (targets[fold.train] - offset)
+        self.fitted = offset + self._basis @ loadings
+        self.predicted = offset + self._test_basis @ loadings
+        self.residuals = targets[fold.train] - self.fitted
 
-    def remove_from(self, train: NDArray, test: NDArray) -> None:
-        """Subtract, in place, the baseline's fit to values that are centred on training rows."""
-        is_only_a_constant = self._training_design.shape[1] == 1
-        if is_only_a_constant:
-            return
-        weights = self._solver @ train
-        train -= self._training_design @ weights
-        test -= self._test_design @ weights
+    def remove_from(self, train: Tensor, test: Tensor) -> Tensor:
+        """Subtract, in place, the baseline's fit to values that are centred on training rows.
 
-
-def _standardised(features: NDArray, fold: Fold) -> tuple[NDArray, NDArray]:
-    """Return copies of the training and test rows, centred and scaled as the training rows ask."""
-    train = features[fold.train].astype(np.float64)
-    test = features[fold.test].astype(np.float64)
-    centre = train.mean(axis=0)
-    scale = feature_scales(train)
-    for rows in (train, test):
-        rows -= centre
-        rows /= scale
-    return train, test
+        Returns an orthonormal [training row, rank] basis of what was taken out.
+        """
+        basis = as_tensor(self._basis, train.dtype)
+        loadings = basis.T @ train
+        train.addmm_(basis, loadings, alpha=-1)
+        test.addmm_(as_tensor(self._test_basis, train.dtype), loadings, alpha=-1)
+        return basis

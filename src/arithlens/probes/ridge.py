@@ -15,106 +15,114 @@ out (Rifkin and Lippert, Notes on Regularized Least Squares, 2007).
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 ALPHAS = np.logspace(-1, 6, 8)
-_TINY = 1e-9
+# A smaller 1 − H_ii is rounding.
+_TINY = {torch.float64: 1e-9, torch.float32: 1e-4}
 
 
 @dataclass(frozen=True)
 class RidgeFit:
-    predictions: NDArray[np.float64]
-    """[test row, target]"""
-    fitted: NDArray[np.float64]
-    """[training row, target]: the predictions for the rows that were fitted on."""
-    training_error: NDArray[np.float64]
+    weights: Tensor
+    """[feature, target]"""
+    offset: Tensor
+    """[target]: the prediction where every feature is at its centre."""
+    training_error: Tensor
     """[target]: the mean squared error of leaving out each row, or each group of rows."""
+
+    def predict(self, centred: Tensor) -> Tensor:
+        """Return [row, target], for rows that are centred as the training rows were."""
+        return torch.addmm(self.offset, centred, self.weights)
 
 
 def ridge(
-    train: NDArray,
-    targets: NDArray,
-    test: NDArray,
-    removed: NDArray | None = None,
-    groups: NDArray | None = None,
+    centred: Tensor, targets: Tensor, removed: Tensor | None = None, groups: NDArray | None = None
 ) -> RidgeFit:
     """Fit each column of `targets`, with the penalty that has the least leave-one-out error.
 
-    `train` and `test` are [row, feature]. With no more arguments, this is scikit-learn's
-    `RidgeCV(ALPHAS)` for each target.
+    `centred` is [row, feature], with a mean of zero. With no more arguments, this is
+    scikit-learn's `RidgeCV(ALPHAS)` for each target.
 
-    `removed` is Q, as [row, column]. Leaving a row out must refit what was regressed out too, or
-    wide activations would seem to fit anything. With `groups`, the error that is returned leaves
-    out a whole group of rows at a time.
+    `removed` is Q without its constant, as [row, column]. Leaving a row out must refit what was
+    regressed out too, or wide activations would seem to fit anything. With `groups`, the error
+    that is returned leaves out a whole group of rows at a time.
     """
-    centre = train.mean(axis=0)
-    offset = targets.mean(axis=0)
-    train = train - centre
+    offset = targets.mean(dim=0)
     targets = targets - offset
-    if removed is None:
-        removed = np.full((len(train), 1), len(train) ** -0.5)
+    constant = centred.new_full((len(centred), 1), len(centred) ** -0.5)
+    removed = constant if removed is None else torch.cat([constant, removed], dim=1)
 
-    variances, directions = principal_axes(train)
-    components = train @ directions  # [row, component]
+    variances, directions = principal_axes(centred)
+    components = centred @ directions  # [row, component]
     loadings = components.T @ targets  # [component, target]
-    shrinkage = 1 / (variances + ALPHAS[:, None])  # [penalty, component]
-
+    penalties = torch.from_numpy(ALPHAS).to(variances)
+    shrinkage = 1 / (variances + penalties[:, None])  # [penalty, component]
     errors = _leave_one_out_errors(components, loadings, targets, shrinkage, removed)
-    chosen = shrinkage[errors.argmin(axis=0)]  # [target, component]
-    weights = chosen.T * loadings
-    fitted = components @ weights
 
-    error = errors.min(axis=0)
+    error, best = errors.min(dim=0)
+    chosen = shrinkage[best]  # [target, component]
+    weights = chosen.T * loadings
     if groups is not None:
-        residuals = targets - fitted
+        residuals = targets - components @ weights
         for target, factors in enumerate(chosen):
-            hat_root = np.hstack([removed, components * factors**0.5])
+            hat_root = torch.cat([removed, components * factors.sqrt()], dim=1)
             error[target] = _leave_group_out_error(hat_root, residuals[:, target], groups)
-    predictions = (test - centre) @ (directions @ weights) + offset
-    return RidgeFit(predictions, fitted + offset, error)
+    return RidgeFit(directions @ weights, offset, error)
 
 
 def _leave_one_out_errors(
-    components: NDArray, loadings: NDArray, targets: NDArray, shrinkage: NDArray, removed: NDArray
-) -> NDArray[np.float64]:
+    components: Tensor, loadings: Tensor, targets: Tensor, shrinkage: Tensor, removed: Tensor
+) -> Tensor:
     """Return [penalty, target]: the mean over the rows of (e_i / (1 − H_ii))²."""
-    free = 1 - (removed**2).sum(axis=1)
-    leverage = shrinkage @ (components**2).T  # [penalty, row]
+    free = 1 - removed.square().sum(dim=1)
+    leverage = shrinkage @ components.square().T  # [penalty, row]
     # A row that the baseline fits with a column of its own says nothing of the penalty.
-    slack = np.where(free > _TINY, free - leverage, np.inf)
-
-    errors = np.empty((len(shrinkage), targets.shape[1]))
-    for penalty, factors in enumerate(shrinkage):
-        squared_residuals = (targets - components @ (factors[:, None] * loadings)) ** 2
-        errors[penalty] = slack[penalty] ** -2 @ squared_residuals / len(targets)
-    return errors
+    slack = torch.where(free > _TINY[free.dtype], free - leverage, torch.inf)
+    weights = shrinkage.T[:, :, None] * loadings[:, None]  # [component, penalty, target]
+    fitted = (components @ weights.flatten(1)).unflatten(1, weights.shape[1:])
+    misses = fitted.sub_(targets[:, None]).div_(slack.T[:, :, None])
+    return misses.square_().mean(dim=0).nan_to_num(torch.inf)
 
 
-def _leave_group_out_error(hat_root: NDArray, residuals: NDArray, groups: NDArray) -> float:
+def _leave_group_out_error(hat_root: Tensor, residuals: Tensor, groups: NDArray) -> Tensor:
     """Return the mean squared error of leaving out each group, where H = hat_root @ hat_root.T.
 
-    The rows g of a group would be missed by (I − H_gg)⁻¹ e_g if they were left out.
+    The rows g of a group would be missed by (I − H_gg)⁻¹ e_g if they were left out. Groups are
+    padded to one size with rows of zeros, which are never missed.
     """
-    total = 0.0
-    for group in np.unique(groups):
-        in_group = groups == group
-        rows = hat_root[in_group]
-        slack = (1 + _TINY) * np.eye(len(rows)) - rows @ rows.T
-        misses = np.linalg.solve(slack, residuals[in_group])
-        total += (misses**2).sum()
-    return total / len(residuals)
+    _, sizes = np.unique(groups, return_counts=True)
+    order = torch.from_numpy(np.argsort(groups, kind="stable")).to(hat_root.device)
+    roots = pad_sequence(list(hat_root[order].split(sizes.tolist())), batch_first=True)
+    errors = pad_sequence(list(residuals[order].split(sizes.tolist())), batch_first=True)
+    slack = -(roots @ roots.mT)
+    slack.diagonal(dim1=1, dim2=2).add_(1 + _TINY[slack.dtype])
+    misses, _ = torch.linalg.solve_ex(slack, errors[..., None])
+    return misses.square().sum() / len(residuals)
 
 
-def principal_axes(centred: NDArray) -> tuple[NDArray, NDArray]:
+def principal_axes(centred: Tensor) -> tuple[Tensor, Tensor]:
     """Return the rising eigenvalues of XᵀX, and its eigenvectors as [feature, axis].
 
     With fewer rows than features they come from the smaller XXᵀ: its eigenvector u gives Xᵀu / √λ.
-    Axes with no variance are then left out.
+    An axis with no variance is then zero.
     """
     rows, width = centred.shape
     if rows >= width:
-        variances, directions = np.linalg.eigh(centred.T @ centred)
-        return variances.clip(min=0), directions
-    variances, vectors = np.linalg.eigh(centred @ centred.T)
-    varies = variances > max(1e-12 * variances[-1], 1e-12)
-    return variances[varies], centred.T @ vectors[:, varies] / np.sqrt(variances[varies])
+        variances, directions = torch.linalg.eigh(gram(centred))
+        return variances.clamp(min=0), directions
+    variances, vectors = torch.linalg.eigh(gram(centred.T))
+    varies = variances > 1e-12 * variances[-1].clamp(min=1)
+    return variances * varies, centred.T @ torch.where(varies, vectors / variances.sqrt(), 0)
+
+
+def gram(columns: Tensor) -> Tensor:
+    """Return XᵀX for a [row, column] matrix."""
+    if not columns.is_cpu:
+        return columns.T @ columns
+    # NumPy knows that this product is symmetric, and so does half the work.
+    values = columns.numpy()
+    return torch.from_numpy(values.T @ values)

@@ -1,7 +1,9 @@
-"""The unit in which a probe takes each feature."""
+"""The centre and the unit in which a probe takes each feature."""
 
-import numpy as np
-from numpy.typing import NDArray
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
 
 from arithlens.probes.ridge import ridge
 
@@ -13,41 +15,65 @@ _MANY_RARE = 0.1
 _CLEARLY_LESS = 0.9
 
 
-def feature_scales(features: NDArray, targets: NDArray | None = None) -> NDArray[np.float64]:
-    """Return the [feature] scales that [row, feature] `features` are to be divided by.
+@dataclass(frozen=True)
+class FoldRows:
+    """A fold's training rows, and how they standardise each feature."""
 
-    A column's scale is its standard deviation, unless the column is rare: a few rows hold all of
-    its variance, so that its kurtosis, E[(x − mean)⁴] / variance², is high. Such a deviation can be
-    far too small for unseen rows, so it is raised to the median one.
+    rows: Tensor
+    centre: Tensor
+    scale: Tensor
+    varies: Tensor
+    """Whether each feature has more than one value in these rows."""
 
-    Where many columns are rare, scaling them up may also drown the others. With [row, target]
-    `targets`, all columns then share one scale, unless separate ones predict left-out rows
-    clearly better.
-    """
-    rows = len(features)
-    centre = features.mean(axis=0, dtype=np.float64)
-    squares = features - centre
-    squares *= squares
-    variances = squares.mean(axis=0)
-    # Any less is the rounding of a constant's mean.
-    varies = variances > (rows * np.finfo(np.float64).eps * centre) ** 2
-    deviations = np.sqrt(np.where(varies, variances, 1))
+    @classmethod
+    def of(
+        cls, features: Tensor, rows: Tensor, targets: Tensor | None = None, counts: bool = False
+    ) -> "FoldRows":
+        """Measure those `rows` of [row, feature] `features`.
 
-    kurtosis = np.einsum("rf,rf->f", squares, squares) / rows / deviations**4
-    is_rare = varies & (kurtosis > min(_RARE_KURTOSIS, rows / 2))
-    if not is_rare.any():
-        return deviations
-    median = np.median(deviations[varies])
-    separate = np.where(is_rare, np.maximum(deviations, median), deviations)
-    if targets is None or is_rare.sum() < _MANY_RARE * varies.sum():
-        return separate
+        A column's scale is its standard deviation, unless the column is rare: a few rows hold all
+        of its variance, so that its kurtosis, E[(x − mean)⁴] / variance², is high. Such a deviation
+        can be far too small for unseen rows, so it is raised to the median one. `counts` need no
+        such care, since their smallest step is 1.
 
-    shared = np.full_like(separate, variances[varies].mean() ** 0.5)
-    separate_error = _leave_one_out_error(features / separate, targets)
-    shared_error = _leave_one_out_error(features / shared, targets)
-    # These rows cannot show the harm of a tiny column that only unseen ones switch on.
-    return separate if separate_error < _CLEARLY_LESS * shared_error else shared
+        Where many columns are rare, scaling them up may also drown the others. With [row, target]
+        `targets`, all columns then share one scale, unless separate ones predict left-out rows
+        clearly better.
+        """
+        # From the first row, so that a constant's deviations are exactly zero.
+        origin = features[rows[:1]][0]
+        centred = features[rows].sub_(origin)
+        shift = centred.mean(dim=0)
+        squares = centred.sub_(shift).square_()
+        variances = squares.mean(dim=0)
+        varies = variances > 0
+        deviations = torch.where(varies, variances, 1).sqrt()
+        plain = cls(rows, origin + shift, deviations, varies)
+        if counts:
+            return plain
 
+        kurtosis = squares.div_(deviations**2).square_().mean(dim=0)
+        is_rare = kurtosis > min(_RARE_KURTOSIS, len(rows) / 2)
+        median = torch.where(varies, deviations, torch.nan).nanquantile(0.5)
+        separate = plain._scaled(torch.where(is_rare, deviations.maximum(median), deviations))
+        if targets is None or is_rare.sum() <= _MANY_RARE * varies.sum():
+            return separate
 
-def _leave_one_out_error(features: NDArray, targets: NDArray) -> float:
-    return ridge(features, targets, test=features[:0]).training_error.sum()
+        shared = plain._scaled((variances.sum() / varies.sum()).sqrt().expand_as(deviations))
+        separate_error = separate._leave_one_out_error(features, targets)
+        # These rows cannot show the harm of a tiny column that only unseen ones switch on.
+        if separate_error < _CLEARLY_LESS * shared._leave_one_out_error(features, targets):
+            return separate
+        return shared
+
+    def standardised(self, features: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Return a copy of the training rows, or of other `rows`. A constant feature becomes 0."""
+        chosen = features[self.rows if rows is None else rows]
+        return chosen.sub_(self.centre).mul_(self.varies / self.scale)
+
+    def _scaled(self, scale: Tensor) -> "FoldRows":
+        return FoldRows(self.rows, self.centre, scale, self.varies)
+
+    def _leave_one_out_error(self, features: Tensor, targets: Tensor) -> Tensor:
+        standard = self.standardised(features).double()
+        return ridge(standard, targets[self.rows].double()).training_error.sum()

@@ -14,7 +14,8 @@ from arithlens.probes.baselines import no_features
 from arithlens.probes.each_site import Features, Layers, each_site
 from arithlens.probes.estimators import held_out_scores
 from arithlens.probes.folds import Folds
-from arithlens.probes.linear import fit_probe, predicted_classes, settled
+from arithlens.probes.linear import fit_probes, predicted_classes, settled
+from arithlens.probes.series import MAJORITY, PROBE, SHUFFLED
 from arithlens.stats.intervals import (
     auroc,
     gain,
@@ -24,12 +25,6 @@ from arithlens.stats.intervals import (
     r_squared,
 )
 from arithlens.stats.metrics import Estimate, Metrics, under
-
-# The names of series in metrics.csv.
-PROBE = "probe"
-SHUFFLED = "shuffled"
-MAJORITY = "majority"
-RANDOM_WEIGHTS = "random_weights"
 
 Kind: TypeAlias = str | BaseEstimator
 """The name of a linear probe, or a user's estimator, whose weights are not kept."""
@@ -141,17 +136,20 @@ def sweep(
     """
     kind = _kind_for(variable, probe)
     values = variable.values
-    probes = _fit_layers(PROBE, kind, activations, values, folds)
-    scores = {PROBE: probes.scores}
+    label_sets = [values, folds.shuffled(values)] if SHUFFLED in controls else [values]
+    probes = _fit_layers(PROBE, kind, activations, label_sets, folds)
+    scores = {PROBE: probes.scores[0]}
     for series in controls:
         if series == SHUFFLED:
-            control = _fit_layers(series, kind, activations, folds.shuffled(values), folds)
+            of_control = probes.scores[1]
         elif series == MAJORITY:
             nothing = [no_features(len(values))]
-            control = _fit_layers(series, _kind_for(variable, "logistic"), nothing, values, folds)
+            guess = _kind_for(variable, "logistic")
+            [of_control] = _fit_layers(series, guess, nothing, [values], folds).scores
         else:
-            control = _fit_layers(series, kind, (features or {})[series], values, folds)
-        scores[series] = np.broadcast_to(control.scores, probes.scores.shape)
+            layers = (features or {})[series]
+            [of_control] = _fit_layers(series, kind, layers, [values], folds).scores
+        scores[series] = np.broadcast_to(of_control, scores[PROBE].shape)
     return Sweep(variable, folds, scores, probes.weight, probes.bias)
 
 
@@ -163,45 +161,56 @@ def _kind_for(variable: Variable, wanted: Kind) -> Kind:
 
 @dataclass(frozen=True)
 class _CrossValidated:
-    """One series' part of a `Sweep`. For a single layer, the arrays lack the axis of layers."""
+    """The fits to one series of features. For a single layer, the arrays lack that axis."""
 
     scores: NDArray[np.float64]
+    """[label set, layer, row]"""
     weight: NDArray[np.float64]
+    """[layer, fold, feature], for the first label set."""
     bias: NDArray[np.float64]
 
 
 def _fit_layers(
-    series: str, kind: Kind, layers: Layers, values: NDArray, folds: Folds
+    series: str, kind: Kind, layers: Layers, label_sets: list[NDArray], folds: Folds
 ) -> _CrossValidated:
-    fit = partial(_cross_validate, kind, values, folds.of_row)
+    """Label sets are fitted together, since most of the work depends only on the features."""
+    fit = partial(_cross_validate, kind, label_sets, folds.of_row)
     what = f"Fitting probes: {series.replace('_', ' ')}"
-    fits = [result for _, _, result in each_site(fit, {series: layers}, what, in_processes=True)]
+    sites = each_site(fit, {series: layers}, what, in_processes=not isinstance(kind, str))
+    fits = [result for _, _, result in sites]
     return _CrossValidated(
-        scores=np.stack([layer.scores for layer in fits]),
+        scores=np.stack([layer.scores for layer in fits], axis=1),
         weight=np.stack([layer.weight for layer in fits]),
         bias=np.stack([layer.bias for layer in fits]),
     )
 
 
-def _cross_validate(kind: Kind, values: NDArray, fold: NDArray, site: Features) -> _CrossValidated:
+def _cross_validate(
+    kind: Kind, label_sets: list[NDArray], fold: NDArray, site: Features
+) -> _CrossValidated:
     """Fit a probe with each fold held out, and score that fold's rows with it."""
     [features] = site.by_series.values()
     is_number = (kind == "ridge") if isinstance(kind, str) else is_regressor(kind)
-    classes = 0 if is_number else max(2, int(values.max()) + 1)
-    scores = np.empty((len(values), classes) if classes > 2 else len(values))
-    weights = []
-    biases = []
-    for held_out in range(fold.max() + 1):
-        test = fold == held_out
-        train = features[~test]
-        targets = values[~test]
-        if isinstance(kind, str):
-            probe = fit_probe(kind, train, targets, classes)
-            scores[test] = probe.score(features[test])
-            weights.append(probe.weight)
-            biases.append(probe.bias)
-        else:
-            scores[test] = held_out_scores(kind, train, targets, features[test], classes)
-    if not is_number:
-        scores = settled(scores)
-    return _CrossValidated(scores, np.array(weights), np.array(biases))
+    classes = 0 if is_number else max(2, int(label_sets[0].max()) + 1)
+    tests = [fold == held_out for held_out in range(fold.max() + 1)]
+    shape = (len(label_sets), len(fold))
+    scores = np.empty((*shape, classes) if classes > 2 else shape)
+    saved = []
+    if isinstance(kind, str):
+        training_rows = [np.flatnonzero(~test) for test in tests]
+        by_fold = fit_probes(kind, features, label_sets, training_rows, classes)
+        for test, probes in zip(tests, by_fold, strict=True):
+            test_features = features[test].astype(np.float64)
+            scores[:, test] = [probe.score(test_features) for probe in probes]
+            saved.append(probes[0])
+    else:
+        for test in tests:
+            scores[:, test] = [
+                held_out_scores(kind, features[~test], values[~test], features[test], classes)
+                for values in label_sets
+            ]
+    return _CrossValidated(
+        scores if is_number else settled(scores),
+        np.array([probe.weight for probe in saved]),
+        np.array([probe.bias for probe in saved]),
+    )

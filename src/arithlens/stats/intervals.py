@@ -20,6 +20,7 @@ RESAMPLES = 1000
 TAIL = 0.025
 # From this many groups on, resamples alone cover the truth often enough.
 _MANY_GROUPS = 100
+_MOST_WIDE = 2000
 
 
 def proportion(hits: ArrayLike, groups: ArrayLike) -> Estimate:
@@ -143,7 +144,7 @@ def _of_sums(
     count = weights.shape[1]
     sums_by_group = [np.bincount(group, part) for part in parts]
     with np.errstate(invalid="ignore", divide="ignore"):
-        sums_by_resample = [weights @ sums for sums in sums_by_group]
+        sums_by_resample = _resampled_sums(weights, sums_by_group)
         estimate = _estimate(statistic(*sums_by_resample), len(group))
         if count == 1:
             return Estimate(estimate.value, n=estimate.n)
@@ -161,26 +162,31 @@ def _resampled_mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
     if len(values) == 0:
         return Estimate(np.nan, n=0)
     group, weights = _resample(groups)
-    totals = weights @ np.bincount(group, values)
-    rows = weights @ np.bincount(group)
+    totals, rows = _resampled_sums(weights, [np.bincount(group, values), np.bincount(group)])
     return _estimate(totals / rows, len(values))
+
+
+def _resampled_sums(weights: NDArray, sums_by_group: Sequence[NDArray]) -> NDArray[np.float64]:
+    """Return [part, resample]. One product reads the weights once, which is most of the work."""
+    return (weights @ np.column_stack(sums_by_group).astype(float)).T
 
 
 def _count_groups(groups: ArrayLike) -> int:
     return len(np.unique(np.asarray(groups)))
 
 
-def _resample(groups: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+def _resample(groups: ArrayLike) -> tuple[NDArray[np.intp], NDArray[np.floating]]:
     """Return each row's group, numbered from 0, and how often each resample draws each group."""
     names, group = np.unique(np.asarray(groups), return_inverse=True)
     return group, _weights(len(names))
 
 
 @lru_cache(maxsize=4)
-def _weights(groups: int) -> NDArray[np.float32]:
+def _weights(groups: int) -> NDArray[np.floating]:
     """Return [1 + resample, group] counts. The first row is the sample itself."""
     draws = np.random.default_rng(0).multinomial(groups, np.full(groups, 1 / groups), RESAMPLES)
-    return np.vstack([np.ones(groups), draws], dtype=np.float32)
+    # Narrow counts are widened anew for each product, but halve a large array.
+    return np.vstack([np.ones(groups), draws], dtype=float if groups <= _MOST_WIDE else np.float32)
 
 
 def _estimate(scores: NDArray[np.floating], rows: int) -> Estimate:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -58,6 +59,10 @@ class Study(ABC):
     def measure(self, writer: RunWriter) -> Results:
         """Do the study's work. Arrays and checkpoints go into the folder of `writer`."""
 
+    def measuring(self) -> AbstractContextManager[None]:
+        """What `measure` runs within."""
+        return nullcontext()
+
     def run(self) -> Run:
         """Measure and report in the run folder, unless that run is already complete."""
         identities = [subject.identity() for subject in self._subjects]
@@ -68,7 +73,7 @@ class Study(ABC):
                 note(f"{writer.path} is already complete.")
                 return Run.open(writer.path)
             writer.record(warnings=warn(self.warnings))
-            with collected_fallbacks() as fallbacks:
+            with collected_fallbacks() as fallbacks, self.measuring():
                 results = self.measure(writer)
             if fallbacks:
                 writer.record(slow_path=fallbacks)

@@ -15,7 +15,7 @@ from arithlens.engine.recording import Recording
 from arithlens.probes.baselines import mixed_digit_sizes, operand_digits
 from arithlens.probes.each_site import Features, each_site
 from arithlens.probes.many_classes import predict_classes
-from arithlens.probes.sweep import MAJORITY, PROBE, RANDOM_WEIGHTS, SHUFFLED
+from arithlens.probes.series import MAJORITY, PROBE, RANDOM_WEIGHTS, SHUFFLED
 from arithlens.sites import Site
 from arithlens.stats.intervals import paired_difference, proportion
 from arithlens.stats.metrics import Estimate, Metric

@@ -19,7 +19,7 @@ from arithlens.engine.recording import Recording
 from arithlens.errors import ArithlensError
 from arithlens.files import Record
 from arithlens.models.loading import LanguageModel
-from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
+from arithlens.probes.series import PROBE, RANDOM_WEIGHTS
 from arithlens.progress import stage
 from arithlens.runs.writer import RunWriter
 from arithlens.studies.algorithm.counterfactuals import Counterfactuals

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from arithlens.causal.interchange import Interchange, Subspaces, random_basis
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.progress import tracked
 from arithlens.stats.metrics import Estimate, Metric, under
 from arithlens.studies.algorithm.counterfactuals import FEWEST_PAIRS, KEPT, Counterfactuals, Trial

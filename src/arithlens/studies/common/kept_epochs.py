@@ -12,11 +12,11 @@ from arithlens.training.checkpoints import kept_epochs
 def epochs_to_follow(run: StoredRun | None, most: int) -> dict[int, Path]:
     """Epoch 0, and up to `most` later ones, spaced geometrically since most changes early on."""
     kept = kept_epochs(run.path) if run else {}
-    if not kept:
+    last = max(kept, default=0)
+    if last == 0:
         raise ArithlensError(
             "--checkpoints needs a --model that probe finetune --keep-checkpoints made."
         )
-    last = max(kept)
     if last <= most:
         return kept
     wanted = {0, *np.geomspace(1, last, most).round().astype(int).tolist()}

@@ -1,6 +1,7 @@
 """A study that reads one model, and its random-weights control."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -9,12 +10,12 @@ from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model
 from arithlens.models.tokens import Tokens
+from arithlens.probes.device import fitting_on
 from arithlens.probes.each_site import Layers, workers_within
-from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
+from arithlens.probes.series import PROBE, RANDOM_WEIGHTS
 from arithlens.runs.resuming import dtype_to_resume_in
 from arithlens.settings.in_memory import InMemory
 from arithlens.settings.models import OffloadSettings, ReadingSettings
-from arithlens.studies.run import Run
 from arithlens.studies.study import Study
 
 
@@ -34,11 +35,13 @@ class ModelStudy(Study):
         self.model = models[0]
         super().__init__(settings, *models)
 
-    def run(self) -> Run:
-        room = self.model.placement.work_bytes if self.model.is_limited else None
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        placement = self.model.placement
+        room = placement.work_bytes if self.model.is_limited else None
         # Tensors that are made in the caller's inference mode could pass no gradient.
-        with torch.inference_mode(False), workers_within(room):
-            return super().run()
+        with torch.inference_mode(False), workers_within(room), fitting_on(placement.device):
+            yield
 
     def require_room(self, series: Collection[str]) -> None:
         if RANDOM_WEIGHTS in series:

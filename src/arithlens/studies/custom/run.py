@@ -16,8 +16,9 @@ from arithlens.models.tokens import as_chat, encode
 from arithlens.probes.baselines import token_features
 from arithlens.probes.each_site import Layers
 from arithlens.probes.folds import Folds
+from arithlens.probes.series import MAJORITY, PROBE
 from arithlens.probes.site_axes import BySite, SiteAxes
-from arithlens.probes.sweep import MAJORITY, PROBE, sweep
+from arithlens.probes.sweep import sweep
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
 from arithlens.stats.metrics import under

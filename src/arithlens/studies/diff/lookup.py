@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.probes.sweep import MAJORITY
+from arithlens.probes.series import MAJORITY
 from arithlens.report.summary import one, select
 from arithlens.runs.stored import StoredRun
 from arithlens.sites import ATTN, EMBED, MLP, UNEMBED

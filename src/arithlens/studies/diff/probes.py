@@ -16,7 +16,7 @@ from arithlens.probes.baselines import no_features, operand_digits
 from arithlens.probes.each_site import Features, each_site
 from arithlens.probes.folds import assign_folds
 from arithlens.probes.many_classes import predict_classes
-from arithlens.probes.sweep import MAJORITY, RANDOM_WEIGHTS
+from arithlens.probes.series import MAJORITY, RANDOM_WEIGHTS
 from arithlens.stats.intervals import paired_difference, proportion
 from arithlens.stats.metrics import Estimate, Metric
 from arithlens.studies.diff.names import BASE, OPERANDS, OTHER, TUNED, on_other

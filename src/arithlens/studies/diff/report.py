@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from arithlens.datasets.subtraction import A_LARGER
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.report.caveats import rounding_caveat
 from arithlens.report.style import shorten
 from arithlens.report.summary import (

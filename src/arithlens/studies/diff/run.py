@@ -17,7 +17,7 @@ from arithlens.files import Record
 from arithlens.hooks.activations import Activations
 from arithlens.models.side_by_side import beside
 from arithlens.models.source import find_model
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.runs.writer import RunWriter
 from arithlens.sites import Part
 from arithlens.stats.metrics import Metric, under

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.report.summary import GAP, Table, decimal, one, percent, points, select, share
 from arithlens.runs.stored import StoredRun
 from arithlens.studies.diff.lookup import (

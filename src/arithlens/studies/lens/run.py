@@ -8,7 +8,7 @@ from arithlens.datasets.subtraction import A_SMALLER, CASES, difference
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
 from arithlens.hooks.lens import logit_lens
-from arithlens.probes.sweep import PROBE
+from arithlens.probes.series import PROBE
 from arithlens.runs.writer import RunWriter
 from arithlens.stats.intervals import auroc, mean, proportion
 from arithlens.stats.metrics import Metrics, under

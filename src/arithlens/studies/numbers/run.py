@@ -11,9 +11,10 @@ from arithlens.hooks.activations import Activations
 from arithlens.hooks.capture import observe
 from arithlens.probes.each_site import Features, each_site
 from arithlens.probes.folds import assign_folds
-from arithlens.probes.helix import fitted, helix_terms, projected
+from arithlens.probes.helix import fitted, helix_terms
+from arithlens.probes.projection import projected
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.probes.spectrum import Spectrum, spectrum
-from arithlens.probes.sweep import RANDOM_WEIGHTS
 from arithlens.runs.writer import RunWriter
 from arithlens.stats.metrics import Metric, under
 from arithlens.studies.common.model_study import ModelStudy

@@ -9,7 +9,7 @@ from arithlens.probes.each_site import Features, Layers, each_site
 from arithlens.probes.linear import settled
 from arithlens.probes.many_classes import ClassProbes
 from arithlens.probes.residual_ridge import Fold
-from arithlens.probes.sweep import MAJORITY
+from arithlens.probes.series import MAJORITY
 from arithlens.stats.intervals import auroc, proportion
 from arithlens.stats.metrics import Metric, Metrics, under
 from arithlens.studies.products.sample import Sample

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from arithlens.probes.baselines import mixed_digit_sizes, no_features
 from arithlens.probes.each_site import Features, Layers, each_site
-from arithlens.probes.sweep import MAJORITY, RANDOM_WEIGHTS
+from arithlens.probes.series import MAJORITY, RANDOM_WEIGHTS
 from arithlens.stats.metrics import Estimate, Metric, Metrics, under
 from arithlens.studies.products.sample import Sample
 from arithlens.studies.products.scorers import (

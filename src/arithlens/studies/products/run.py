@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
-import numpy as np
 from numpy.typing import NDArray
 
 from arithlens.datasets.formats import prediction
@@ -18,12 +17,13 @@ from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
 from arithlens.models.source import find_model, find_starting_model
 from arithlens.probes.each_site import Layers
-from arithlens.probes.sweep import PROBE, RANDOM_WEIGHTS
+from arithlens.probes.series import PROBE, RANDOM_WEIGHTS
 from arithlens.progress import warn
 from arithlens.runs.tables import metrics_in
 from arithlens.runs.writer import RunWriter
 from arithlens.stats.intervals import proportion
 from arithlens.stats.metrics import Metric, Metrics, under
+from arithlens.studies.common.kept_epochs import epochs_to_follow
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.products.output_link import link_to_output
 from arithlens.studies.products.probes import ProductProbes
@@ -32,7 +32,6 @@ from arithlens.studies.products.settings import ProductsSettings
 from arithlens.studies.products.targets import choose_targets
 from arithlens.studies.study import Results
 from arithlens.tasks.answer_digits import as_written
-from arithlens.training.checkpoints import kept_epochs
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,9 @@ class ProductsStudy(ModelStudy):
         self.probes = ProductProbes(sample, self.targets, self.model.d_model)
         self.forced = self.prompts.teacher_forced()
         self.parent = source.run
-        self.epochs = self._epochs() if settings.checkpoints else {}
+        self.epochs = {}
+        if settings.checkpoints:
+            self.epochs = epochs_to_follow(self.parent, settings.most_checkpoints)
 
     def plan(self) -> list[Record]:
         first = self.prompts.task.prompts[0]
@@ -80,21 +81,6 @@ class ProductsStudy(ModelStudy):
             }
             for target in self.targets
         ]
-
-    def _epochs(self) -> dict[int, str]:
-        """Return the model folder of each epoch to follow."""
-        folders = kept_epochs(self.parent.path) if self.parent else {}
-        last = max(folders, default=0)
-        if last == 0:
-            raise ArithlensError(
-                "--checkpoints needs a --model that probe finetune --keep-checkpoints made."
-            )
-        most = self.settings.most_checkpoints
-        wanted = set(folders)
-        if last > most:
-            # Spaced geometrically, since most changes early on.
-            wanted = {0, *np.geomspace(1, last, most).round().astype(int)}
-        return {epoch: str(path) for epoch, path in folders.items() if epoch in wanted}
 
     def measure(self, writer: RunWriter) -> Results:
         prompts = self.prompts
@@ -190,7 +176,7 @@ class ProductsStudy(ModelStudy):
         if not (self.parent and self.epochs):
             return
         for epoch, folder in self.epochs.items():
-            source = find_model(folder, None, self.settings.trust_remote_code)
+            source = find_model(str(folder), None, self.settings.trust_remote_code)
             (checkpoint,) = self.read(f"epoch {epoch}", self.model.with_source(source), self.forced)
             series = {"checkpoint": checkpoint, RANDOM_WEIGHTS: control}
             rows = self.probes.sweep(series, self.prompts.sites, best_only=True)

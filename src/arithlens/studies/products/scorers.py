@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from arithlens.probes.many_classes import ClassProbes
 from arithlens.probes.residual_ridge import Prediction, Regression
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.stats.intervals import gain, mean, paired_difference, proportion, r_squared
 from arithlens.stats.metrics import Metric, Metrics
 from arithlens.studies.products.sample import Sample

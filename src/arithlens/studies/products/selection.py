@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.studies.products.scorers import Scored, TargetScorer
 
 

@@ -8,7 +8,7 @@ from arithlens.datasets.variables import Variable
 from arithlens.files import Record
 from arithlens.hooks.capture import Observation, observe
 from arithlens.probes.each_site import Layers
-from arithlens.probes.sweep import PROBE
+from arithlens.probes.series import PROBE
 from arithlens.runs.writer import RunWriter
 from arithlens.stats.metrics import Metric, under
 from arithlens.studies.common.saved_probes import save_probes

@@ -7,7 +7,8 @@ import pandas as pd
 from arithlens.answers.outcomes import SIGN_RIGHT
 from arithlens.datasets.subtraction import A_SMALLER
 from arithlens.files import Record
-from arithlens.probes.sweep import PROBE, Sweep
+from arithlens.probes.series import PROBE
+from arithlens.probes.sweep import Sweep
 from arithlens.stats.intervals import proportion
 from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.subtraction.answers import answer_metrics

@@ -13,7 +13,8 @@ from arithlens.datasets.variables import Variable
 from arithlens.probes.baselines import operand_digits
 from arithlens.probes.each_site import Layers
 from arithlens.probes.folds import Folds, assign_folds
-from arithlens.probes.sweep import PROBE, Sweep, sweep
+from arithlens.probes.series import PROBE
+from arithlens.probes.sweep import Sweep, sweep
 from arithlens.stats.metrics import Metric, under
 from arithlens.studies.common.subtraction.settings import CONTROLS
 

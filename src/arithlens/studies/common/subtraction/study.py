@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from arithlens.datasets.formats import BOXED_FORMATS, Format
 from arithlens.datasets.subtraction import negated_first
 from arithlens.files import Record
-from arithlens.probes.sweep import RANDOM_WEIGHTS
+from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.stats.metrics import Conditions, Metrics, under
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.common.subtraction.doubts import subtraction_warnings
