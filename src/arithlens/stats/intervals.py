@@ -144,7 +144,7 @@ def _of_sums(
     count = weights.shape[1]
     sums_by_group = [np.bincount(group, part) for part in parts]
     with np.errstate(invalid="ignore", divide="ignore"):
-        sums_by_resample = _resampled_sums(weights, sums_by_group)
+        sums_by_resample = [weights @ sums for sums in sums_by_group]
         estimate = _estimate(statistic(*sums_by_resample), len(group))
         if count == 1:
             return Estimate(estimate.value, n=estimate.n)
@@ -162,13 +162,9 @@ def _resampled_mean(values: ArrayLike, groups: ArrayLike) -> Estimate:
     if len(values) == 0:
         return Estimate(np.nan, n=0)
     group, weights = _resample(groups)
-    totals, rows = _resampled_sums(weights, [np.bincount(group, values), np.bincount(group)])
+    totals = weights @ np.bincount(group, values)
+    rows = weights @ np.bincount(group)
     return _estimate(totals / rows, len(values))
-
-
-def _resampled_sums(weights: NDArray, sums_by_group: Sequence[NDArray]) -> NDArray[np.float64]:
-    """Return [part, resample]. One product reads the weights once, which is most of the work."""
-    return (weights @ np.column_stack(sums_by_group).astype(float)).T
 
 
 def _count_groups(groups: ArrayLike) -> int:
