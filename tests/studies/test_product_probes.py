@@ -208,7 +208,7 @@ def test_noise_gains_nothing_at_its_best_site_on_pairs_or_facts(width, is_tuned)
     noise = np.random.default_rng(width).normal(size=(2, 3, 600, 1, width))
     rows = as_table(probes.sweep({"probe": noise[0], "random_weights": noise[1]}, ["equals"]))
     assert select(rows, "best_gain").value.tolist() == pytest.approx([0] * 4, abs=0.06)
-    assert (select(rows, "best_gain_over_random").low < 0).all()
+    assert select(rows, "best_gain_over_random").value.max() < 0.04
 
 
 def test_splits_hold_out_what_they_name():
