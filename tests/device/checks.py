@@ -189,12 +189,12 @@ def test_a_circuit(tmp_path, options):
 
 def test_a_diff(monkeypatch):
     base = families.build("llama", num_hidden_layers=2)
-    tuned = keen_on_digits(base, {Part("mlp", 1), Part("embed")})
+    tuned = keen_on_digits(base, {Part("mlp", 1), Part("attn", 0)})
     asked = {"base": saved(base, "base"), "model": saved(tuned, "tuned"), "skip": "sets"}
 
     def values(device):
         monkeypatch.setenv("ARITHLENS_CACHE", f"cache-{device}")
-        metrics = arithlens.diff("a+b", pairs=12, device=device, out=device, **asked).metrics
+        metrics = arithlens.diff("a+b", pairs=40, device=device, out=device, **asked).metrics
         return metrics.value[metrics.metric.str.endswith(("_share", "_change"))]
 
     expected = values("cpu")

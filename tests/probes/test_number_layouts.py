@@ -3,10 +3,10 @@ import pytest
 from sklearn.decomposition import PCA
 
 from arithlens.probes.folds import assign_folds
-from arithlens.probes.helix import fitted, helix_terms, on_circle, other_periods
+from arithlens.probes.helix import fitted, helix_terms, modulus_of, on_circle, other_periods
 from arithlens.probes.projection import projected
 from arithlens.probes.spectrum import spectrum
-from arithlens.studies.numbers.layout import Layout, modulus_of
+from arithlens.studies.numbers.layout import Layout
 
 NUMBERS = np.arange(300)
 FOLD = assign_folds(NUMBERS, 5, 0)

@@ -5,6 +5,7 @@ Each fit returns [number, feature], with every number's row from a fit that left
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,11 @@ def on_circle(values: NDArray, period: int) -> NDArray[np.float64]:
     """Return [value, (cos, sin)] of the angle 2π × value / period."""
     angle = 2 * np.pi * (values % period) / period
     return np.column_stack([np.cos(angle), np.sin(angle)])
+
+
+def modulus_of(period: float) -> int:
+    """After how many whole numbers a wave repeats: 5, for a period of 2.5."""
+    return Fraction(period).limit_denominator(1000).numerator
 
 
 def helix_terms(numbers: NDArray, periods: Sequence[int]) -> NDArray[np.float64]:

@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
 
 from arithlens.probes.circles import nearest_residues, read_circles
-from arithlens.probes.helix import fitted, helix_terms, on_circle, other_periods, polynomial_terms
+from arithlens.probes.helix import (
+    fitted,
+    helix_terms,
+    modulus_of,
+    on_circle,
+    other_periods,
+    polynomial_terms,
+)
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.spectrum import Spectrum
 from arithlens.stats.intervals import gain, proportion
@@ -30,11 +36,6 @@ def beyond_control(trained: Spectrum, untrained: Spectrum) -> Spectrum:
     """With only the peaks that beat random weights."""
     beats = list(map(beats_control, trained.power, untrained.power, untrained.is_peak))
     return replace(trained, is_peak=trained.is_peak & beats)
-
-
-def modulus_of(period: float) -> int:
-    """After how many whole numbers a wave repeats: 5, for a period of 2.5."""
-    return Fraction(period).limit_denominator(1000).numerator
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from arithlens.probes.helix import other_periods
+from arithlens.probes.helix import modulus_of, other_periods
 from arithlens.report.summary import (
     Named,
     Report,
@@ -23,7 +23,6 @@ from arithlens.report.wording import counted, plural
 from arithlens.runs.stored import StoredRun
 from arithlens.stats.metrics import Conditions
 from arithlens.studies.numbers.figures import CURVES, SERIES, STAND_INS, draw
-from arithlens.studies.numbers.layout import modulus_of
 from arithlens.studies.numbers.verdicts import is_a_circle, peaks_in
 
 _MOST_NAMED = 8
