@@ -66,9 +66,9 @@ def attribute(
 
     def estimate(wave: Wave, of_one_length: Indices, batch: Indices) -> int:
         """Record a batch of a wave's pairs, and return its size."""
-        places = of_one_length[batch]
-        numbers = [wave.pairs[place] for place in places]
-        new = {name: values[:, places] for name, values in wave.replacements.items()}
+        in_wave = of_one_length[batch]
+        numbers = [wave.pairs[index] for index in in_wave]
+        new = {name: values[:, in_wave] for name, values in wave.replacements.items()}
         backward = _backward(engine, [pairs[number] for number in numbers], list(new), direct)
         by_grid = [_estimates(grid, new, backward, engine.device) for grid in grids]
         patched.effects[numbers] = pack(by_grid, "pair *")[0].cpu().numpy()
@@ -80,15 +80,18 @@ def attribute(
         return min(most, rows_with_gradients(engine.module, limits, length))
 
     # One layer's sites show which components and positions are needed.
-    sites = [Site(0, positions, grid.component) for grid in grids for positions in grid.positions]
+    sites = []
+    for grid in grids:
+        sites += [Site(0, positions, grid.component) for positions in grid.positions]
     with stage(what, len(pairs)) as advance, frozen(engine.module):
         for wave in replacements(model, engine, pairs, sites, ablation):
             patched.source[wave.pairs] = wave.source_readouts
             lengths = np.array([len(pairs[number].base.tokens) for number in wave.pairs])
             for length in np.unique(lengths).tolist():
-                places = np.flatnonzero(lengths == length)
-                work = partial(estimate, wave, places)
-                for count in engine.in_batches(len(places), partial(batch_size, length), work):
+                of_one_length = np.flatnonzero(lengths == length)
+                work = partial(estimate, wave, of_one_length)
+                size = partial(batch_size, length)
+                for count in engine.in_batches(len(of_one_length), size, work):
                     advance(count)
             if model.is_limited:
                 release_freed_memory()

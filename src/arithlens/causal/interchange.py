@@ -27,9 +27,10 @@ Subspaces = Mapping[int, Basis | None]
 
 
 class Interchange:
-    """Some pairs at one layer, from the position `first` on. The blocks below run only once.
+    """Pairs that are ready to be run with any subspaces of one layer, from position `first` on.
 
-    The pairs are lined up, and their rows are those of the recording.
+    The blocks below that layer run only once, here. The pairs come from `LinedUp.pairs`, so their
+    rows are those of the recording.
     """
 
     def __init__(self, recording: Recording, layer: int, first: int, pairs: Sequence[Pair]):
@@ -40,12 +41,14 @@ class Interchange:
         self.start = len(pairs[0].base.tokens)
         """The position of an answer's first token."""
         self.end = recording.tokens.shape[1]
+        """The position after the longest answer's last token."""
         self.base_rows = base_rows(pairs)
         self.source_rows = source_rows(pairs)
         self.targets = padded([pair.target for pair in pairs], self.end - self.start)
         """[pair, answer token], filled up with ABSENT."""
         # Past its own answer, a source has nothing to give.
-        self._source_ends = self.start + np.array([len(p.source.answer_tokens) for p in pairs])
+        answer_lengths = np.array([len(pair.source.answer_tokens) for pair in pairs])
+        self._source_ends = self.start + answer_lengths
         self._fed_streams, self._fed_row = self._feed_targets()
 
     def streams(self, batch: Indices) -> tuple[Tensor, Tensor]:
@@ -58,7 +61,8 @@ class Interchange:
         positions = range(self.first, self.end)
         source = self.recording.streams(self.layer, self.source_rows[batch], positions).float()
         source_has = np.array(positions) < self._source_ends[batch, None]
-        return base, (source - base) * torch.from_numpy(source_has[..., None]).to(base)
+        mask = torch.from_numpy(source_has[..., None]).to(base)
+        return base, (source - base) * mask
 
     def top_tokens(self, subspaces: Subspaces) -> NDArray[np.int64]:
         """[pair, token + 1]: the model's choice before each token of the target, and after it."""
@@ -83,8 +87,8 @@ class Interchange:
         """
         written = self.top_tokens(subspaces)
         fed = self.targets.copy()
-        for place in range(fed.shape[1]):
-            strays = np.flatnonzero(written[:, place] != fed[:, place]).tolist()
+        for index in range(fed.shape[1]):
+            strays = np.flatnonzero(written[:, index] != fed[:, index]).tolist()
             if not strays:
                 continue
             fed[strays] = written[strays, :-1]

@@ -2,6 +2,11 @@
 
 For a pair's readout m, the total effect of a site s is m(base with s ← source) − m(base). Every
 later block is run again (Vig et al., 2020; Meng et al., 2022).
+
+1. `replacements.py` runs the sources of a *wave* of pairs, as many as fit in memory.
+2. Each base of the wave becomes one row as it is, and one more for each site, with an `Edit` that
+   puts in the source's activations there.
+3. The engine reads out every row, and `Patched.record` takes the differences.
 """
 
 from bisect import bisect_left
@@ -36,7 +41,7 @@ class _Located:
     site: Site
     columns: Columns
     layers: int
-    """How many its component has."""
+    """How many layers or blocks its component has."""
 
 
 _SiteSet = list[_Located]
@@ -51,7 +56,8 @@ def patch(
 ) -> Patched:
     """The [pair, entry of `sites`] total effects. Progress is shown if `what` names the work."""
     sets = _located(model, sites)
-    return _patch(model, pairs, [sets] * len(pairs), sets, what, ablation)
+    sets_by_pair = [sets for _ in pairs]
+    return _patch(model, pairs, sets_by_pair, sets, what, ablation)
 
 
 def patch_by_pair(model: LanguageModel, pairs: Sequence[Pair], sites: Sequence[Sites]) -> Patched:
@@ -74,6 +80,7 @@ def positions_that_matter(
     if is_last_layer and (ends_by_token or site.component == RESID):
         first = max(first, length - 1)
     span = site.span(length)
+    # Those of the span from `first` up to the prompt's end.
     return span[bisect_left(span, first) : bisect_left(span, length)]
 
 
@@ -99,15 +106,17 @@ def _patch(
     what: str,
     ablation: str,
 ) -> Patched:
+    """`every_set` has each set of `sets_by_pair` at least once."""
     engine = Engine.of(model)
     every_site = [located.site for located in chain(*every_set)]
+    # The engine shares prefixes only in a model whose attention alone mixes the tokens.
     ends_by_token = engine.shares_prefixes(1)
 
     def rows_of(wave: Wave) -> Iterator[Row]:
         """For each pair its base as it is, and then with each set patched."""
-        for place, number in enumerate(wave.pairs):
+        for in_wave, number in enumerate(wave.pairs):
             pair = pairs[number]
-            of_pair = {name: values[:, place] for name, values in wave.replacements.items()}
+            of_pair = {name: values[:, in_wave] for name, values in wave.replacements.items()}
             first = first_change(pair, ablation)
             yield Row(pair.base.tokens, readout=pair.readout)
             for site_set in sets_by_pair[number]:
@@ -130,13 +139,14 @@ def _patch(
 
 def _edits(
     site_set: _SiteSet,
-    replacements: dict[str, Tensor],
+    new_values: dict[str, Tensor],
     length: int,
     first: int,
     ends_by_token: bool,
 ) -> tuple[Edit, ...]:
-    """For one base of `length` tokens, whose `replacements` are [layer, position, width].
+    """The edits that patch a set in a base of `length` tokens, which is unchanged before `first`.
 
+    `new_values` has what each component is to take, as [layer, position in the window, width].
     A site that cannot matter gets no edit. Its row then equals the base's, and is not run again.
     """
     edits = []
@@ -145,13 +155,16 @@ def _edits(
         positions = positions_that_matter(site, length, first, located.layers, ends_by_token)
         if positions:
             layer = site.layer_among(located.layers)
-            put = partial(_put, replacements[site.component][layer], length, located.columns)
+            put = partial(_put, new_values[site.component][layer], length, located.columns)
             edits.append(Edit(layer, positions, put, site.component))
     return tuple(edits)
 
 
 def _put(window: Tensor, length: int, columns: Columns, old: Tensor, positions: Tensor) -> Tensor:
-    """`window` is [position, width], for the end of a prompt of `length` tokens."""
+    """Overwrite `columns` of `old`, the base's [position, width] activations at `positions`.
+
+    `window` has the new ones, for the last positions of a prompt of `length` tokens.
+    """
     from_end = positions - length
     old[:, columns] = window[:, columns].to(old)[from_end]
     return old

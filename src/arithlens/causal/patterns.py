@@ -32,18 +32,18 @@ def mean_patterns(
     module = engine.module
     sublayers = sublayers_of(module, HEAD)
     tokens = torch.tensor(prompts, device=engine.device)
-    # By a head's place in `heads`, summed over the batch that is running.
+    # By a head's number in `heads`, summed over the batch that is running.
     sums: dict[int, Tensor] = {}
 
-    def keep(place: int, attention: nn.Module, args: Any, output: Any) -> None:
+    def keep(number: int, attention: nn.Module, args: Any, output: Any) -> None:
         weights = output[-1]
         if getattr(weights, "ndim", 0) == 4 and weights.shape[-1] == tokens.shape[1]:
-            sums[place] = weights[:, heads[place].index, -queries:].float().sum(0).cpu()
+            sums[number] = weights[:, heads[number].index, -queries:].float().sum(0).cpu()
 
     def summed(rows: Indices) -> list[Tensor]:
         sums.clear()
         module(input_ids=tokens[rows], use_cache=False)
-        return [sums[place] for place in sorted(sums)]
+        return [sums[number] for number in sorted(sums)]
 
     def size(limits: Limits) -> int:
         return limits.tokens_per_pass // 4 // tokens.shape[1]
@@ -52,9 +52,9 @@ def mean_patterns(
         # Only the eager kind computes the weights.
         changes.callback(module.set_attn_implementation, module.config._attn_implementation)
         module.set_attn_implementation("eager")
-        for place, head in enumerate(heads):
+        for number, head in enumerate(heads):
             attention = engine.blocks[head.layer].get_submodule(sublayers[head.layer].name)
-            changes.enter_context(attention.register_forward_hook(partial(keep, place)))
+            changes.enter_context(attention.register_forward_hook(partial(keep, number)))
         changes.enter_context(logits_only_at(module, torch.zeros(0, dtype=torch.long)))
         batches = list(engine.in_batches(len(prompts), size, summed))
     if len(batches[0]) < len(heads):

@@ -66,7 +66,9 @@ def replacements(
     """
     components = tuple(dict.fromkeys(site.component for site in sites))
     windows = _windows(pairs, sites, ablation)
-    held = [*components, *components, RESID] if with_bases else components
+    held = list(components)
+    if with_bases:
+        held += [*components, RESID]
     by_wave = _into_waves(model, engine, pairs, windows, held)
     sources = sources_of(pairs)
 
@@ -74,7 +76,8 @@ def replacements(
         for numbers in by_wave:
             rows = [sources[number] for number in numbers]
             window = max(windows[number] for number in numbers)
-            yield Wave(numbers, *read_last(model, engine, rows, components, window))
+            activations, readouts = read_last(model, engine, rows, components, window)
+            yield Wave(numbers, activations, readouts)
         return
 
     constants = _zeros(model, engine, components, max(windows))
@@ -85,7 +88,8 @@ def replacements(
             component: constant.expand(-1, len(numbers), -1, -1)
             for component, constant in constants.items()
         }
-        yield Wave(numbers, for_each_pair, engine.read_out([sources[number] for number in numbers]))
+        readouts = engine.read_out([sources[number] for number in numbers])
+        yield Wave(numbers, for_each_pair, readouts)
 
 
 def read_last(

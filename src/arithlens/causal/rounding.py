@@ -37,5 +37,6 @@ def rounding_noise(model: LanguageModel, rows: Sequence[Row]) -> list[Metric]:
         asked += jittered
     readouts = np.array(Engine.of(model).run(asked, Decoding(1)).readouts)
     by_repeat = rearrange(readouts, "(repeat row) -> repeat row", row=len(sample))
-    noise = np.quantile(abs(by_repeat[1:] - by_repeat[0]), 0.95)
+    without_jitter = by_repeat[0]
+    noise = np.quantile(abs(by_repeat[1:] - without_jitter), 0.95)
     return [Estimate(float(noise)).named("rounding_noise")]

@@ -17,8 +17,9 @@ def steer(
     what: str = "steering",
 ) -> list[list[Continuation]]:
     """[intervention][row]. All run together, and share the tokens before an intervention's site."""
-    asked = [row for intervention in interventions for row in intervention(model, rows)]
-    written = observe(
-        model, asked, what, capture=False, max_new_tokens=max_new_tokens
-    ).continuations
+    asked: list[Row] = []
+    for intervention in interventions:
+        asked += intervention(model, rows)
+    observed = observe(model, asked, what, capture=False, max_new_tokens=max_new_tokens)
+    written = observed.continuations
     return [written[start : start + len(rows)] for start in range(0, len(asked), len(rows))]

@@ -51,6 +51,7 @@ def learn_subspaces(
     module = recording.module
     rng = np.random.default_rng(schedule.seed)
     order = rng.permutation(len(interchange.pairs))
+    # The pairs are gone through again, in the same order, if there are too few.
     batches = np.resize(order, (schedule.updates, schedule.batch_size))
     d_model = module.config.get_text_config().hidden_size
     subspaces = _GatedSubspaces(rng.normal(size=(len(positions), d_model, rank)))
@@ -83,6 +84,7 @@ def learn_subspaces(
             by_part = list(recording.engine.in_batches(len(batch), part_size, work))
 
             optimizer.zero_grad()
+            # A batch that is too large for memory ran in parts, whose gradients add up.
             for index, parameter in enumerate(subspaces.parameters(has_soft_gates)):
                 parameter.grad = torch.stack([of_part[index] for of_part in by_part]).sum(0)
             # Only the directions' rate falls.
@@ -130,7 +132,10 @@ class _GatedSubspaces:
 
 
 class _Loss:
-    """The cross-entropy of each target among the tokens of any answer, which spares the head."""
+    """The cross-entropy of each target, with the softmax over only the tokens that answers have.
+
+    The model's head then computes those few logits, and not the whole vocabulary's.
+    """
 
     def __init__(self, interchange: Interchange, positions: Sequence[int], ending: int):
         self._interchange = interchange
@@ -145,7 +150,7 @@ class _Loss:
 
         self.choices: list[int] = choices.tolist()
         self._labels = np.where(targets == ABSENT, ABSENT, np.searchsorted(choices, targets))
-        """[pair, answer token]: places among the choices."""
+        """[pair, answer token]: indices into `choices`."""
 
     def summed_over(self, pairs: Indices, bases: Tensor, gates: Tensor) -> Tensor:
         """Under [position, d_model, rank] `bases` and their [position, rank] `gates`."""

@@ -1,4 +1,14 @@
-"""What a study is: checked settings, a plan, and measurements that fill a run folder."""
+"""What a study is: checked settings, a plan, and measurements that fill a run folder.
+
+Every command and Python call takes the same way through the files of its study's folder:
+
+1. `settings.py` checks the options.
+2. The constructor in `run.py` builds the prompts, and refuses what cannot work. No weights load.
+3. `Study.run`, below, claims the run folder and calls the study's `measure`, also in `run.py`.
+4. What that returns is written to metrics.csv, predictions.jsonl and run.json.
+5. `report/page.py` opens those files again, and passes them to `REPORT` in the study's `report.py`.
+   It saves the figures that this draws under figures/, and then writes report.html.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -21,6 +31,8 @@ from arithlens.studies.run import Run
 
 @dataclass(frozen=True)
 class Results:
+    """What `measure` returns. The report sees only this and the saved arrays."""
+
     metrics: Metrics | None
     """None for a grid that was only just submitted."""
     predictions: Iterable[Record] = ()
@@ -78,6 +90,7 @@ class Study(ABC):
             if fallbacks:
                 writer.record(slow_path=fallbacks)
             self._store(results, writer)
+        # A run that replaces another is written elsewhere until it is complete.
         if results.status != "complete" and writer.path != folder:
             note(f"The earlier run stays in {folder} until this one is complete.")
         return Run.open(writer.path)

@@ -80,10 +80,10 @@ def _tokens_holding(
     if not tokenizer.is_fast:
         raise ArithlensError("This tokenizer gives no character offsets. Use its fast version.")
     encoded: Any = tokenizer(list(texts), verbose=False)
-    return [
-        [encoded.char_to_token(row, character) for character in of_text]
-        for row, of_text in enumerate(characters)
-    ]
+    positions = []
+    for row, of_text in enumerate(characters):
+        positions.append([encoded.char_to_token(row, character) for character in of_text])
+    return positions
 
 
 def written_digits(

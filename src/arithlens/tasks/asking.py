@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from shlex import quote
 
 from arithlens.answers.parsing import BOX
@@ -30,7 +31,13 @@ _WAYS_TO_ANSWER = {
 
 @dataclass(frozen=True)
 class Asking:
+    """Build one with `of`, and then call `task` for the prompts.
+
+    A `Form` makes a problem of its operands, such as a + b. A `Format` writes that as text.
+    """
+
     source: ModelSource
+    """The model's files: its tokenizer, its configuration and what it was fine-tuned on."""
     formats: Sequence[Format]
     chat: bool = False
     shots: Shots = NO_SHOTS
@@ -71,7 +78,10 @@ class Asking:
         """
         if not self.chat:
             return self
-        formats = [form.boxed() if isinstance(form, Template) else form for form in self.formats]
+        formats = [
+            written_as.boxed() if isinstance(written_as, Template) else written_as
+            for written_as in self.formats
+        ]
         return replace(self, formats=formats)
 
     @property
@@ -103,7 +113,8 @@ class Asking:
             sample.tokens_in(len(operands) * len(self.formats)),
             "Shorten --template, or lower --shots or --pairs.",
         )
-        return sample if sampled is operands else self._write(form, operands)
+        is_whole = sampled is operands
+        return sample if is_whole else self._write(form, operands)
 
     def sample(self, form: Form, operands: Sequence[Operands]) -> Task:
         """Enough of `task` to judge its size by, unchecked: all of it, where that is quick."""
@@ -130,7 +141,7 @@ class Asking:
             warnings.append("This model was fine-tuned without examples, so they are new to it.")
         example = Problem((12, 34), (12, 34), rule.operator, answer=0)
         familiar = trained_on.format.prompt(example)
-        if any(form.prompt(example) != familiar for form in self.formats):
+        if any(written_as.prompt(example) != familiar for written_as in self.formats):
             warnings.append(
                 f"This model was fine-tuned on prompts like {familiar!r}, not on these."
             )
@@ -148,7 +159,8 @@ class Asking:
         step = math.ceil(characters * len(groups) / _SAMPLE_CHARACTERS)
         if step <= 1:
             return operands
-        return [ordered for group in (*groups[step // 2 :: step], longest) for ordered in group]
+        evenly_spaced = groups[step // 2 :: step]
+        return list(chain(*evenly_spaced, longest))
 
     def _write(self, form: Form, operands: Sequence[Operands]) -> Task:
         problems = [form(*ordered) for ordered in operands]

@@ -1,4 +1,8 @@
-"""Forks: the last point that two kinds of answer share, where one token decides between them."""
+"""Forks: the last point that two kinds of answer share, where one token decides between them.
+
+`find_fork` finds one. `at_forks` cuts pairs there, each at the fork of its own two answers.
+`Task.at_fork` cuts single prompts, all at the fork of the same two kinds, such as the two signs.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -44,12 +48,12 @@ def at_forks(
     """
 
     def forks_after(prompts: list[str]) -> list[Fork | None]:
-        with_base_answers = [
-            f"{p}{pair.base.answer}" for p, pair in zip(prompts, pairs, strict=True)
-        ]
-        with_source_answers = [
-            f"{p}{pair.source.answer}" for p, pair in zip(prompts, pairs, strict=True)
-        ]
+        """For each pair, the fork of its two answers when both follow its entry of `prompts`."""
+        with_base_answers = []
+        with_source_answers = []
+        for prompt, pair in zip(prompts, pairs, strict=True):
+            with_base_answers.append(f"{prompt}{pair.base.answer}")
+            with_source_answers.append(f"{prompt}{pair.source.answer}")
         firsts = encode(tokenizer, with_base_answers, chat)
         seconds = encode(tokenizer, with_source_answers, chat)
         return [find_fork([first], [second]) for first, second in zip(firsts, seconds, strict=True)]

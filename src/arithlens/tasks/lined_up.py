@@ -1,4 +1,9 @@
-"""Prompts with their true answers, as tokens that line up from row to row."""
+"""Prompts with their true answers, as tokens that line up from row to row.
+
+Every answer starts at one position, so a position means the same in each row. With 12 + 34 = 46 in
+a token for each character but the spaces, `start` is 6, and `predicted` is 5, 6 and 7: the tokens
+after which the model should write 4, then 6, and then no digit.
+"""
 
 import re
 from collections import Counter
@@ -23,7 +28,7 @@ _SAMPLED_ANSWERS = 200
 
 
 class LinedUp:
-    """Of a task in one format, the prompts that have the commonest number of tokens."""
+    """The prompts of a task in one format that have the commonest length. Each is a *row*."""
 
     def __init__(self, task: Task, extremes: Iterable[int] = ()):
         """`extremes` are answers that may be asked about, beside the true ones."""
@@ -31,7 +36,8 @@ class LinedUp:
         answers = [problem.answer for problem in task.problems]
         texts = [prompt.text + self._speller.text(prompt.problem.answer) for prompt in task.prompts]
         rows = encode(task.source.tokenizer, texts, task.chat)
-        starts = list(map(_answer_start, rows, self._speller.tokens(answers)))
+        spellings = self._speller.tokens(answers)
+        starts = [_answer_start(row, spelt) for row, spelt in zip(rows, spellings, strict=True)]
 
         self.start: int = Counter(starts).most_common(1)[0][0]
         """The position of every answer's first token."""
@@ -70,9 +76,9 @@ class LinedUp:
         return padded([pair.target for pair in pairs], self.answers.shape[1])
 
     def spelt(self, values: NDArray) -> NDArray[np.int64]:
-        """[value, answer token]: any answers, as `answers` would have them.
+        """[value, answer token]: the tokens of any numbers, as if they were true answers.
 
-        One that is too long for that is ABSENT throughout.
+        One that needs more tokens than the longest true answer is ABSENT throughout.
         """
         width = self.answers.shape[1]
         distinct, index_of_value = np.unique(values, return_inverse=True)
@@ -83,7 +89,8 @@ class LinedUp:
     def are_written(self, top_tokens: NDArray, answers: NDArray) -> NDArray[np.bool_]:
         """Whether greedy decoding writes these [row, token] answers, and no further digit.
 
-        `top_tokens` is [row, token + 1]: the model's choices at the `predicted` positions.
+        `top_tokens` is [row, token + 1]: the model's choices at the `predicted` positions, when it
+        is fed those answers. If each choice is the token that was fed, decoding would write them.
         """
         is_absent = answers == ABSENT
         is_chosen = (top_tokens[:, :-1] == answers) | is_absent
@@ -93,7 +100,10 @@ class LinedUp:
         return is_chosen.all(1) & ~goes_on
 
     def shapes(self) -> NDArray[np.str_]:
-        """[row, answer token]: each token's text with # for its digits; empty if it is absent."""
+        """[row, answer token]: each token's text with # for its digits, such as " -#".
+
+        Two answers of one shape have a sign or a digit at the same positions. ABSENT gives "".
+        """
         distinct, index_of_token = np.unique(self.answers, return_inverse=True)
         texts = ["" if token == ABSENT else self.text_of(token) for token in distinct.tolist()]
         return np.array([re.sub(r"\d", "#", text) for text in texts])[index_of_token]

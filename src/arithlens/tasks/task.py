@@ -21,10 +21,11 @@ from arithlens.tasks.prompt import Prompt
 
 @dataclass(frozen=True)
 class Task:
-    """What `Asking.task` writes."""
+    """Prompts that `Asking.task` has written and tokenised for one model."""
 
     prompts: Sequence[Prompt]
     source: ModelSource
+    """That model's files. It is no relation of a pair's source, which is a prompt."""
     chat: bool = False
     readouts: Sequence[LogitDifference] = ()
     """One for each prompt, once the task is `at_fork`."""
@@ -60,8 +61,10 @@ class Task:
 
     def rows(self, read_out: bool = False) -> list[Row]:
         """What the engine runs. Rows with a readout are not cached."""
-        readouts = self.readouts if read_out else [None] * len(self)
-        return [prompt.row(readout) for prompt, readout in zip(self.prompts, readouts, strict=True)]
+        if not read_out:
+            return [prompt.row() for prompt in self.prompts]
+        with_readouts = zip(self.prompts, self.readouts, strict=True)
+        return [prompt.row(readout) for prompt, readout in with_readouts]
 
     def healed(self) -> "Task":
         """With each prompt's last token dropped, for the model to write again."""
@@ -121,10 +124,11 @@ class Task:
         self, written: Sequence[Continuation], **columns: Sequence[object]
     ) -> list[Record]:
         """The lines of predictions.jsonl. Each of `columns` has a value for each prompt."""
-        return [
-            prompt.prediction(written[row]) | {name: cells[row] for name, cells in columns.items()}
-            for row, prompt in enumerate(self.prompts)
-        ]
+        lines = []
+        for row, prompt in enumerate(self.prompts):
+            further = {name: cells[row] for name, cells in columns.items()}
+            lines.append(prompt.prediction(written[row]) | further)
+        return lines
 
     def tokens_in(self, count: int) -> int:
         """The tokens in `count` prompts like these."""

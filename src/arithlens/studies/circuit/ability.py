@@ -28,17 +28,17 @@ def measure_ability(
     model: LanguageModel, task: CircuitTask, kind: str, behaviour: Behaviour
 ) -> Ability:
     """A rule is judged by the model's whole answers, and any other task by its readout."""
+    accuracy = None
     if task.answered:
         accuracy = _accuracy_on_problems(model, task.answered)
         if kind == RULE:
             return Ability(by_answers(accuracy, _commonest_share(task.answered)), accuracy)
-        return Ability(behaviour.verdict(), accuracy)
-    if kind == GREATER_THAN:
+    elif kind == GREATER_THAN:
         # Its whole answer is one token.
-        return Ability(behaviour.verdict(), behaviour.top_token_accuracy)
-    if behaviour.pairs[0].has_answers:
-        return Ability(behaviour.verdict(), _accuracy_on_table(model, behaviour))
-    return Ability(behaviour.verdict(), None)
+        accuracy = behaviour.top_token_accuracy
+    elif behaviour.pairs[0].has_answers:
+        accuracy = _accuracy_on_table(model, behaviour)
+    return Ability(behaviour.verdict(), accuracy)
 
 
 def _accuracy_on_problems(model: LanguageModel, task: Task) -> Estimate:
@@ -50,6 +50,7 @@ def _accuracy_on_problems(model: LanguageModel, task: Task) -> Estimate:
 
 
 def _commonest_share(task: Task) -> float:
+    """The accuracy of always giving the commonest answer."""
     counts = Counter(problem.answer for problem in task.problems)
     return max(counts.values()) / len(task)
 

@@ -1,6 +1,8 @@
 """What the model does on the pairs with nothing replaced.
 
-A pair's *gap* is its readout on the source, less that on the base.
+A pair's *gap* is its readout on the source, less that on the base. The readout favours the base's
+answer, so a model that does the task has a negative gap. A site that carries the answer has a
+negative effect too, and so a positive *share* of the gap.
 """
 
 from collections.abc import Sequence
@@ -17,12 +19,12 @@ from arithlens.engine.text import Continuation
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
-from arithlens.stats.intervals import mean, proportion
+from arithlens.stats.intervals import gain, is_firm, mean, proportion
 from arithlens.stats.metrics import Estimate, Metrics
-from arithlens.studies.circuit.verdicts import by_gap, by_preference
+from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, NO, by_gap, by_preference
 
 # Float32 leaves about this share of a readout to rounding.
-_ROUNDING = 1e-5
+_FLOAT32_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,9 @@ class Behaviour:
     groups: NDArray[np.intp]
     """For each pair, the number of its group."""
     base: NDArray[np.float64]
-    """[pair] readouts."""
+    """[pair]: the readout on each base."""
     source: NDArray[np.float64]
+    """[pair]: the same readout on its source."""
     written: Sequence[Continuation]
     """The likeliest token after each base."""
     is_users_readout: bool
@@ -43,11 +46,13 @@ class Behaviour:
     ) -> "Behaviour":
         rows = bases_of(pairs) + sources_of(pairs)
         written = observe(model, rows, "unpatched", capture=False, max_new_tokens=1).continuations
-        base, source = np.split(np.array([continuation.readout for continuation in written]), 2)
+        readouts = np.array([continuation.readout for continuation in written])
+        base, source = np.split(readouts, 2)
         groups, _ = pd.factorize(np.array([pair.group for pair in pairs], object))
         return cls(pairs, groups, base, source, written[: len(pairs)], is_users_readout)
 
     def take(self, pairs: slice) -> "Behaviour":
+        """The behaviour on only these pairs."""
         return Behaviour(
             self.pairs[pairs],
             self.groups[pairs],
@@ -65,8 +70,13 @@ class Behaviour:
     def gap(self) -> Estimate:
         return mean(self.gaps, self.groups)
 
+    def share_of_gap(self, effects: NDArray) -> Estimate:
+        """One site's [pair] effects as Σ effect / Σ gap, with both sums over the pairs."""
+        return gain(effects, self.gaps, self.groups)
+
     @property
     def top_token_accuracy(self) -> Estimate:
+        """How often the likeliest token after a base is the right one."""
         is_right = [
             written.tokens[0] in pair.next_tokens
             for pair, written in zip(self.pairs, self.written, strict=True)
@@ -79,15 +89,25 @@ class Behaviour:
         if not isinstance(self.pairs[0].readout, LogitDifference):
             return proportion(self.base > 0, self.groups)
         # A logit difference is as much the source's readout as the base's, with the other sign.
-        prefers_own = np.concatenate([self.base > 0, self.source < 0])
-        return proportion(prefers_own, np.tile(self.groups, 2))
+        prefers_its_answer = np.concatenate([self.base > 0, self.source < 0])
+        return proportion(prefers_its_answer, np.tile(self.groups, 2))
 
     def verdict(self) -> str:
         """Whether the model does the task, by the readout alone."""
-        rounding = _ROUNDING * abs(self.base).mean()
+        rounding = _FLOAT32_ROUNDING * abs(self.base).mean()
         if self.is_users_readout:
             return by_gap(self.gap, rounding)
         return by_preference(self.gap, self.preference, rounding)
+
+    def has_shares(self, rounding: float, is_of_a_digit: bool) -> bool:
+        """Whether the gap is real, and known well enough to divide the effects by it."""
+        gap = self.gap
+        if self.verdict() == NO or not is_firm(gap) or abs(gap.value) <= rounding:
+            return False
+        # A model can prefer one digit to another, and still hardly ever write it.
+        if is_of_a_digit and not self.is_users_readout:
+            return self.top_token_accuracy.value >= LEAST_ACCURACY
+        return True
 
     def metrics(self) -> Metrics:
         yield self.gap.named("gap")

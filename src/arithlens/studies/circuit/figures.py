@@ -1,4 +1,4 @@
-"""The figures of a circuit."""
+"""The figures of a circuit. Each `Picture` is saved as figures/NAME.png and .pdf."""
 
 import math
 from collections.abc import Iterator
@@ -38,6 +38,7 @@ def draw(run: StoredRun) -> Iterator[Picture]:
 
 
 def _pictures(circuit: Circuit) -> Iterator[Picture]:
+    """Yield those for which the circuit has rows. The first is the main one."""
     effects = circuit.effects
     by_component = dict(iter(effects.groupby("component")))
     if "head" in by_component:

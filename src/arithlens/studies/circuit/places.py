@@ -1,4 +1,9 @@
-"""The places of a rule's answer. Each has its own pairs, and so its own circuit."""
+"""The places of a rule's answer. Each has its own pairs, and so its own circuit.
+
+With a token for each digit, 12 + 34 = 46 and 21 + 27 = 48 make a pair at place 2: their answers
+agree before it. Both prompts are run with the 4 that they share, and the readout is the logit of 6
+less that of 8.
+"""
 
 import random
 from collections import Counter, defaultdict
@@ -45,7 +50,9 @@ class _DigitToken:
     prompt: Prompt
     digits: _Digits
     position: int
+    """Among the tokens of the prompt and its answer."""
     answer_so_far: Tokens
+    """The answer's tokens before this one."""
     token: int
 
 
@@ -59,7 +66,8 @@ def places_of(task: Task, rng: random.Random) -> list[Place]:
     answer_lengths = {token.digits.answer_length for token in by_place[1]}
     places = []
     for number, tokens in sorted(by_place.items()):
-        matches = _paired_off(rng.sample(tokens, len(tokens)))
+        shuffled_tokens = rng.sample(tokens, len(tokens))
+        matches = _paired_off(shuffled_tokens)
         if not matches:
             continue
         digits = Counter(base.digits for base, _ in matches).most_common(1)[0][0]
@@ -68,7 +76,9 @@ def places_of(task: Task, rng: random.Random) -> list[Place]:
             for base, source in matches
             if base.digits == digits
         ]
-        forked = at_forks(task.source.tokenizer, rng.sample(pairs, len(pairs)), task.chat)
+        shuffled_pairs = rng.sample(pairs, len(pairs))
+        # Each prompt now goes on up to this place, and each pair has its readout there.
+        forked = at_forks(task.source.tokenizer, shuffled_pairs, task.chat)
         usable = [pair for pair in forked if pair]
         if usable:
             places.append(Place(usable, number, digits.name(with_length=len(answer_lengths) > 1)))
@@ -76,6 +86,7 @@ def places_of(task: Task, rng: random.Random) -> list[Place]:
 
 
 def _tokens_by_place(task: Task) -> dict[int, list[_DigitToken]]:
+    """The digit tokens of every true answer, under the numbers of their places."""
     tokenizer = task.source.tokenizer
     text_of = token_texts(tokenizer)
     texts = [prompt.text + task.true_answer(prompt) for prompt in task.prompts]
@@ -89,7 +100,7 @@ def _tokens_by_place(task: Task) -> dict[int, list[_DigitToken]]:
 def _digit_tokens(
     prompt: Prompt, answered: Tokens, text_of: Callable[[int], str]
 ) -> list[_DigitToken]:
-    """`answered` is the prompt with its true answer."""
+    """Those of one answer, as it is written. `answered` is the prompt with that answer."""
     start = shared_length(prompt.tokens, answered)
     digit_counts = [sum(map(str.isdigit, text_of(token))) for token in answered[start:]]
     answer_length = sum(digit_counts)

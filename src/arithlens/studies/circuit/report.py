@@ -1,4 +1,7 @@
-"""A circuit in words: whether the model does the task, then what carries it."""
+"""A circuit in words: whether the model does the task, then what carries it.
+
+`REPORT`, at the end, is what the page and the terminal call. It reads only the stored run.
+"""
 
 from collections.abc import Iterator
 
@@ -37,7 +40,8 @@ from arithlens.studies.circuit.verdicts import DOES, LEANS, LEAST_ACCURACY, NO, 
 from arithlens.studies.common.task_settings import GREATER_THAN, SIGN
 
 # How many sites a finding names, in a run's only circuit and in that of one digit.
-_NAMED, _NAMED_FOR_A_DIGIT = 5, 3
+_NAMED = 5
+_NAMED_FOR_A_DIGIT = 3
 # A set of sites is called enough if it keeps this share of the gap.
 _ENOUGH = 0.8
 # Estimates are called poor if they are off by more than this share of the exact effects.
@@ -151,6 +155,7 @@ def _behaviour_on_a_rule(run: StoredRun) -> str:
 
 
 def _claim_on_a_choice(run: StoredRun) -> str:
+    # `runs/migrations.py` sets this, for a run that an earlier version stored.
     if run.info.get("judged_on") == "first_token":
         return "This run tested one token's choice between two answers, and no whole answers"
     verdict = run.info["verdict"]

@@ -37,12 +37,12 @@ class PlaceResult:
 
 
 def rule_metrics(
-    by_place: Sequence[PlaceResult], behaviour: Behaviour, sites: SiteEffects
+    by_place: Sequence[PlaceResult], behaviour: Behaviour, site_effects: SiteEffects
 ) -> list[Metric]:
-    """Those of all the places pooled, whose pairs `behaviour` has, and then each place's own."""
+    """The metrics of all the places pooled, and then of each. `behaviour` has all their pairs."""
     has_shares = all(result.has_shares for result in by_place)
     effects = {grid: _pooled(by_place, grid) for grid in by_place[0].effects}
-    metrics = [*behaviour.metrics(), *sites.scores(effects, behaviour, has_shares)]
+    metrics = [*behaviour.metrics(), *site_effects.metrics(effects, behaviour, has_shares)]
     faithfulness = [result.faithfulness for result in by_place if result.faithfulness]
     if len(faithfulness) == len(by_place):
         metrics += Faithfulness.pooled(faithfulness).metrics()
@@ -70,23 +70,27 @@ def describe_place(result: PlaceResult, model: LanguageModel) -> Record:
 
 
 def token_labels(pairs: Sequence[Pair], model: LanguageModel) -> list[str]:
-    """The tokens of one base. Those in braces are others in other prompts of its length."""
+    """The text of each token of one base, in braces where the prompts of its length differ."""
     length = commonest_length(pairs)
     prompts = [pair.base.tokens for pair in pairs] + [pair.source.tokens for pair in pairs]
     by_position = np.array([prompt for prompt in prompts if len(prompt) == length]).T
     labels = []
     for tokens in by_position.tolist():
         text = str(model.tokenizer.decode(tokens[:1]))
-        labels.append(text if len(set(tokens)) == 1 else "{" + text.strip() + "}")
+        varies = len(set(tokens)) > 1
+        labels.append("{" + text.strip() + "}" if varies else text)
     return labels
 
 
 def save_arrays(writer: RunWriter, by_place: Sequence[PlaceResult], model: LanguageModel) -> None:
+    """Save every neuron's effect, and the top heads' attention, which runs the model once more."""
     for grid in by_place[0].effects:
         if grid.component == NEURON:
             writer.save("neurons", **_neuron_effects(by_place, grid))
-        if grid.component == HEAD and (patterns := _patterns(by_place, grid, model)):
-            writer.save("patterns", **patterns)
+        if grid.component == HEAD:
+            patterns = _patterns(by_place, grid, model)
+            if patterns:
+                writer.save("patterns", **patterns)
 
 
 def _pooled(by_place: Sequence[PlaceResult], grid: SiteGrid) -> NDArray:
@@ -120,7 +124,7 @@ def _patterns(
 
 
 def _top_heads(effects: NDArray, grid: SiteGrid) -> list[Site]:
-    """Each only once, though it may have a site at every token."""
+    """The heads with the largest effects, each once though it may have a site at every token."""
     sites = (grid[number] for number in largest_first(effects))
     heads = dict.fromkeys(Site(site.layer, component=HEAD, index=site.index) for site in sites)
     return list(heads)[:_PATTERN_HEADS]

@@ -108,11 +108,12 @@ class CircuitSettings(TaskSettings):
 
     @property
     def only_last(self) -> bool:
+        """Whether only the last token is patched, which is the only one with direct effects."""
         return self.tokens == "last" or self.effect == DIRECT
 
     @property
     def tokens_together(self) -> int | slice:
-        """The positions that one site covers, where it does not have a token to itself."""
+        """The positions that are patched at once: the last, or all of them."""
         return -1 if self.only_last else slice(None)
 
     @property

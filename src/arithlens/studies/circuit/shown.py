@@ -49,7 +49,7 @@ class Circuit:
         rows = self._best_effects()
         size = rows.value.abs()
         is_exact = rows.series != "attribution"
-        excludes_zero = rows.low * rows.high > 0
+        excludes_zero = (rows.low > 0) | (rows.high < 0)
         is_beyond_rounding = ~is_exact | (size >= self.rounding)
         is_clear = excludes_zero & is_beyond_rounding & (size > _NEGLIGIBLE * size.max())
         rows = rows.assign(is_exact=is_exact, is_clear=is_clear)
@@ -62,6 +62,7 @@ class Circuit:
         return [column for column in _SITE if column in self.metrics]
 
     def _best_effects(self) -> pd.DataFrame:
+        """A row for each site: its `checked_effect` if it has one, and otherwise its `effect`."""
         checked = select(self.metrics, "checked_effect")
         checked = checked[checked.value.abs() >= self.rounding]
         checked_first = pd.concat([checked, select(self.metrics, "effect")])

@@ -1,6 +1,12 @@
-"""The effect of every site on some pairs, exactly or from gradients, as rows of metrics."""
+"""The effect of every site on some pairs, exactly or from gradients, as rows of metrics.
+
+--effect chooses the method, each of which has its maths in its own file of `causal/`: `patching.py`
+for total effects, `direct_effects.py` for direct ones, and `attribution.py` for estimates. Neurons
+are always estimated. Wherever effects are estimated, the largest few are then measured exactly too.
+"""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +21,7 @@ from arithlens.files import Record
 from arithlens.models.components import require_component, require_direct_path
 from arithlens.models.loading import LanguageModel
 from arithlens.sites import HEAD, NEURON, RESID, Site, SiteGrid
-from arithlens.stats.intervals import gain, mean
+from arithlens.stats.intervals import mean
 from arithlens.stats.metrics import Estimate, Metrics
 from arithlens.studies.circuit.behaviour import Behaviour
 from arithlens.studies.circuit.settings import ATTRIBUTION, DIRECT, TOTAL, CircuitSettings
@@ -38,6 +44,7 @@ class SiteEffects:
         positions = _positions(settings, pairs)
         self.grids = [_grid(model, component, positions) for component in settings.components]
         self._estimated = [grid for grid in self.grids if self.method_for(grid) == ATTRIBUTION]
+        self._exact = [grid for grid in self.grids if grid not in self._estimated]
         if self._estimated:
             require_gradients(model)
         _require_few(self.grids, len(pairs))
@@ -56,12 +63,12 @@ class SiteEffects:
                 require_direct_path(module, grid.component)
 
     def measure(self, pairs: Sequence[Pair]) -> Effects:
+        """Replace each site in turn in the base of every pair, or estimate what that would do."""
         effects: dict[SiteGrid, NDArray] = {}
-        exact = [grid for grid in self.grids if grid not in self._estimated]
-        if exact:
-            sites = [site for grid in exact for site in grid]
+        if self._exact:
+            sites = list(chain.from_iterable(self._exact))
             by_site = self._exactly(pairs, sites, f"Replacing {len(sites):,} sites")
-            effects |= _by_grid(exact, by_site)
+            effects |= _by_grid(self._exact, by_site)
         if self._estimated:
             estimates = attribute(
                 self._model,
@@ -74,7 +81,7 @@ class SiteEffects:
             effects |= _by_grid(self._estimated, estimates.effects)
         return effects
 
-    def scores(self, effects: Effects, behaviour: Behaviour, has_shares: bool) -> Metrics:
+    def metrics(self, effects: Effects, behaviour: Behaviour, has_shares: bool) -> Metrics:
         """Each site's mean effect and, if the gap `has_shares`, its share of that."""
         longest = max(len(pair.base.tokens) for pair in behaviour.pairs)
         for grid, by_pair in effects.items():
@@ -89,15 +96,15 @@ class SiteEffects:
                 where = {"series": self.method_for(grid), **self._conditions(site)}
                 yield mean(by_pair[:, number], behaviour.groups).named("effect", **where)
                 if has_shares:
-                    share = gain(by_pair[:, number], behaviour.gaps, behaviour.groups)
+                    share = behaviour.share_of_gap(by_pair[:, number])
                     yield share.named("share_of_gap", **where)
 
-    def checks(
+    def check_estimates(
         self, effects: Effects, behaviour: Behaviour, has_shares: bool, rounding: float
     ) -> Metrics:
-        """The exact effects of the sites with the largest estimates, and how far off those are.
+        """Measure exactly the sites with the largest estimates, and say how far off those are.
 
-        One that is within `rounding` is withheld: there, the gradient is the better figure.
+        An exact effect within `rounding` is withheld, as the estimate is then the better figure.
         """
         series = DIRECT if self._settings.effect == DIRECT else TOTAL
         for grid in self._estimated:
@@ -112,19 +119,19 @@ class SiteEffects:
                 where = {"series": series, **self._conditions(grid[number])}
                 yield mean(by_pair, behaviour.groups).named("checked_effect", **where)
                 if has_shares:
-                    share = gain(by_pair, behaviour.gaps, behaviour.groups)
+                    share = behaviour.share_of_gap(by_pair)
                     yield share.named("checked_share", **where)
 
-            error = abs((effects[grid][:, top] - exact).mean(0)).sum()
-            size = abs(exact.mean(0)).sum()
-            relative = Estimate(float(error / size) if size else np.nan, n=len(top))
-            yield relative.named("attribution_error", component=grid.component)
+            error = _relative_error(effects[grid][:, top], exact)
+            yield error.named("attribution_error", component=grid.component)
 
     def _exactly(self, pairs: Sequence[Pair], sites: Sequence[Site], what: str) -> NDArray:
+        """The [pair, site] effects: direct ones under --effect direct, and otherwise total ones."""
         measure = direct_effects if self._settings.effect == DIRECT else patch
         return measure(self._model, pairs, sites, what, self._settings.ablation).effects
 
     def _conditions(self, site: Site) -> Record:
+        """The columns of metrics.csv that name a site."""
         conditions: Record = {"component": site.component, "block": site.layer, "index": site.index}
         if self._settings.tokens == "each":
             conditions["position"] = site.position
@@ -136,11 +143,19 @@ def largest_first(effects: NDArray) -> NDArray[np.intp]:
     return np.argsort(-abs(effects.mean(0)), kind="stable")
 
 
+def _relative_error(estimates: NDArray, exact: NDArray) -> Estimate:
+    """Σ |mean estimate − mean effect| / Σ |mean effect|, over the sites of [pair, site] arrays."""
+    error = abs((estimates - exact).mean(0)).sum()
+    size = abs(exact.mean(0)).sum()
+    return Estimate(float(error / size) if size else np.nan, n=exact.shape[1])
+
+
 def _positions(settings: CircuitSettings, pairs: Sequence[Pair]) -> Sequence[int | slice]:
-    """The tokens of each site at one component."""
+    """The tokens at which a component is replaced, with an entry for each of its sites."""
     if settings.tokens != "each":
         return [settings.tokens_together]
     longest = max(len(pair.base.tokens) for pair in pairs)
+    # Before base and source differ, a patch changes nothing.
     first = min(first_change(pair, settings.ablation) for pair in pairs)
     return range(min(first, longest - 1), longest)
 

@@ -1,8 +1,17 @@
-"""From TASK to the pairs that a run uses."""
+"""From TASK to the pairs that a run uses.
+
+For a rule such as a+b:
+
+1. `tasks/subset.py` draws the operands, and `tasks/asking.py` writes a prompt for each problem.
+2. `places.py` pairs the prompts at each place of the answer, and gives each pair its readout.
+3. Each place keeps the first --pairs of those whose base and source line up.
+
+Sign, greater-than and a user's table each give one list of pairs, which counts as one place.
+"""
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from arithlens.datasets.formats import BOXED_FORMATS, PLAIN_FORMAT, Format
@@ -47,22 +56,30 @@ class CircuitTask:
     @property
     def pairs(self) -> list[Pair]:
         """Those of every place in turn."""
-        return [pair for place in self.places for pair in place.pairs]
+        pairs = []
+        for place in self.places:
+            pairs += place.pairs
+        return pairs
+
+    def rows_by_place(self) -> Iterator[tuple[Place, slice]]:
+        """Each place, with the part of `pairs` that is its own."""
+        start = 0
+        for place in self.places:
+            yield place, slice(start, start + len(place.pairs))
+            start += len(place.pairs)
 
 
-def draw_task(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
-    draw = {TABLE: _table, GREATER_THAN: _greater_than, SIGN: _sign, RULE: _rule}[settings.kind]
-    task = draw(settings, model)
-
-    pairs = task.pairs
-    bases = [pair.base.tokens for pair in pairs]
-    require_fit(model.config, bases, 1, [f"The base in {pair.origin}" for pair in pairs])
-    sources = [pair.source.tokens for pair in pairs]
-    require_fit(model.config, sources, 1, [f"The source in {pair.origin}" for pair in pairs])
-    if task.answered:
-        task.answered.require_fit(room_for_answers(task.answered))
-    if settings.kind == TABLE:
-        require_answers_fit(pairs, model)
+def task_for(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
+    """The pairs of TASK, tokenised for `model`, each with its readout."""
+    if settings.kind == RULE:
+        task = _rule(settings, model)
+    elif settings.kind == SIGN:
+        task = _sign(settings, model)
+    elif settings.kind == GREATER_THAN:
+        task = _greater_than(settings, model)
+    else:
+        task = _table(settings, model)
+    _require_fit(task, settings, model)
 
     if not isinstance(settings.readout, InMemory):
         return task
@@ -71,21 +88,25 @@ def draw_task(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
     return replace(task, places=places)
 
 
-def commonest_length(pairs: Sequence[Pair]) -> int:
-    """Of their bases, in tokens."""
-    return Counter(len(pair.base.tokens) for pair in pairs).most_common(1)[0][0]
+def _rule(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
+    count = settings.pairs or USUAL_PAIRS
+    # A late place needs many problems, to find those whose answers agree up to it.
+    most_operands = max(2 * count, MOST_PAIRS)
+    task, warnings = _ask(settings, model, Rule.parse(settings.task), PLAIN_FORMAT, most_operands)
 
+    rng = random.Random(settings.seed)
+    answered_rows = rng.sample(range(len(task)), min(MOST_ANSWERED, len(task)))
+    answered = task.take(sorted(answered_rows))
+    if settings.tokens == "each":
+        length = Counter(map(len, task.tokens)).most_common(1)[0][0]
+        task = task.take(row for row, tokens in enumerate(task.tokens) if len(tokens) == length)
 
-def _table(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
-    pairs = table_pairs(settings, model)
-    pairs = sample_of(pairs, settings.pairs, settings.seed)
-    prompts = [pair.base.text for pair in pairs] + [pair.source.text for pair in pairs]
-    return CircuitTask([Place(pairs)], warnings=overlap_warnings(model, prompts))
-
-
-def _greater_than(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
-    pairs = greater_than(model.tokenizer, settings.pairs or USUAL_PAIRS, settings.seed)
-    return CircuitTask([Place(pairs)])
+    every_place = places_of(task, rng)
+    places = []
+    for place in _places_to_use(every_place, settings.places, min(count, LEAST_GROUPS)):
+        pairs = _that_line_up(place.pairs, settings)
+        places.append(replace(place, pairs=pairs[:count]))
+    return CircuitTask(places, answered, warnings)
 
 
 def _sign(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
@@ -96,33 +117,28 @@ def _sign(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
 
     forked = at_the_sign(task)
     pairs = []
+    # The two orders of the same operands are next to each other, with a < b first.
     for row in range(0, len(forked), 2):
         base, source = forked.prompts[row : row + 2]
-        pairs.append(
-            at_fork(forked.pair(base, source), base.tokens, source.tokens, forked.readouts[row])
-        )
-    pairs = sample_of(_usable(pairs, settings), count, settings.seed)
+        pair = forked.pair(base, source)
+        pairs.append(at_fork(pair, base.tokens, source.tokens, forked.readouts[row]))
+    pairs = sample_of(_that_line_up(pairs, settings), count, settings.seed)
 
     bases = {pair.base.text for pair in pairs[:MOST_ANSWERED]}
     answered = task.take(row for row, prompt in enumerate(task.prompts) if prompt.text in bases)
     return CircuitTask([Place(pairs)], answered, warnings)
 
 
-def _rule(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
-    count = settings.pairs or USUAL_PAIRS
-    # A late place needs many problems, to find those whose answers agree up to it.
-    most_operands = max(2 * count, MOST_PAIRS)
-    task, warnings = _ask(settings, model, Rule.parse(settings.task), PLAIN_FORMAT, most_operands)
+def _greater_than(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
+    pairs = greater_than(model.tokenizer, settings.pairs or USUAL_PAIRS, settings.seed)
+    return CircuitTask([Place(pairs)])
 
-    rng = random.Random(settings.seed)
-    answered = task.take(sorted(rng.sample(range(len(task)), min(MOST_ANSWERED, len(task)))))
-    if settings.tokens == "each":
-        length = Counter(map(len, task.tokens)).most_common(1)[0][0]
-        task = task.take(row for row, tokens in enumerate(task.tokens) if len(tokens) == length)
 
-    places = _chosen(places_of(task, rng), settings.places, min(count, LEAST_GROUPS))
-    places = [replace(place, pairs=_usable(place.pairs, settings)[:count]) for place in places]
-    return CircuitTask(places, answered, warnings)
+def _table(settings: CircuitSettings, model: ModelSource) -> CircuitTask:
+    pairs = table_pairs(settings, model)
+    pairs = sample_of(pairs, settings.pairs, settings.seed)
+    prompts = [pair.base.text for pair in pairs] + [pair.source.text for pair in pairs]
+    return CircuitTask([Place(pairs)], warnings=overlap_warnings(model, prompts))
 
 
 def _ask(
@@ -138,13 +154,15 @@ def _ask(
     return task, asking.warnings(rule) + subset.warnings(model)
 
 
-def _chosen(places: list[Place], wanted: Sequence[int], fewest_pairs: int) -> list[Place]:
-    """Those that were asked for, or else all with enough pairs."""
+def _places_to_use(places: list[Place], wanted: Sequence[int], fewest_pairs: int) -> list[Place]:
+    """Those that were asked for, or else those with enough pairs, or all if none has."""
     if not places:
         raise ArithlensError(_NO_PAIRS)
     if not wanted:
-        return [place for place in places if len(place.pairs) >= fewest_pairs] or places
-    if missing := set(wanted) - {place.number for place in places}:
+        with_enough = [place for place in places if len(place.pairs) >= fewest_pairs]
+        return with_enough or places
+    missing = set(wanted) - {place.number for place in places}
+    if missing:
         offered = "; ".join(f"{place.number}, the {place.name}" for place in places)
         raise ArithlensError(
             f"No two answers first differ at --place {min(missing)}. These have pairs: {offered}."
@@ -152,7 +170,7 @@ def _chosen(places: list[Place], wanted: Sequence[int], fewest_pairs: int) -> li
     return [place for place in places if place.number in wanted]
 
 
-def _usable(pairs: list[Pair], settings: CircuitSettings) -> list[Pair]:
+def _that_line_up(pairs: list[Pair], settings: CircuitSettings) -> list[Pair]:
     """Those that line up as far as --tokens needs: base with source, or all with each other."""
     if not settings.only_last:
         pairs = [pair for pair in pairs if pair.is_aligned]
@@ -162,3 +180,21 @@ def _usable(pairs: list[Pair], settings: CircuitSettings) -> list[Pair]:
         length = commonest_length(pairs)
         pairs = [pair for pair in pairs if len(pair.base.tokens) == length]
     return pairs
+
+
+def commonest_length(pairs: Sequence[Pair]) -> int:
+    """The number of tokens that most of their bases have."""
+    return Counter(len(pair.base.tokens) for pair in pairs).most_common(1)[0][0]
+
+
+def _require_fit(task: CircuitTask, settings: CircuitSettings, model: ModelSource) -> None:
+    """Raise if any prompt, with room for its answer, is longer than the model's context."""
+    pairs = task.pairs
+    bases = [pair.base.tokens for pair in pairs]
+    require_fit(model.config, bases, 1, [f"The base in {pair.origin}" for pair in pairs])
+    sources = [pair.source.tokens for pair in pairs]
+    require_fit(model.config, sources, 1, [f"The source in {pair.origin}" for pair in pairs])
+    if task.answered:
+        task.answered.require_fit(room_for_answers(task.answered))
+    if settings.kind == TABLE:
+        require_answers_fit(pairs, model)

@@ -1,4 +1,4 @@
-"""Whether a model does a task, and whether its gap can be shared out among sites."""
+"""Whether a model does a task. One that does has a negative gap, as `behaviour.py` explains."""
 
 from arithlens.stats.metrics import Estimate
 
@@ -11,6 +11,7 @@ LEAST_GROUPS = 4
 """For a test of faithfulness, which ranks sites on half of them and scores on the rest."""
 _RELIABLE = 0.75
 LEAST_ACCURACY = 0.25
+"""With fewer right answers or digits than this, there is no behaviour to explain."""
 # An untrained model's gap is small, but can have one sign on many pairs by accident.
 _LEAST_LEAN = 0.1
 
@@ -24,7 +25,8 @@ def by_answers(accuracy: Estimate, commonest_share: float) -> str:
 
 def by_preference(gap: Estimate, preference: Estimate, rounding: float) -> str:
     """For a choice between two answers."""
-    if not gap.high < -rounding or abs(gap.value) < _LEAST_LEAN:
+    is_clearly_negative = gap.high < -rounding
+    if not is_clearly_negative or abs(gap.value) < _LEAST_LEAN:
         return NO
     if preference.low <= 0.5:
         return LEANS

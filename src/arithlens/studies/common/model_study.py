@@ -29,6 +29,8 @@ def model_for(settings: OffloadSettings, name: str) -> LanguageModel:
 
 
 class ModelStudy(Study):
+    """`model` knows its tokenizer and shapes at once, and loads its weights at their first use."""
+
     def __init__(self, settings: ReadingSettings, *models: LanguageModel):
         """`models` is for a study that finds its own. The first is then that of --model."""
         models = models or (model_for(settings, settings.model),)

@@ -20,6 +20,9 @@ GREATER_THAN = "greater-than"
 RULE = "rule"
 TABLE = "table"
 
+# A file's extension or a folder's name, which no rule has.
+_LIKE_A_PATH = re.compile(r"\.[A-Za-z]|[A-Za-z]{2}/")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSettings(ReadingSettings):
@@ -67,15 +70,18 @@ class TaskSettings(ReadingSettings):
 
     @property
     def kind(self) -> str:
+        """Which of SIGN, GREATER_THAN, RULE and TABLE the task is."""
         if isinstance(self.task, InMemory):
             return TABLE
         if self.task in (SIGN, GREATER_THAN):
             return self.task
-        is_path = re.search(r"\.[A-Za-z]|[A-Za-z]{2}/", self.task) or os.access(self.task, os.F_OK)
-        return TABLE if is_path else RULE
+        if _LIKE_A_PATH.search(self.task) or os.access(self.task, os.F_OK):
+            return TABLE
+        return RULE
 
     @property
     def columns(self) -> PairColumns:
+        """The names of a table's columns, which each study takes from options of its own."""
         raise NotImplementedError
 
     @cached_property
@@ -85,6 +91,7 @@ class TaskSettings(ReadingSettings):
         return read_pairs(user_path(self.task), self.columns)
 
     def check_inputs(self) -> None:
+        """Raise if a table cannot be read. Hashing it reads it, and `table` keeps the result."""
         self.input_hashes()
 
     def input_paths(self) -> list[str]:

@@ -73,5 +73,7 @@ class SignProbes:
 
 def probe_columns(sign_sweep: Sweep) -> dict[str, list[Any]]:
     """For predictions.jsonl: each prompt's fold, and its held-out score at every layer."""
-    scores = [[float(f"{score:.5g}") for score in row] for row in sign_sweep.scores[PROBE].T]
+    scores = []
+    for by_layer in sign_sweep.scores[PROBE].T:
+        scores.append([float(f"{score:.5g}") for score in by_layer])
     return {"fold": sign_sweep.folds.of_row.tolist(), "probe_scores": scores}
