@@ -6,7 +6,8 @@ from arithlens.datasets.algorithms import Algorithm
 from arithlens.datasets.built_in_algorithms import built_in_text
 from arithlens.stats.metrics import Estimate
 from arithlens.studies.algorithm.ranking import Fit, rank, ranking_findings
-from arithlens.studies.algorithm.verdicts import CONTROLS, Verdict, judge_use
+from arithlens.studies.algorithm.used import verdict_on_use
+from arithlens.studies.algorithm.verdicts import CONTROLS, Verdict
 
 
 def scores(learnt, control=0.05):
@@ -29,7 +30,7 @@ def scores(learnt, control=0.05):
     ],
 )
 def test_a_step_is_used_only_if_the_whole_answer_follows(whole, first_token, expected):
-    assert judge_use(whole, first_token, True, "", "units") == expected
+    assert verdict_on_use(whole, first_token, True, "", "units") == expected
 
 
 def fit(name, is_used=lambda step: True):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from arithlens.files import Record
 from arithlens.models.tokens import decode
 from arithlens.studies.algorithm.hypotheses import Hypothesis
-from arithlens.studies.algorithm.used import Tested
+from arithlens.studies.algorithm.interchanges import Tested
 from arithlens.tasks.lined_up import LinedUp, base_rows, source_rows
 
 _EXAMPLES = 20

@@ -1,4 +1,7 @@
-"""The figures of an algorithm: its graph, the interchanges beside their controls, and maps."""
+"""The figures of an algorithm: its graph, the interchanges beside their controls, and maps.
+
+Each `Picture` is saved as figures/NAME.png and .pdf. The graph, `steps`, is the main one.
+"""
 
 import math
 from collections.abc import Iterator
@@ -18,9 +21,9 @@ from arithlens.studies.algorithm.lookup import (
     algorithms_of,
     criterion_of,
     distinct,
-    interchange,
-    own_name,
-    probe,
+    interchange_row,
+    name_in_formulas,
+    probe_row,
     site_name,
     subspace_ranks,
     token_name,
@@ -42,7 +45,7 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     for index, algorithm in enumerate(algorithms_of(run)):
         yield _graph(run, algorithm, f"steps-{index + 1}" if index else "steps")
     names = [step["name"] for step in distinct(run.info["steps"])]
-    tested = [name for name in names if interchange(run, name) is not None]
+    tested = [name for name in names if interchange_row(run, name) is not None]
     if tested:
         if criterion_of(run).is_whole_answer:
             yield _subspaces(run, tested)
@@ -52,18 +55,52 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     yield _held(run, names)
 
 
-def _held(run: StoredRun, names: list[str]) -> Picture:
-    maps = []
-    for name in names:
-        best = probe(run, name)
-        if best is not None:
-            rows = select(run.metrics, "probe_accuracy", variable=name, digit=best.digit)
-            maps.append((f"{style.shorten(name, 18)}, {best.digit}", rows))
+def _graph(run: StoredRun, algorithm: Record, file_name: str) -> Picture:
+    steps = {name_in_formulas(step): step for step in algorithm["steps"]}
+    nodes = {}
+    for name, step in steps.items():
+        tests = f"held: {step['held']['verdict']}; needed: {step['needed']['verdict']}"
+        nodes[name] = Node(
+            _title(step),
+            [tests.replace(NOT_TESTABLE, "?"), _where_found(run, step)],
+            _COLOURS[step["used"]["verdict"]],
+            [parent for parent in step["reads"] if parent in steps],
+        )
+    parents = [parent for parent in algorithm["reads"] if parent in steps]
+    figure = graph(nodes | {"answer": Node("answer", [], "white", parents)})
+    label = style.shorten(algorithm["name"] or "the algorithm", 24)
+    figure.suptitle(f"The steps of {label} in {style.model_name(run)}")
+    words = _WORDS if criterion_of(run).is_whole_answer else _FIRST_TOKEN_WORDS
+    keys = [
+        Patch(facecolor=colour, edgecolor=style.GREY, label=words[verdict])
+        for verdict, colour in _COLOURS.items()
+    ]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     caption = (
-        "Where each step is held: how often a probe reads its lowest digit on test problems. Read "
-        "it beside the controls in the table."
+        "The algorithm, with an arrow from each step to those that it feeds. A box gives the "
+        f"step's {criterion_of(run).score_name.lower()} and where it was found, or else where it "
+        "is held."
     )
-    return Picture("held", caption, _maps(run, maps, "Probe accuracy"))
+    return Picture(file_name, caption, figure)
+
+
+def _title(step: Record) -> str:
+    """Return the step's name, with its formula if both fit in a box."""
+    name = name_in_formulas(step)
+    whole = f"{name} = {step['formula'].replace(' ', '')}"
+    return whole if len(whole) <= 24 and name.isidentifier() else style.shorten(name, 24)
+
+
+def _where_found(run: StoredRun, step: Record) -> str:
+    """Say where the step is used, or else where it is held, if it is either."""
+    if step["used"]["verdict"] in (YES, PARTLY):
+        row = interchange_row(run, step["name"])
+        tokens = len(subspace_ranks(run, step["name"]))
+        where = site_name(run, row) if tokens == 1 else f"layer {row.layer}, at {tokens} tokens"
+        return style.shorten(f"{row.value:.0%} in {where}", 34)
+    if step["held"]["verdict"] == YES:
+        return style.shorten(f"held in {site_name(run, probe_row(run, step['name']))}", 34)
+    return ""
 
 
 def _subspaces(run: StoredRun, names: list[str]) -> Picture:
@@ -91,7 +128,7 @@ def _subspaces(run: StoredRun, names: list[str]) -> Picture:
 def _first_tokens(run: StoredRun, names: list[str]) -> Picture:
     maps = []
     for name in names:
-        place = interchange(run, name).place
+        place = interchange_row(run, name).place
         rows = select(
             run.metrics, "interchange_accuracy", variable=name, series="learned", place=place
         )
@@ -104,52 +141,35 @@ def _first_tokens(run: StoredRun, names: list[str]) -> Picture:
     return Picture("used", caption, _maps(run, maps, criterion_of(run).score_name))
 
 
-def _graph(run: StoredRun, algorithm: Record, file_name: str) -> Picture:
-    steps = {own_name(step): step for step in algorithm["steps"]}
-    nodes = {}
-    for name, step in steps.items():
-        tests = f"held: {step['held']['verdict']}; needed: {step['needed']['verdict']}"
-        nodes[name] = Node(
-            _title(step),
-            [tests.replace(NOT_TESTABLE, "?"), _home(run, step)],
-            _COLOURS[step["used"]["verdict"]],
-            [parent for parent in step["reads"] if parent in steps],
-        )
-    parents = [parent for parent in algorithm["reads"] if parent in steps]
-    figure = graph(nodes | {"answer": Node("answer", [], "white", parents)})
-    label = style.shorten(algorithm["name"] or "the algorithm", 24)
-    figure.suptitle(f"The steps of {label} in {style.model_name(run)}")
-    words = _WORDS if criterion_of(run).is_whole_answer else _FIRST_TOKEN_WORDS
-    keys = [
-        Patch(facecolor=colour, edgecolor=style.GREY, label=words[verdict])
-        for verdict, colour in _COLOURS.items()
-    ]
-    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
-    caption = (
-        "The algorithm, with an arrow from each step to those that it feeds. A box gives the "
-        f"step's {criterion_of(run).score_name.lower()} and where it was found, or else where it "
-        "is held."
+def _controls(run: StoredRun, names: list[str]) -> Picture:
+    figure = Figure(figsize=(7.2, 1.3 + 0.42 * len(names)))
+    axes = figure.subplots()
+    for index, (series, label) in enumerate(SERIES.items()):
+        rows = pd.DataFrame([interchange_row(run, name, series) for name in names])
+        # The series of one step lie a little apart, about its row.
+        offset = 0.15 * (index - len(SERIES) // 2)
+        places = [row + offset for row in range(len(names))]
+        plots.dots(axes, places, rows, *style.look(index), label=label)
+    style.category_axes(
+        axes, [style.shorten(name, 24) for name in names], criterion_of(run).score_name
     )
-    return Picture(file_name, caption, figure)
+    style.legend_below(figure, 3)
+    caption = "Each step's best subspace beside its controls, on test pairs, with 95% intervals."
+    return Picture("controls", caption, figure)
 
 
-def _title(step: Record) -> str:
-    """Return the step's name, with its formula if both fit in a box."""
-    name = own_name(step)
-    whole = f"{name} = {step['formula'].replace(' ', '')}"
-    return whole if len(whole) <= 24 and name.isidentifier() else style.shorten(name, 24)
-
-
-def _home(run: StoredRun, step: Record) -> str:
-    """Say where the step is used, or else where it is held, if it is either."""
-    if step["used"]["verdict"] in (YES, PARTLY):
-        row = interchange(run, step["name"])
-        tokens = len(subspace_ranks(run, step["name"]))
-        where = site_name(run, row) if tokens == 1 else f"layer {row.layer}, at {tokens} tokens"
-        return style.shorten(f"{row.value:.0%} in {where}", 34)
-    if step["held"]["verdict"] == YES:
-        return style.shorten(f"held in {site_name(run, probe(run, step['name']))}", 34)
-    return ""
+def _held(run: StoredRun, names: list[str]) -> Picture:
+    maps = []
+    for name in names:
+        best = probe_row(run, name)
+        if best is not None:
+            rows = select(run.metrics, "probe_accuracy", variable=name, digit=best.digit)
+            maps.append((f"{style.shorten(name, 18)}, {best.digit}", rows))
+    caption = (
+        "Where each step is held: how often a probe reads its lowest digit on test problems. Read "
+        "it beside the controls in the table."
+    )
+    return Picture("held", caption, _maps(run, maps, "Probe accuracy"))
 
 
 def _maps(run: StoredRun, maps: list[tuple[str, pd.DataFrame]], measure: str) -> Figure:
@@ -175,20 +195,3 @@ def _by_token(run: StoredRun, table: pd.DataFrame, positions: range) -> pd.DataF
     """Return `table` with a column for each of `positions`, named by its token."""
     tokens = pd.Index([token_name(run, position) for position in positions], name="Token")
     return table.reindex(columns=positions).set_axis(tokens, axis="columns")
-
-
-def _controls(run: StoredRun, names: list[str]) -> Picture:
-    figure = Figure(figsize=(7.2, 1.3 + 0.42 * len(names)))
-    axes = figure.subplots()
-    for index, (series, label) in enumerate(SERIES.items()):
-        rows = pd.DataFrame([interchange(run, name, series) for name in names])
-        # The series of one step lie a little apart, about its row.
-        offset = 0.15 * (index - len(SERIES) // 2)
-        places = [row + offset for row in range(len(names))]
-        plots.dots(axes, places, rows, *style.look(index), label=label)
-    style.category_axes(
-        axes, [style.shorten(name, 24) for name in names], criterion_of(run).score_name
-    )
-    style.legend_below(figure, 3)
-    caption = "Each step's best subspace beside its controls, on test pairs, with 95% intervals."
-    return Picture("controls", caption, figure)

@@ -1,8 +1,8 @@
 """Held: can a linear probe read a step's digits, and better than from an untrained model?
 
-Probes are fitted on the training problems. A digit is *read* at a site if its probe closes most of
-the way from chance to 100%, and *held* if it also clearly beats the probe on random weights. Each
-digit's site is chosen on validation problems, and judged on test problems.
+A digit is *read* at a site if its probe closes most of the way from chance to 100%, and *held* if
+it also clearly beats the probe on random weights. Each digit's site is chosen on validation
+problems, and judged on test problems.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,17 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from arithlens.engine.recording import Recording
-from arithlens.probes.baselines import mixed_digit_sizes, operand_digits
-from arithlens.probes.each_site import Features, each_site
-from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.series import MAJORITY, PROBE, RANDOM_WEIGHTS, SHUFFLED
 from arithlens.sites import Site
 from arithlens.stats.intervals import paired_difference, proportion
 from arithlens.stats.metrics import Estimate, Metric
+from arithlens.studies.algorithm.digit_probes import DigitProbes, HitsBySite, ProbeHits
 from arithlens.studies.algorithm.hypotheses import Hypothesis
 from arithlens.studies.algorithm.problems import Problems
-from arithlens.studies.algorithm.split import TEST, TRAIN, VALIDATION
+from arithlens.studies.algorithm.split import TEST, VALIDATION
 from arithlens.studies.algorithm.verdicts import (
     ENOUGH,
     NO,
@@ -32,71 +29,16 @@ from arithlens.studies.algorithm.verdicts import (
     Verdict,
 )
 
-Hits = NDArray[np.bool_]
-"""[probe, row]: one for each digit of each step, then the same with shuffled labels."""
-
-
-class DigitProbes:
-    def __init__(self, problems: Problems, layers: list[int], seed: int):
-        self._problems = problems
-        self._layers = layers
-        self._seed = seed
-
-        self._probe_of: dict[str, dict[str, int]] = {}
-        labels: list[NDArray] = []
-        for hypothesis in problems.hypotheses:
-            if hypothesis.key in self._probe_of:
-                continue
-            self._probe_of[hypothesis.key] = {}
-            for digit, values in hypothesis.digits.items():
-                self._probe_of[hypothesis.key][digit] = len(labels)
-                labels.append(values)
-        order = np.random.default_rng(seed).permutation(len(problems.part))
-        self._labels = np.array(labels + [values[order] for values in labels])
-
-    def of(self, hypothesis: Hypothesis) -> dict[str, int]:
-        """For each digit of a step, the number of its probe."""
-        return self._probe_of[hypothesis.key]
-
-    def shuffled(self, probe: int) -> int:
-        """The number of a probe's control."""
-        return probe + len(self._labels) // 2
-
-    def at_each_site(self, recording: Recording, what: str) -> dict[Site, Hits]:
-        """From the first token that varies, to the last that any answer is fed."""
-        positions = range(recording.first, self._problems.lined_up.tokens.shape[1] - 1)
-
-        def streams_at(layer: int) -> NDArray:
-            """[row, position, d_model]"""
-            streams = [recording.stream(Site(layer, position)) for position in positions]
-            return np.stack([stream.cpu().numpy() for stream in streams], 1)
-
-        def fit(features: Features) -> Hits:
-            return self._hits(features.by_series[PROBE])
-
-        fitted = each_site(fit, {PROBE: map(streams_at, self._layers)}, what)
-        return {Site(self._layers[layer], positions[token]): hits for layer, token, hits in fitted}
-
-    def without_a_model(self, d_model: int) -> dict[str, Hits]:
-        digits = operand_digits(self._problems.task.problems)
-        return {
-            MAJORITY: self._hits(np.zeros((len(digits), 1))),
-            "operands": self._hits(digits),
-            "digit_sizes": self._hits(mixed_digit_sizes(digits, d_model, self._seed)),
-        }
-
-    def _hits(self, features: NDArray) -> Hits:
-        is_training = self._problems.part == TRAIN
-        return predict_classes(features, list(self._labels), is_training) == self._labels
-
 
 @dataclass(frozen=True)
 class Held:
+    """The probes' hits in the model, on random weights and without a model."""
+
     problems: Problems
     probes: DigitProbes
-    model: dict[Site, Hits]
-    untrained: dict[Site, Hits]
-    baselines: dict[str, Hits]
+    model: HitsBySite
+    untrained: HitsBySite
+    baselines: dict[str, ProbeHits]
 
     def judge(self, hypothesis: Hypothesis) -> Judgement:
         """A yes needs every digit read, and the lowest one held.
@@ -126,15 +68,18 @@ class Held:
         return Judgement(Verdict(NO), metrics)
 
     def digits_at(self, hypothesis: Hypothesis, sites: Sequence[Site]) -> list[str]:
-        """Those of a step that are held at any of these sites."""
-        return [
-            digit
-            for digit, probe in self.probes.of(hypothesis).items()
-            if any(self._is_held(probe, site, TEST) for site in sites)
-        ]
+        """The digits of a step that are held at any of these sites."""
+        digits = []
+        for digit, probe in self.probes.of(hypothesis).items():
+            if any(self._is_held(probe, site, TEST) for site in sites):
+                digits.append(digit)
+        return digits
 
     def _best_site(self, probe: int) -> Site:
-        """One where the digit is held, or else read; of those, with the most lead on untrained."""
+        """The site at which the probe leads that on random weights by most.
+
+        But a site where the digit is held goes before any other, and next one where it is read.
+        """
         rows = self.problems.part == VALIDATION
 
         def merit(site: Site) -> tuple[bool, bool, float]:
@@ -147,7 +92,8 @@ class Held:
     def _is_read(self, probe: int, site: Site, part: int) -> bool:
         rows = self.problems.part == part
         chance = self.baselines[MAJORITY][probe, rows].mean()
-        return self.model[site][probe, rows].mean() - chance >= ENOUGH * (1 - chance)
+        accuracy = self.model[site][probe, rows].mean()
+        return accuracy - chance >= ENOUGH * (1 - chance)
 
     def _is_held(self, probe: int, site: Site, part: int) -> bool:
         if not self._is_read(probe, site, part):

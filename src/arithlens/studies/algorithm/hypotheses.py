@@ -18,50 +18,58 @@ from arithlens.files import content_key
 @dataclass(frozen=True, eq=False)
 class Hypothesis:
     name: str
-    """The step's own, after its algorithm's if another algorithm has a step of that name."""
+    """Such as `carry0`, or `addition: carry0` if another algorithm has a step of that name."""
     label: str
     """The name of its algorithm."""
     algorithm: Algorithm
     step: Step
     every_value: Values
-    """Those of the algorithm's inputs and steps, in each problem."""
+    """The values of all the algorithm's inputs and steps, in each problem."""
 
     @property
     def values(self) -> NDArray[np.int64]:
+        """This step's value in each problem."""
         return self.every_value[self.step.name]
 
     @property
     def inputs(self) -> Values:
         """The operands and their digits."""
-        steps = self.algorithm.ancestors()
+        steps = {step.name for step in self.algorithm.steps} | {ANSWER}
         return {name: values for name, values in self.every_value.items() if name not in steps}
 
     @cached_property
     def digits(self) -> dict[str, NDArray[np.int64]]:
+        """Each digit of `values` that varies, from the units up, and then the sign if that does."""
         return varying_digits(self.values)
 
     @property
     def feeds_the_answer(self) -> bool:
         return self.step.name in self.algorithm.ancestors()[ANSWER]
 
-    def answers(self, bases: Indices, new: NDArray) -> NDArray[np.int64]:
+    def counterfactual_answers(self, bases: Indices, new: NDArray) -> NDArray[np.int64]:
         """The algorithm's answers to the problems `bases`, if the step had the values `new`."""
         values = {name: by_problem[bases] for name, by_problem in self.every_value.items()}
         return self.algorithm.counterfactual(values, {self.step.name: new})
 
     @cached_property
     def key(self) -> str:
-        """Equal for steps that have the same values and the same effect, which are one step."""
+        """A hash of the step's values, and of the answers when those are shuffled.
+
+        Two steps with one key are the same step under two names, so it is measured only once.
+        """
         rows = np.arange(len(self.values))
         shuffled = np.random.default_rng(0).permutation(self.values)
-        return content_key(self.values.tolist(), self.answers(rows, shuffled).tolist())
+        answers = self.counterfactual_answers(rows, shuffled)
+        return content_key(self.values.tolist(), answers.tolist())
 
 
 def hypotheses_of(
     algorithms: Mapping[str, Algorithm], problems: Sequence[Problem]
 ) -> list[Hypothesis]:
     by_operand = np.transpose([problem.operands for problem in problems])
-    uses = Counter(step.name for algorithm in algorithms.values() for step in algorithm.steps)
+    uses = Counter[str]()
+    for algorithm in algorithms.values():
+        uses.update(step.name for step in algorithm.steps)
     hypotheses = []
     for label, algorithm in algorithms.items():
         values = algorithm.values(*by_operand)

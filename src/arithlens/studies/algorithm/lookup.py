@@ -43,6 +43,7 @@ _CRITERIA = {
 
 
 def criterion_of(run: StoredRun) -> Criterion:
+    """Whole answers, unless `runs/migrations.py` marks the run as judged on first tokens."""
     return _CRITERIA[run.info.get("judged_on", "whole_answer")]
 
 
@@ -55,7 +56,7 @@ def algorithms_of(run: StoredRun) -> list[Record]:
     return algorithms
 
 
-def own_name(step: Record) -> str:
+def name_in_formulas(step: Record) -> str:
     """The step's name as its algorithm's formulas have it, without the algorithm's own."""
     return step["name"].rpartition(": ")[2]
 
@@ -73,20 +74,20 @@ def with_verdict(steps: list[Record], test: str, verdict: str) -> list[Record]:
 def tested_steps(run: StoredRun) -> list[Record]:
     """The distinct steps for which a subspace was learnt."""
     steps = distinct(run.info["steps"])
-    return [step for step in steps if interchange(run, step["name"]) is not None]
+    return [step for step in steps if interchange_row(run, step["name"]) is not None]
 
 
-def interchange(run: StoredRun, name: str, series: str = LEARNED) -> Any:
+def interchange_row(run: StoredRun, name: str, series: str = LEARNED) -> Any:
     """The row of the score on which the step was judged, or None if it was not tested."""
     return one(run.metrics, criterion_of(run).metric, variable=name, series=series)
 
 
-def first_token(run: StoredRun, name: str, series: str = LEARNED) -> Any:
+def first_token_row(run: StoredRun, name: str, series: str = LEARNED) -> Any:
     """The row that says how often the first changed token of the answer follows the step."""
     return one(run.metrics, FIRST_TOKEN, variable=name, series=series)
 
 
-def probe(run: StoredRun, name: str) -> Any:
+def probe_row(run: StoredRun, name: str) -> Any:
     """The row of the best probe for the step's lowest digit, or None if it has none."""
     rows = select(run.metrics, "best_probe_accuracy", variable=name, series="probe")
     return rows.iloc[0] if len(rows) else None

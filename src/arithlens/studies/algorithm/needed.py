@@ -1,117 +1,32 @@
-"""Needed: does erasing a step spoil the answers, more than erasing a random subspace does?
+"""Needed: does erasing a step spoil the answers, more than erasing a random subspace does?"""
 
-The eraser removes all that a linear probe could read of the step's digits at one site (LEACE;
-Belrose et al., 2023). It is fitted on training problems, its site is chosen on validation problems,
-and it is judged on test problems. Only problems that the model answers rightly are scored.
-"""
-
-from dataclasses import dataclass
-
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
-
-from arithlens.engine.recording import Recording
-from arithlens.engine.tree import Indices
-from arithlens.probes.erasure import Eraser, Erasers
-from arithlens.progress import tracked
-from arithlens.sites import Site
-from arithlens.stats.intervals import paired_difference, proportion
-from arithlens.stats.metrics import under
-from arithlens.studies.algorithm.problems import Problems
-from arithlens.studies.algorithm.scope import Scope
-from arithlens.studies.algorithm.split import TEST, TRAIN, VALIDATION
-from arithlens.studies.algorithm.verdicts import Judgement, judge_need
-from arithlens.tasks.lined_up import ABSENT
-
-_MOST_VALIDATION_ROWS = 200
+from arithlens.stats.metrics import Estimate
+from arithlens.studies.algorithm.erasures import Erased
+from arithlens.studies.algorithm.verdicts import (
+    MARGIN,
+    NO,
+    NOT_TESTABLE,
+    PARTLY,
+    YES,
+    Judgement,
+    Verdict,
+)
 
 
-@dataclass(frozen=True)
-class _Erasure:
-    site: Site
-    eraser: Eraser
-    control: Eraser
-    """That of a random subspace of the same rank."""
-    damage: float
-    """On validation problems, beyond the control's."""
+def judge_need(erased: Erased | None, held: Verdict) -> Judgement:
+    """`erased` is None for a step that has no digit to erase."""
+    if erased is None:
+        return Judgement(Verdict(NOT_TESTABLE, "it never varies here"))
+    return Judgement(_verdict(erased.damage, held), erased.metrics)
 
 
-class Erasures:
-    def __init__(
-        self, problems: Problems, recording: Recording, scope: Scope, is_right: NDArray[np.bool_]
-    ):
-        self._problems = problems
-        self._recording = recording
-        self._scope = scope
-        validation = np.flatnonzero(is_right & (problems.part == VALIDATION))
-        self._validation = validation[:_MOST_VALIDATION_ROWS]
-        self._test = np.flatnonzero(is_right & (problems.part == TEST))
-
-    def judge_steps(self) -> dict[str, Judgement]:
-        """By the key of each step that varies."""
-        return {key: self._judge(erasure) for key, erasure in self._most_harmful().items()}
-
-    def _most_harmful(self) -> dict[str, _Erasure]:
-        problems = self._problems
-        is_training = problems.part == TRAIN
-        one_hot_digits = {}
-        first_known = {}
-        for hypothesis in problems.hypotheses:
-            first_known[hypothesis.key] = problems.first_known(hypothesis.values)
-            one_hot = [np.eye(10)[digit[is_training]] for digit in hypothesis.digits.values()]
-            if one_hot:
-                one_hot_digits[hypothesis.key] = np.hstack(one_hot)
-
-        worst: dict[str, _Erasure] = {}
-        for site in tracked(self._sites(min(first_known.values())), "Erasing each step"):
-            stream = self._recording.stream(site)
-            erasers = Erasers(stream.cpu().numpy()[is_training])
-            for key, concept in one_hot_digits.items():
-                if site.position < first_known[key]:
-                    continue
-                erasure = self._try(site, erasers, concept)
-                if key not in worst or erasure.damage > worst[key].damage:
-                    worst[key] = erasure
-        return worst
-
-    def _sites(self, first_known: int) -> list[Site]:
-        sites = []
-        for layer in self._scope.layers:
-            for position in self._scope.positions(layer, first_known, self._problems.lined_up):
-                sites.append(Site(layer, position))
-        return sites
-
-    def _try(self, site: Site, erasers: Erasers, concept: NDArray) -> _Erasure:
-        eraser = erasers.of(concept)
-        control = erasers.at_random(eraser.rank, self._scope.schedule.seed)
-        after_eraser = self._still_right(self._validation, site, eraser)
-        after_control = self._still_right(self._validation, site, control)
-        return _Erasure(site, eraser, control, after_control.mean() - after_eraser.mean())
-
-    def _judge(self, erasure: _Erasure) -> Judgement:
-        site = erasure.site
-        after_eraser = self._still_right(self._test, site, erasure.eraser)
-        after_control = self._still_right(self._test, site, erasure.control)
-        groups = self._problems.task.groups[self._test]
-        damage = paired_difference(after_control, after_eraser, groups)
-        metrics = [
-            proportion(after_eraser, groups).named("accuracy_after_erasure", series="erased"),
-            proportion(after_control, groups).named("accuracy_after_erasure", series="random"),
-            damage.named("erasure_damage"),
-        ]
-        where = {"layer": site.layer, "position": site.position, "rank": erasure.eraser.rank}
-        return Judgement(judge_need(damage), under(metrics, **where))
-
-    def _still_right(self, rows: Indices, site: Site, eraser: Eraser) -> NDArray[np.bool_]:
-        """Whether every token of each row's answer that the site can affect is still chosen."""
-
-        def erase(batch: Indices, stream: Tensor) -> Tensor:
-            return torch.from_numpy(eraser(stream.cpu().numpy())).float().to(stream)
-
-        lined_up = self._problems.lined_up
-        predicted = range(max(site.position, lined_up.start - 1), lined_up.tokens.shape[1] - 1)
-        chosen = self._recording.top_tokens_after(rows, site, predicted, erase)
-        true_tokens = lined_up.answers[rows, -len(predicted) :]
-        return ((chosen == true_tokens) | (true_tokens == ABSENT)).all(1)
+def _verdict(damage: Estimate, held: Verdict) -> Verdict:
+    is_large = damage.low > MARGIN
+    if not is_large:
+        return Verdict(PARTLY if damage.low > 0 else NO)
+    # An erasure removes only what is there, so it cannot show a need for more than is held.
+    if held.verdict == YES:
+        return Verdict(YES)
+    if held.verdict == PARTLY:
+        return Verdict(PARTLY, held.reason)
+    return Verdict(PARTLY, "it cannot be read, so the harm may be to whatever goes with it")

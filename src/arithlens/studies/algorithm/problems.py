@@ -1,4 +1,13 @@
-"""The problems that algorithms are tested on, and the value of every step in each."""
+"""The problems that algorithms are tested on, and the value of every step in each.
+
+`draw_problems` goes through these in turn:
+
+1. `datasets/algorithms.py` parses each algorithm. The text of a built-in one, such as `addition`,
+   is written by `datasets/built_in_algorithms.py`.
+2. `split.py` draws the operands of training, validation and test.
+3. `tasks/asking.py` writes the prompts, and `tasks/lined_up.py` keeps those of one length.
+4. `hypotheses.py` computes every step in every problem.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,19 +55,23 @@ class Problems:
     def task(self) -> Task:
         return self.lined_up.task
 
-    def share(self, hits: NDArray, pairs: Sequence[Pair]) -> Estimate:
+    def share_of_pairs(self, hits: NDArray, pairs: Sequence[Pair]) -> Estimate:
         """The share of pairs with a hit. Its interval allows for problems that pairs share."""
         groups = self.task.groups
         return proportion_of_pairs(hits, groups[base_rows(pairs)], groups[source_rows(pairs)])
 
     def first_known(self, step_values: NDArray) -> int:
-        """The first position by which the prompt has settled a step's value."""
+        """The first position at which the tokens so far decide a step's value in every problem.
+
+        A model cannot hold the step any earlier.
+        """
         tokens = self.lined_up.tokens
         values = pd.Series(step_values)
         varying = np.flatnonzero((tokens != tokens[0]).any(0))
         for count, position in enumerate(varying, start=1):
             tokens_so_far = list(tokens[:, varying[:count]].T)
-            if values.groupby(tokens_so_far).nunique().max() == 1:
+            values_for_each_start = values.groupby(tokens_so_far).nunique()
+            if values_for_each_start.max() == 1:
                 return int(position)
         return int(varying[-1])
 
@@ -76,23 +89,24 @@ class Problems:
         return labels + [f"answer {place + 1}" for place in range(lined_up.answers.shape[1])]
 
 
-def draw_problems(settings: AlgorithmSettings, source: ModelSource) -> Problems:
+def draw_problems(settings: AlgorithmSettings, model: ModelSource) -> Problems:
     """Raises unless every algorithm computes the rule, and the model can be asked it."""
-    digits = _digits(settings, source)
+    digits = _digits(settings, model)
     algorithms = {}
     for label, written in settings.algorithms.items():
-        with _naming(label, settings):
+        with _errors_naming(label, settings):
             algorithms[label] = written.for_digits(digits)
-    rule = _rule(settings, source, next(iter(algorithms.values())))
+    first_algorithm = next(iter(algorithms.values()))
+    rule = _rule(settings, model, first_algorithm)
     extremes = rule.extremes(digits)
 
-    split = draw_split(settings, digits, source.trained_on)
+    split = draw_split(settings, digits, model.trained_on)
     for label, algorithm in algorithms.items():
-        with _naming(label, settings):
+        with _errors_naming(label, settings):
             algorithm.check(rule, split.operands)
 
     asking = Asking.of(
-        source,
+        model,
         usual=[PLAIN_FORMAT],
         templates=settings.template,
         chat=settings.chat,
@@ -100,35 +114,37 @@ def draw_problems(settings: AlgorithmSettings, source: ModelSource) -> Problems:
     ).at_once()
     asking.require_answers_at_once()
     lined_up = LinedUp(asking.task(rule.problem, split.operands), extremes)
-    require_fit(source.config, [tuple(lined_up.tokens[0].tolist())], 0)
+    # Every row is as long as the first.
+    require_fit(model.config, [tuple(lined_up.tokens[0].tolist())], 0)
     part = np.array(split.part)[lined_up.kept]
     _require_enough(lined_up.task.groups, part)
 
     warnings = asking.warnings(rule)
-    if left_out := len(split.operands) - len(lined_up.kept):
+    left_out = len(split.operands) - len(lined_up.kept)
+    if left_out:
         warnings.append(f"{left_out:,} prompts have another number of tokens, and are left out.")
     hypotheses = hypotheses_of(algorithms, lined_up.task.problems)
     return Problems(rule, digits, algorithms, lined_up, part, hypotheses, warnings)
 
 
-def _digits(settings: AlgorithmSettings, source: ModelSource) -> int:
-    if not source.trained_on:
+def _digits(settings: AlgorithmSettings, model: ModelSource) -> int:
+    if not model.trained_on:
         return settings.digits or _USUAL_DIGITS
-    digits = source.trained_on.digits
+    digits = model.trained_on.digits
     if settings.digits not in (None, digits):
         raise ArithlensError(
-            f"{source.name} was trained on {digits}-digit operands, and is tested on its own "
+            f"{model.name} was trained on {digits}-digit operands, and is tested on its own "
             "held-out pairs. Leave out --digits."
         )
     return digits
 
 
-def _rule(settings: AlgorithmSettings, source: ModelSource, algorithm: Algorithm) -> Rule:
+def _rule(settings: AlgorithmSettings, model: ModelSource, algorithm: Algorithm) -> Rule:
     """The user's, or a fine-tuning run's, or the plain rule that is nearest to `algorithm`."""
     if settings.rule:
         return Rule.parse(settings.rule)
-    if source.trained_on:
-        return source.trained_on.rule
+    if model.trained_on:
+        return model.trained_on.rule
 
     # If the algorithm computes none of them, its check then shows where it parts from one.
     a, b = pairs_to_check(algorithm.digits)
@@ -141,7 +157,7 @@ def _rule(settings: AlgorithmSettings, source: ModelSource, algorithm: Algorithm
 
 
 @contextmanager
-def _naming(label: str, settings: AlgorithmSettings) -> Iterator[None]:
+def _errors_naming(label: str, settings: AlgorithmSettings) -> Iterator[None]:
     """Among several algorithms, an error says which one it is about."""
     try:
         yield

@@ -15,7 +15,8 @@ from arithlens.datasets.populations import pairs_to_check
 from arithlens.files import Record
 from arithlens.report.style import shorten
 from arithlens.report.summary import GAP, Table, listed
-from arithlens.studies.algorithm.lookup import distinct, own_name, with_verdict
+from arithlens.report.wording import counted
+from arithlens.studies.algorithm.lookup import distinct, name_in_formulas, with_verdict
 from arithlens.studies.algorithm.verdicts import NOT_TESTABLE, PARTLY, YES
 
 _PAIRS = 400
@@ -28,10 +29,10 @@ class Fit:
     def __init__(self, name: str, described: Record, digits: int):
         self.name = shorten(name)
         steps = distinct(described["steps"])
-        self.used = [own_name(step) for step in with_verdict(steps, "used", YES)]
+        self.used = [name_in_formulas(step) for step in with_verdict(steps, "used", YES)]
         self.partly_used = len(with_verdict(steps, "used", PARTLY))
         self.testable = len(steps) - len(with_verdict(steps, "used", NOT_TESTABLE))
-        lines = [f"{own_name(step)} = {step['formula']}" for step in described["steps"]]
+        lines = [f"{name_in_formulas(step)} = {step['formula']}" for step in described["steps"]]
         self._algorithm = Algorithm.parse(
             "\n".join([*lines, f"{ANSWER} = {described['formula']}"]), digits
         )
@@ -61,7 +62,8 @@ class Fit:
         )
         parts = {}
         for steps in islice(sets, _MOST_SETS):
-            if name := missing.pop(other.effect_of(steps), None):
+            name = missing.pop(other.effect_of(steps), None)
+            if name:
                 parts[name] = steps
             if not missing:
                 break
@@ -133,5 +135,4 @@ def ranking_table(ranked: Sequence[Ranked]) -> Table:
 
 
 def _count(fit: Fit) -> str:
-    plural = "" if fit.testable == 1 else "s"
-    return f"{len(fit.used)} of its {fit.testable} testable step{plural}"
+    return f"{len(fit.used)} of its {counted(fit.testable, 'testable step')}"

@@ -1,4 +1,7 @@
-"""An algorithm's steps in words: which are held, which needed and which used."""
+"""An algorithm's steps in words: which are held, which needed and which used.
+
+`REPORT`, at the end, is what the page and the terminal call. It reads only the stored run.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -27,8 +30,8 @@ from arithlens.studies.algorithm.lookup import (
     algorithms_of,
     criterion_of,
     distinct,
-    first_token,
-    interchange,
+    first_token_row,
+    interchange_row,
     tested_steps,
     with_verdict,
 )
@@ -99,8 +102,8 @@ def _use(run: StoredRun) -> Iterator[str]:
     else:
         yield "The model is not shown to use any of these steps for its whole answer."
     for step in partly_used:
-        whole = interchange(run, step["name"])
-        first = first_token(run, step["name"])
+        whole = interchange_row(run, step["name"])
+        first = first_token_row(run, step["name"])
         yield (
             f"{step['name']} passes only in part: {step['used']['reason']} (whole answers "
             f"{share(whole.value, 0)}, first changed tokens {share(first.value, 0)})."
@@ -122,7 +125,7 @@ def _other_steps(steps: list[Record], are_any_used: bool) -> Iterator[str]:
 
 def _with_scores(run: StoredRun, steps: list[Record]) -> str:
     names = [step["name"] for step in steps]
-    return listed([f"{name} ({share(interchange(run, name).value, 0)})" for name in names])
+    return listed([f"{name} ({share(interchange_row(run, name).value, 0)})" for name in names])
 
 
 def _held_and_needed(run: StoredRun) -> str:
@@ -158,10 +161,10 @@ def scores(run: StoredRun) -> Named:
     criterion = criterion_of(run)
     for step in tested_steps(run):
         name = step["name"]
-        yield f"{criterion.score_name}: {name}", pd.DataFrame([interchange(run, name)])
+        yield f"{criterion.score_name}: {name}", pd.DataFrame([interchange_row(run, name)])
         if criterion.is_whole_answer:
-            yield f"First-token accuracy: {name}", pd.DataFrame([first_token(run, name)])
-            controls = [interchange(run, name, series) for series in CONTROLS]
+            yield f"First-token accuracy: {name}", pd.DataFrame([first_token_row(run, name)])
+            controls = [interchange_row(run, name, series) for series in CONTROLS]
             strongest = max(controls, key=lambda row: row.value)
             yield f"Strongest control: {name}", pd.DataFrame([strongest])
 

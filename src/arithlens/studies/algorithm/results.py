@@ -9,19 +9,18 @@ from arithlens.causal.interchange import Basis
 from arithlens.files import Record
 from arithlens.stats.intervals import proportion
 from arithlens.stats.metrics import Metric, under
+from arithlens.studies.algorithm.digit_probes import HitsBySite
+from arithlens.studies.algorithm.erasures import Erased
 from arithlens.studies.algorithm.examples import examples_of
 from arithlens.studies.algorithm.held import Held
 from arithlens.studies.algorithm.hypotheses import Hypothesis
+from arithlens.studies.algorithm.interchanges import Interchanges, Tested
+from arithlens.studies.algorithm.needed import judge_need
 from arithlens.studies.algorithm.problems import Problems
 from arithlens.studies.algorithm.saved import stored_name
 from arithlens.studies.algorithm.split import TEST
-from arithlens.studies.algorithm.used import Interchanges, Tested
-from arithlens.studies.algorithm.verdicts import (
-    NOT_TESTABLE,
-    Judgement,
-    Verdict,
-    given_what_is_held,
-)
+from arithlens.studies.algorithm.used import judge_use
+from arithlens.studies.algorithm.verdicts import NOT_TESTABLE, Judgement, Verdict
 from arithlens.studies.study import Results
 
 
@@ -29,8 +28,18 @@ from arithlens.studies.study import Results
 class Interventions:
     """The two causal tests, which only a model that does the task is given."""
 
-    needed: dict[str, Judgement]
-    used: Interchanges
+    erased: dict[str, Erased]
+    """By the key of each step that varies."""
+    interchanges: Interchanges
+
+
+@dataclass(frozen=True)
+class InModel:
+    """What was measured in the model itself, before its weights make room for random ones."""
+
+    is_right: NDArray[np.bool_]
+    probe_hits: HitsBySite
+    interventions: Interventions | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Measured:
     interventions: Interventions | None
 
     def results(self, model: str, seed: int) -> Results:
+        """Judge every step, and gather the metrics, the examples and the entries of run.json."""
         problems = self.problems
         is_test = problems.part == TEST
         accuracy = proportion(self.is_right[is_test], problems.task.groups[is_test])
@@ -52,7 +62,8 @@ class Measured:
             verdicts, scores = self._judge(hypothesis)
             steps.append(self._described(hypothesis) | verdicts)
             metrics += under(scores, variable=hypothesis.name, algorithm=hypothesis.label)
-            if tested := self._tested(hypothesis):
+            tested = self._tested(hypothesis)
+            if tested:
                 predictions += examples_of(hypothesis, tested, problems.lined_up)
         return Results(under(metrics, model=model, seed=seed), predictions, self._details(steps))
 
@@ -60,33 +71,37 @@ class Measured:
         """Each tested step's, by the names under which they are stored."""
         by_name = {}
         for hypothesis in self.problems.hypotheses:
-            if tested := self._tested(hypothesis):
+            tested = self._tested(hypothesis)
+            if tested:
                 outcome = tested.outcome
                 for position, basis in outcome.chosen.subspaces.items():
                     by_name[stored_name(hypothesis.name, position, outcome.main_position)] = basis
         return by_name
 
     def _tested(self, hypothesis: Hypothesis) -> Tested | None:
-        return self.interventions.used.tested.get(hypothesis.key) if self.interventions else None
+        """A step's interchanges. None if the model fails the task, or it has too few pairs."""
+        if not self.interventions:
+            return None
+        return self.interventions.interchanges.tested.get(hypothesis.key)
 
     def _judge(self, hypothesis: Hypothesis) -> tuple[Record, list[Metric]]:
         """A step's verdicts as run.json has them, and its metrics."""
         held = self.held.judge(hypothesis)
         held_there = []
-        if tested := self._tested(hypothesis):
+        tested = self._tested(hypothesis)
+        if tested:
             held_there = self.held.digits_at(hypothesis, tested.outcome.chosen.sites)
 
         if self.interventions:
-            never_varies = Judgement(Verdict(NOT_TESTABLE, "it never varies here"))
-            needed = self.interventions.needed.get(hypothesis.key, never_varies)
-            used = self.interventions.used.judge(hypothesis, is_held_there=bool(held_there))
+            needed = judge_need(self.interventions.erased.get(hypothesis.key), held.verdict)
+            used = judge_use(self.interventions.interchanges, hypothesis, bool(held_there))
         else:
             needed = used = Judgement(Verdict(NOT_TESTABLE, "the model gets too few answers right"))
 
         verdicts = {
             "held_there": held_there,
             "held": asdict(held.verdict),
-            "needed": asdict(given_what_is_held(needed.verdict, held.verdict)),
+            "needed": asdict(needed.verdict),
             "used": asdict(used.verdict),
         }
         return verdicts, [*held.metrics, *needed.metrics, *used.metrics]

@@ -45,6 +45,7 @@ class _Contest:
     follows_rival: NDArray[np.bool_]
     """For every pair."""
     lead: float
+    """How much more often the answers follow the rival than the step, where the two disagree."""
 
 
 def strongest_rival(
@@ -65,10 +66,12 @@ def strongest_rival(
     for other in problems.hypotheses:
         if other.label != hypothesis.label:
             continue
-        other_targets = counterfactuals.spelt(other.answers(bases, other.values[sources]))
+        other_answers = other.counterfactual_answers(bases, other.values[sources])
+        other_targets = counterfactuals.spelt(other_answers)
         is_possible = other_targets[:, 0] != ABSENT
         is_changed = (other_targets != lined_up.answers[bases]).any(1)
-        contested = np.flatnonzero(is_possible & is_changed & (other_targets != targets).any(1))
+        disagrees = (other_targets != targets).any(1)
+        contested = np.flatnonzero(is_possible & is_changed & disagrees)
         if len(contested) < FEWEST_PAIRS:
             continue
         follows_other = lined_up.are_written(written, other_targets)
@@ -81,8 +84,8 @@ def strongest_rival(
     contested_pairs = [pairs[number] for number in best.pairs]
     return Rival(
         best.name,
-        follows_step=problems.share(follows_step[best.pairs], contested_pairs),
-        follows_rival=problems.share(best.follows_rival[best.pairs], contested_pairs),
+        follows_step=problems.share_of_pairs(follows_step[best.pairs], contested_pairs),
+        follows_rival=problems.share_of_pairs(best.follows_rival[best.pairs], contested_pairs),
     )
 
 
@@ -99,12 +102,15 @@ def deciding_digit(
     if min(old.min(), new.min()) < 0 or max(old.max(), new.max()) < 10:
         return ""
 
-    first_changed = np.arange(len(pairs)), first_changes(pairs)
-    wanted = counterfactuals.problems.lined_up.targets_of(pairs)[first_changed]
+    rows = np.arange(len(pairs))
+    first_changed = first_changes(pairs)
+    wanted = counterfactuals.problems.lined_up.targets_of(pairs)[rows, first_changed]
     for power in range(len(str(new.max()))):
         unit = 10**power
-        with_new_digit = old + (new // unit % 10 - old // unit % 10) * unit
-        targets = counterfactuals.spelt(hypothesis.answers(bases, with_new_digit))
-        if (targets[first_changed] == wanted).mean() >= _DECIDES:
+        old_digit = old // unit % 10
+        new_digit = new // unit % 10
+        with_new_digit = old + (new_digit - old_digit) * unit
+        targets = counterfactuals.spelt(hypothesis.counterfactual_answers(bases, with_new_digit))
+        if (targets[rows, first_changed] == wanted).mean() >= _DECIDES:
             return digit_name(power)
     return ""

@@ -1,11 +1,30 @@
 """Taking each step of an algorithm through three tests: held, needed and used.
 
-1. `problems.py` draws the problems, and gives each step its value in each.
-2. The model is run on them once, and that recording serves every test.
-3. `held.py` probes for each step. If the model does the task, `needed.py` erases the step and
-   `used.py` interchanges it.
-4. An untrained model gets the same probes and the same search, as a control.
-5. `results.py` gives each step its verdicts.
+In `addition`, the step `carry0` is *held* if a probe reads it from the stream, *needed* if erasing
+it spoils the answers, and *used* if giving it another problem's value changes the answer as the
+algorithm says.
+
+Before any weights load:
+
+1. `problems.py` reads the algorithms, draws the problems, and gives each step its value in each.
+2. `scope.py` settles the layers, tokens and ranks to search.
+
+`measure` runs the model once on all problems. That recording serves every test:
+
+3. `digit_probes.py` fits a probe for each digit of each step, at every layer and token.
+4. If the model does the task, `erasures.py` erases each step where that harms most.
+5. Then `counterfactuals.py` pairs the problems, `search.py` learns each step's subspaces on some of
+   the pairs, and `interchanges.py` scores them on the others.
+6. A model with random weights gets the same probes and the same search, as a control.
+
+With all of that measured:
+
+7. `held.py`, `needed.py` and `used.py` judge each step, and `results.py` gathers their verdicts.
+
+`Study.run` in `studies/study.py` calls `measure`, and stores what it returns. From those files:
+
+8. `lookup.py` finds each step's scores, which `report.py` puts into words, `tables.py` into tables
+   and `figures.py` into figures. `ranking.py` ranks several algorithms.
 """
 
 import shutil
@@ -23,16 +42,17 @@ from arithlens.probes.series import PROBE, RANDOM_WEIGHTS
 from arithlens.progress import stage
 from arithlens.runs.writer import RunWriter
 from arithlens.studies.algorithm.counterfactuals import Counterfactuals
-from arithlens.studies.algorithm.held import DigitProbes, Held
-from arithlens.studies.algorithm.needed import Erasures
+from arithlens.studies.algorithm.digit_probes import DigitProbes, HitsBySite
+from arithlens.studies.algorithm.erasures import Erasures
+from arithlens.studies.algorithm.held import Held
+from arithlens.studies.algorithm.interchanges import Interchanges
 from arithlens.studies.algorithm.problems import draw_problems
-from arithlens.studies.algorithm.results import Interventions, Measured
+from arithlens.studies.algorithm.results import InModel, Interventions, Measured
 from arithlens.studies.algorithm.saved import subspaces_file
 from arithlens.studies.algorithm.scope import Scope
 from arithlens.studies.algorithm.search import Search
 from arithlens.studies.algorithm.settings import AlgorithmSettings
 from arithlens.studies.algorithm.split import PARTS
-from arithlens.studies.algorithm.used import Interchanges
 from arithlens.studies.common.model_study import ModelStudy
 from arithlens.studies.study import Results
 
@@ -77,54 +97,70 @@ class AlgorithmStudy(ModelStudy):
         probes = DigitProbes(problems, self.scope.layers, seed)
         self.model.require_room_for_random_weights()
 
-        search = self._record(self.model, "the model", checkpoints / PROBE)
-        in_model = probes.at_each_site(search.recording, "Fitting probes: the model")
-        lined_up = problems.lined_up
-        is_right = lined_up.are_written(search.recording.top_tokens, lined_up.answers)
-        interventions = self._intervene(search, is_right) if self._does_task(is_right) else None
-        # Or its weights would stay in memory beside the untrained ones.
-        del search
+        # A recording holds its model's weights, so each lives only within one of these calls.
+        in_model = self._test_model(probes, checkpoints / PROBE)
         self.model.unload()
-
         untrained = self.model.with_random_weights(seed)
-        search = self._record(untrained, "random weights", checkpoints / RANDOM_WEIGHTS)
-        in_untrained = probes.at_each_site(search.recording, "Fitting probes: random weights")
-        if interventions:
-            interventions.used.search_untrained(search)
-        del search
+        untrained_hits = self._test_untrained(
+            untrained, probes, in_model.interventions, checkpoints / RANDOM_WEIGHTS
+        )
         untrained.unload()
+        baseline_hits = probes.without_a_model(self.model.d_model)
 
-        baselines = probes.without_a_model(self.model.d_model)
-        held = Held(problems, probes, in_model, in_untrained, baselines)
-        measured = Measured(problems, is_right, held, interventions)
+        held = Held(problems, probes, in_model.probe_hits, untrained_hits, baseline_hits)
+        measured = Measured(problems, in_model.is_right, held, in_model.interventions)
         results = measured.results(self.model.source.name, seed)
-        if subspaces := measured.subspaces():
+        subspaces = measured.subspaces()
+        if subspaces:
             writer.keep("subspaces.safetensors", subspaces_file(subspaces))
         shutil.rmtree(checkpoints, ignore_errors=True)
         return results
 
-    def _record(self, model: LanguageModel, what: str, checkpoints: Path) -> Search:
-        """Run every problem with its true answer, for a search in that recording."""
+    def _test_model(self, probes: DigitProbes, checkpoints: Path) -> InModel:
+        """Probe the model and, if it does the task, erase and interchange each step."""
+        problems = self.problems
+        lined_up = problems.lined_up
+        recording = self._record(self.model, "the model")
+        probe_hits = probes.at_each_site(recording, "Fitting probes: the model")
+        is_right = lined_up.are_written(recording.top_tokens, lined_up.answers)
+        if not self._does_task(is_right):
+            return InModel(is_right, probe_hits, interventions=None)
+
+        erased = Erasures(problems, recording, self.scope, is_right).erase_each_step()
+        counterfactuals = Counterfactuals(
+            problems, recording.top_tokens, self.settings.pairs, self.settings.seed
+        )
+        interchanges = Interchanges(problems, counterfactuals)
+        interchanges.search_model(Search(recording, lined_up, self.scope, checkpoints))
+        return InModel(is_right, probe_hits, Interventions(erased, interchanges))
+
+    def _test_untrained(
+        self,
+        untrained: LanguageModel,
+        probes: DigitProbes,
+        interventions: Interventions | None,
+        checkpoints: Path,
+    ) -> HitsBySite:
+        """Return the probes' hits on random weights, and add that control to the interchanges."""
+        recording = self._record(untrained, "random weights")
+        probe_hits = probes.at_each_site(recording, "Fitting probes: random weights")
+        if interventions:
+            search = Search(recording, self.problems.lined_up, self.scope, checkpoints)
+            interventions.interchanges.search_untrained(search)
+        return probe_hits
+
+    def _record(self, model: LanguageModel, what: str) -> Recording:
+        """Run every problem with its true answer, and keep the stream at the searched layers."""
         lined_up = self.problems.lined_up
         count = len(lined_up.tokens)
         with stage(f"Running {count:,} prompts: {what}", count) as advance:
-            recording = Recording(
+            return Recording(
                 Engine.of(model), lined_up.tokens, self.scope.layers, lined_up.predicted, advance
             )
-        return Search(recording, lined_up, self.scope, checkpoints)
 
     def _does_task(self, is_right: NDArray[np.bool_]) -> bool:
+        """Whether enough answers are right in each of training, validation and test."""
         return all(is_right[self.problems.part == part].mean() >= _LEAST_ACCURACY for part in PARTS)
-
-    def _intervene(self, search: Search, is_right: NDArray[np.bool_]) -> Interventions:
-        problems = self.problems
-        needed = Erasures(problems, search.recording, self.scope, is_right).judge_steps()
-        counterfactuals = Counterfactuals(
-            problems, search.recording.top_tokens, self.settings.pairs, self.settings.seed
-        )
-        used = Interchanges(problems, counterfactuals)
-        used.search_model(search)
-        return Interventions(needed, used)
 
 
 def _require_weights_in_memory(model: LanguageModel, seed: int) -> None:

@@ -11,7 +11,7 @@ from safetensors.numpy import save
 
 from arithlens.errors import ArithlensError
 from arithlens.runs.stored import StoredRun, saved_arrays
-from arithlens.studies.algorithm.lookup import interchange, subspace_ranks
+from arithlens.studies.algorithm.lookup import interchange_row, subspace_ranks
 
 if TYPE_CHECKING:
     from arithlens.hooks.interventions import Patch
@@ -80,7 +80,7 @@ def load_subspace(run: StoredRun | str | os.PathLike[str], step: str) -> Subspac
     verdicts = {entry["name"]: entry["used"] for entry in run.info["steps"]}
     if step not in verdicts:
         raise ArithlensError(f"There is no step {step!r}. The run has {', '.join(verdicts)}.")
-    score = interchange(run, step)
+    score = interchange_row(run, step)
     if score is None:
         raise ArithlensError(f"{step} has no subspace, since {verdicts[step]['reason']}.")
     stored = saved_arrays(run, "subspaces")

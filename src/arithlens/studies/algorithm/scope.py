@@ -17,6 +17,7 @@ class Scope:
     last_layer: int
     """The model's own, which need not be among `layers`."""
     ranks: list[int]
+    """From the lowest to the highest."""
     schedule: Schedule
     only_last: bool
     """Whether to leave out the prompt, but for its last token."""
@@ -37,10 +38,18 @@ class Scope:
             only_last=settings.tokens == "last",
         )
 
+    @property
+    def highest_rank(self) -> int:
+        return self.ranks[-1]
+
     def positions(self, layer: int, first_known: int, lined_up: LinedUp) -> range:
-        """For a step that is known from `first_known` on, up to the one before an answer's end."""
-        first = lined_up.start - 1
+        """The tokens to search at a layer, for a step that is known from `first_known` on.
+
+        They end with the one that predicts the last token of the longest answer.
+        """
+        last_of_prompt = lined_up.start - 1
+        stop = lined_up.tokens.shape[1] - 1
         # After the last block, no token affects a later one.
-        if not self.only_last and layer < self.last_layer:
-            first = min(first, first_known)
-        return range(first, lined_up.tokens.shape[1] - 1)
+        if self.only_last or layer >= self.last_layer:
+            return range(last_of_prompt, stop)
+        return range(min(first_known, last_of_prompt), stop)

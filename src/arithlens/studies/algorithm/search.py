@@ -1,8 +1,11 @@
 """The search for a step's subspaces. Every choice in it is made on validation pairs.
 
-1. At each layer, subspaces are learnt at all the tokens at once.
+1. At each layer, subspaces are learnt at all the tokens at once, on training pairs.
 2. At the best layer, the least useful token is dropped for as long as the score holds.
 3. The rank is then lowered in the same way.
+
+`causal/subspace_learning.py` does the learning, and `causal/interchange.py` runs the model with the
+subspaces swapped.
 """
 
 from collections.abc import Sequence
@@ -40,10 +43,12 @@ class Hits:
 
 @dataclass(frozen=True)
 class Candidate:
+    """Subspaces at some tokens of one layer, with the share of validation pairs that they hit."""
+
     layer: int
     subspaces: dict[int, Basis]
+    """By position."""
     whole_score: float
-    """On validation pairs, as is the next."""
     first_token_score: float
 
     @property
@@ -75,6 +80,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Search:
+    """The search in one model's recording, which can be `run` for any step."""
+
     recording: Recording
     lined_up: LinedUp
     scope: Scope
@@ -82,16 +89,17 @@ class Search:
     """Keeps each subspace as it is learnt, so that an interrupted run goes on from there."""
 
     def run(self, trial: Trial) -> Outcome:
+        """Find the best layer, and there the fewest tokens and directions that do as well."""
         by_layer = []
         for layer in self.scope.layers:
             at_layer = _AtLayer(self, trial, layer)
-            by_layer.append(at_layer.learn(at_layer.positions, self.scope.ranks[-1]))
-            # Only the leader's streams are kept, which spares both memory and a second run.
+            by_layer.append(at_layer.learn(at_layer.positions, self.scope.highest_rank))
+            # The best layer so far keeps its streams, so that they need not be computed again.
             if _best(by_layer).layer == layer:
                 leader = at_layer
 
         best = _best(by_layer)
-        # A later layer can put the leader out of reach of the top score, in favour of a third.
+        # A higher score at a later layer can make another of the earlier ones the best.
         if leader.layer != best.layer:
             leader = _AtLayer(self, trial, best.layer)
         chosen = leader.with_fewer_tokens(best)
@@ -99,6 +107,7 @@ class Search:
         return Outcome(chosen, leader.main_position(chosen), by_layer)
 
     def interchange(self, layer: int, first_known: int, pairs: Sequence[Pair]) -> Interchange:
+        """Make `pairs` ready to be run with subspaces at any searched token of a layer."""
         first = self.scope.positions(layer, first_known, self.lined_up).start
         return Interchange(self.recording, layer, first, pairs)
 
@@ -107,13 +116,15 @@ class Search:
         return self.lined_up.are_written(interchange.top_tokens(subspaces), interchange.targets)
 
     def hits(self, interchange: Interchange, subspaces: Subspaces) -> Hits:
-        """For pairs whose target is not the base's own answer."""
+        """Score pairs whose target is not the base's own answer, whole and at its first change."""
         top_tokens = interchange.top_tokens(subspaces)
         whole = self.lined_up.are_written(top_tokens, interchange.targets)
-        first_changed = np.arange(len(whole)), first_changes(interchange.pairs)
-        wanted = interchange.targets[first_changed]
+        rows = np.arange(len(whole))
+        first_changed = first_changes(interchange.pairs)
+        wanted = interchange.targets[rows, first_changed]
+        is_chosen = top_tokens[rows, first_changed] == wanted
         # Where the change is that the answer ends sooner, the whole answer shows it.
-        return Hits(whole, np.where(wanted == ABSENT, whole, top_tokens[first_changed] == wanted))
+        return Hits(whole, np.where(wanted == ABSENT, whole, is_chosen))
 
 
 def _best(candidates: Sequence[Candidate]) -> Candidate:
@@ -133,16 +144,17 @@ class _AtLayer:
         self._scope = search.scope
         self._trial = trial
         self.layer = layer
-        self.positions = search.scope.positions(layer, trial.first_position, search.lined_up)
-        self._validation = search.interchange(layer, trial.first_position, trial.validation)
+        self.positions = search.scope.positions(layer, trial.first_known, search.lined_up)
+        self._validation = search.interchange(layer, trial.first_known, trial.validation)
 
     @cached_property
     def _training(self) -> Interchange:
         schedule = self._scope.schedule
         pairs = self._trial.train[: schedule.updates * schedule.batch_size]
-        return self._search.interchange(self.layer, self._trial.first_position, pairs)
+        return self._search.interchange(self.layer, self._trial.first_known, pairs)
 
     def learn(self, positions: Sequence[int], rank: int) -> Candidate:
+        """Learn subspaces at `positions` and score them, or load those that were learnt before."""
         name = content_key(self._trial.key, self.layer, list(positions), rank)
         file = self._search.folder / f"{name}.safetensors"
         if not file.exists() or is_cut_short(file):
@@ -154,23 +166,25 @@ class _AtLayer:
         return self._scored(dict(sorted(stored.items())))
 
     def with_fewer_tokens(self, best: Candidate) -> Candidate:
+        """Drop the token that is missed least, for as long as the rest is as good as `best`."""
         smallest = best
         while len(smallest.subspaces) > 1:
             options = [self._without(smallest, position) for position in smallest.subspaces]
             cut = max(options, key=lambda option: option.whole_score + option.first_token_score)
-            smaller = self._mended(cut, self._scope.ranks[-1], best)
+            smaller = self._as_good_as_best(cut, self._scope.highest_rank, best)
             if smaller is None:
                 break
             smallest = smaller
         return smallest
 
     def with_lower_rank(self, smallest: Candidate, best: Candidate) -> Candidate:
+        """Cut each basis to its most open directions, for as long as that is as good as `best`."""
         for rank in reversed(self._scope.ranks):
             subspaces = smallest.subspaces
             if all(basis.shape[1] <= rank for basis in subspaces.values()):
                 continue
             cut = {position: basis[:, :rank].copy() for position, basis in subspaces.items()}
-            smaller = self._mended(self._scored(cut), rank, best)
+            smaller = self._as_good_as_best(self._scored(cut), rank, best)
             if smaller is None:
                 break
             smallest = smaller
@@ -182,8 +196,11 @@ class _AtLayer:
 
         return max(candidate.subspaces, key=score_alone)
 
-    def _mended(self, cut: Candidate, rank: int, best: Candidate) -> Candidate | None:
-        """`cut` if it is as good as the best, or else a new fit at its tokens if that is."""
+    def _as_good_as_best(self, cut: Candidate, rank: int, best: Candidate) -> Candidate | None:
+        """`cut`, or else subspaces learnt anew at its tokens: the first that is as good as `best`.
+
+        None if neither is.
+        """
         if cut.is_as_good_as(best):
             return cut
         learnt = self.learn(list(cut.subspaces), rank)

@@ -89,10 +89,13 @@ class AlgorithmSettings(ReadingSettings):
 
     @cached_property
     def algorithms(self) -> dict[str, GivenAlgorithm]:
-        """By the names that reports give them."""
+        """By the names that reports give them.
+
+        One is numbered instead if it has no name, or if a later one has the same.
+        """
         algorithms = [GivenAlgorithm.of(steps, "STEPS") for steps in self.steps]
         labels = [Path(algorithm.name).name for algorithm in algorithms]
-        for index, label in enumerate(list(labels)):
+        for index, label in enumerate(labels):
             if not label or labels.count(label) > 1:
                 labels[index] = f"algorithm {index + 1}"
         return dict(zip(labels, algorithms, strict=True))
@@ -103,10 +106,14 @@ class AlgorithmSettings(ReadingSettings):
         return super().as_json() | {"steps": steps}
 
     def check_inputs(self) -> None:
+        """Raise if an algorithm cannot be read. Hashing them reads them, into `algorithms`."""
         self.input_hashes()
 
     def input_paths(self) -> list[str]:
-        return [path for algorithm in self.algorithms.values() for path in algorithm.paths]
+        paths = []
+        for algorithm in self.algorithms.values():
+            paths += algorithm.paths
+        return paths
 
     def input_hashes(self) -> dict[str, str]:
         keys = [algorithm.key for algorithm in self.algorithms.values()]

@@ -1,4 +1,7 @@
-"""The operands of training, validation and test. No two parts share a group."""
+"""The operands of training, validation and test.
+
+A *group* is a pair of operands in either order. No two parts share one.
+"""
 
 import random
 from dataclasses import dataclass
@@ -34,15 +37,18 @@ def draw_split(settings: AlgorithmSettings, digits: int, trained_on: TrainingTas
     rng = random.Random(settings.seed)
     if trained_on:
         held_out_size = settings.pairs // 4
-        pools = [trained_on.train, trained_on.held_out.validation, trained_on.held_out.test]
+        held_out = trained_on.held_out
+        pools = {TRAIN: trained_on.train, VALIDATION: held_out.validation, TEST: held_out.test}
     else:
         pairs = _fresh_pairs(digits, settings.pairs + settings.shots, rng)
         held_out_size = min(settings.pairs, len(pairs)) // 4
-        test = pairs[:held_out_size]
-        validation = pairs[held_out_size : 2 * held_out_size]
-        train = pairs[2 * held_out_size :]
-        pools = [list(dict.fromkeys(both_orders(part))) for part in (train, validation, test)]
-    sizes = [settings.pairs - 2 * held_out_size, held_out_size, held_out_size]
+        pools = {
+            TEST: _each_order_once(pairs[:held_out_size]),
+            VALIDATION: _each_order_once(pairs[held_out_size : 2 * held_out_size]),
+            TRAIN: _each_order_once(pairs[2 * held_out_size :]),
+        }
+    train_size = settings.pairs - 2 * held_out_size
+    sizes = {TRAIN: train_size, VALIDATION: held_out_size, TEST: held_out_size}
 
     shots = NO_SHOTS
     part_of_group: dict[Operands, int] = {}
@@ -65,3 +71,8 @@ def _fresh_pairs(digits: int, count: int, rng: random.Random) -> list[Operands]:
     numbers = operand_range(digits)
     pairs = ((a, b) for a, b in random_pairs(numbers, numbers, rng) if a <= b)
     return list(islice(pairs, count))
+
+
+def _each_order_once(pairs: list[Operands]) -> list[Operands]:
+    """(a, b) and (b, a) for each pair, but a tie only once."""
+    return list(dict.fromkeys(both_orders(pairs)))

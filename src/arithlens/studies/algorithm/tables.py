@@ -9,9 +9,9 @@ from arithlens.runs.stored import StoredRun
 from arithlens.studies.algorithm.lookup import (
     SERIES,
     criterion_of,
-    first_token,
-    interchange,
-    own_name,
+    first_token_row,
+    interchange_row,
+    name_in_formulas,
     site_name,
     subspace_ranks,
     tested_steps,
@@ -60,7 +60,7 @@ def _verdicts(run: StoredRun) -> Table:
     rows = []
     for step in run.info["steps"]:
         label = step["name"]
-        if own_name(step) != step["formula"].replace(" ", ""):
+        if name_in_formulas(step) != step["formula"].replace(" ", ""):
             label += f" = {step['formula']}"
         verdicts = [step[test]["verdict"] for test in _TESTS]
         rows.append([label, *verdicts, _reasons(step)])
@@ -74,7 +74,8 @@ def _reasons(step: Record) -> str:
         return f"The same step as {step['same_as']}."
     tests_by_reason: dict[str, list[str]] = {}
     for test in _TESTS:
-        if reason := step[test]["reason"]:
+        reason = step[test]["reason"]
+        if reason:
             tests_by_reason.setdefault(reason, []).append(test)
     return " ".join(
         f"{', '.join(tests).capitalize()}: {reason}." for reason, tests in tests_by_reason.items()
@@ -85,8 +86,8 @@ def _whole_answers(run: StoredRun) -> Table:
     rows = []
     for step in tested_steps(run):
         name = step["name"]
-        scores = [percent(interchange(run, name, series)) for series in SERIES]
-        rows.append([name, *scores, percent(first_token(run, name))])
+        scores = [percent(interchange_row(run, name, series)) for series in SERIES]
+        rows.append([name, *scores, percent(first_token_row(run, name))])
     header = ["Step", *SERIES.values(), "First token alone"]
     return Table("Used: how often the whole answer follows (95% intervals)", header, rows)
 
@@ -95,7 +96,7 @@ def _first_tokens(run: StoredRun, brief: bool) -> Table:
     rows = []
     for step in tested_steps(run):
         name = step["name"]
-        scores = [percent(first_token(run, name, series)) for series in SERIES]
+        scores = [percent(first_token_row(run, name, series)) for series in SERIES]
         rows.append([name, *scores])
     title = "How often the first changed token follows (95% intervals)"
     return Table(title, ["Step", *SERIES.values()], rows, brief)
@@ -105,7 +106,7 @@ def _checks(run: StoredRun) -> Table:
     rows = []
     for step in tested_steps(run):
         name = step["name"]
-        score = interchange(run, name)
+        score = interchange_row(run, name)
         ranks = [
             f"{rank} at {token_name(run, position)}"
             for position, rank in subspace_ranks(run, name).items()

@@ -1,9 +1,9 @@
-"""The verdicts on a step, and the lines that a score must cross for them."""
+"""The words and thresholds that `held.py`, `needed.py`, `used.py` and the report share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from arithlens.stats.metrics import Estimate, Metric
+from arithlens.stats.metrics import Metric
 
 YES = "yes"
 PARTLY = "partly"
@@ -20,11 +20,12 @@ WHOLE_ANSWER = "best_interchange_accuracy"
 FIRST_TOKEN = "first_token_accuracy"
 LEARNED = "learned"
 RANDOM = "random"
+"""Random subspaces of the same ranks, at the same tokens."""
 WHOLE_VECTOR = "whole"
-ARBITRARY = "arbitrary"
-CONTROLS = RANDOM, ARBITRARY, "random_weights"
-Scores = Mapping[object, Estimate]
-"""By series."""
+"""All of the stream at those tokens. It is shown for scale, and is no control."""
+RELABELLED = "arbitrary"
+"""The same search, for the step with its values relabelled."""
+CONTROLS = RANDOM, RELABELLED, "random_weights"
 
 
 @dataclass(frozen=True)
@@ -40,42 +41,3 @@ class Judgement:
 
     verdict: Verdict
     metrics: Sequence[Metric] = ()
-
-
-def judge_need(damage: Estimate) -> Verdict:
-    """`damage` is the accuracy that an erasure costs, beyond what a random one does."""
-    if damage.low > MARGIN:
-        return Verdict(YES)
-    return Verdict(PARTLY if damage.low > 0 else NO)
-
-
-def given_what_is_held(needed: Verdict, held: Verdict) -> Verdict:
-    """An erasure removes only what is there, so it cannot show a need for more than is held."""
-    if needed.verdict != YES or held.verdict == YES:
-        return needed
-    if held.verdict == PARTLY:
-        return Verdict(PARTLY, held.reason)
-    return Verdict(PARTLY, "it cannot be read, so the harm may be to whatever goes with it")
-
-
-def judge_use(
-    whole: Scores, first_token: Scores, is_held_there: bool, rival: str, deciding_digit: str
-) -> Verdict:
-    """`rival` is a step that explains the outputs better, if there is one."""
-    if not _beats_controls(whole):
-        if first_token[LEARNED].value < ENOUGH or not _beats_controls(first_token):
-            return Verdict(NO)
-        if deciding_digit:
-            return Verdict(PARTLY, f"only its {deciding_digit} digit follows")
-        return Verdict(PARTLY, "only the first changed token of the answer follows")
-    if whole[LEARNED].value < ENOUGH:
-        return Verdict(PARTLY, f"the whole answer follows in under {ENOUGH:.0%} of pairs")
-    if rival:
-        return Verdict(PARTLY, f"{rival} explains that subspace better")
-    if not is_held_there:
-        return Verdict(PARTLY, "its value cannot be read at that site, which may hold its inputs")
-    return Verdict(YES)
-
-
-def _beats_controls(scores: Scores) -> bool:
-    return scores[LEARNED].low - max(scores[series].high for series in CONTROLS) > MARGIN
