@@ -39,7 +39,8 @@ def parse_reply(text: str, operands: Sequence[int] = (), cut_off: bool = False) 
     A reply that was `cut_off` before it closed a box has not answered yet.
     """
     text = _EMPTY_BOX.sub("", after_reasoning(text))
-    if boxes := list(_BOX.finditer(text)):
+    boxes = list(_BOX.finditer(text))
+    if boxes:
         return _in_box(text, boxes[-1])
     return None if cut_off else answer_in_prose(plain_text(text), operands)
 

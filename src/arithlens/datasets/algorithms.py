@@ -39,12 +39,12 @@ class Step:
     tree: ast.expr
     """In which every earlier step is a name, even one that is named by a formula."""
     claim: ast.expr | None = None
-    """The formula that names it, if one does."""
+    """The formula that names it, if one does: `a*(b-1)` in `a*(b-1) = a*b - a`."""
 
     @property
     def reads(self) -> list[str]:
-        names = (node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name))
-        return list(dict.fromkeys(names))
+        """The inputs and steps that its formula names, each once."""
+        return _names_in(self.tree)
 
     def error(self, fault: str) -> ArithlensError:
         return ArithlensError(f"In line {self.line} of the algorithm, {fault}")
@@ -86,7 +86,9 @@ class Algorithm:
         ancestors: dict[str, set[str]] = {}
         for step in (*self.steps, self.answer):
             parents = [name for name in step.reads if name in ancestors]
-            ancestors[step.name] = set(parents).union(*(ancestors[name] for name in parents))
+            ancestors[step.name] = set(parents)
+            for parent in parents:
+                ancestors[step.name] |= ancestors[parent]
         return ancestors
 
     def check(self, rule: Rule, asked: Sequence[Operands] = ()) -> None:
@@ -116,9 +118,13 @@ def read_steps(text: str) -> list[Step]:
     for line, statement in _statements(text):
         if len(steps) > MOST_STEPS:
             raise ArithlensError(f"An algorithm has at most {MOST_STEPS} steps besides its answer.")
-        step = _read_step(line, statement, [earlier for earlier in steps if earlier.claim])
-        if lines := [earlier.line for earlier in steps if earlier.name == step.name]:
-            raise step.error(f"{step.name} is defined again, after line {lines[0]}. Rename one.")
+        named_by_formula = [earlier for earlier in steps if earlier.claim]
+        step = _read_step(line, statement, named_by_formula)
+        for earlier in steps:
+            if earlier.name == step.name:
+                raise step.error(
+                    f"{step.name} is defined again, after line {earlier.line}. Rename one."
+                )
         steps.append(step)
     _require_answer_last(steps)
     return steps
@@ -140,8 +146,10 @@ def _require_answer_last(steps: Sequence[Step]) -> None:
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.splitlines(), start=1):
-        for statement in filter(None, map(str.strip, line.partition("#")[0].split(";"))):
-            yield number, statement
+        without_comment = line.partition("#")[0]
+        for statement in without_comment.split(";"):
+            if statement.strip():
+                yield number, statement.strip()
 
 
 def _read_step(line: int, statement: str, named_by_formula: Sequence[Step]) -> Step:
@@ -178,6 +186,11 @@ class _WithSteps(ast.NodeTransformer):
         return ast.Name(name) if name else self.generic_visit(node)
 
 
+def _names_in(tree: ast.expr) -> list[str]:
+    names = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return list(dict.fromkeys(names))
+
+
 def _require_known_names(steps: Sequence[Step], digits: int) -> None:
     no_values = np.zeros(0, int)
     inputs = list(_inputs([no_values, no_values], digits))
@@ -186,7 +199,7 @@ def _require_known_names(steps: Sequence[Step], digits: int) -> None:
     for step in steps:
         if step.name in inputs:
             raise step.error(f"{step.name} is an input. Give the step another name.")
-        claimed = [n.id for n in ast.walk(step.claim or step.tree) if isinstance(n, ast.Name)]
+        claimed = _names_in(step.claim) if step.claim else []
         for name in (*step.reads, *claimed):
             if name in known:
                 continue
@@ -197,12 +210,14 @@ def _require_known_names(steps: Sequence[Step], digits: int) -> None:
 
 
 def _hint(unknown: str, known: Sequence[str], digits: int) -> str:
-    if same_letters := [name for name in known if name.lower() == unknown.lower()]:
+    same_letters = [name for name in known if name.lower() == unknown.lower()]
+    if same_letters:
         return f"Did you mean {same_letters[0]}?"
     if re.fullmatch(r"[abAB]\d+", unknown):
         letter = unknown[0].upper()
         return f"With --digits {digits}, they run from {letter}1 on the left to {letter}{digits}."
-    if near := get_close_matches(unknown, known, n=1):
+    near = get_close_matches(unknown, known, n=1)
+    if near:
         return f"Did you mean {near[0]}?"
     return f"It may use {', '.join(known)}."
 
@@ -241,17 +256,20 @@ def _evaluate(step: Step, node: ast.expr, values: Values) -> NDArray[np.int64]:
         case ast.UnaryOp(operand=operand):
             return -_evaluate(step, operand, values)
         case ast.Compare(left=first, ops=[op], comparators=[second]):
-            sides = (_evaluate(step, side, values) for side in (first, second))
-            return COMPARISONS[type(op)](*sides).astype(np.int64)
+            left = _evaluate(step, first, values)
+            right = _evaluate(step, second, values)
+            return COMPARISONS[type(op)](left, right).astype(np.int64)
         case ast.BinOp(left=first, op=op, right=second):
-            left, right = (_evaluate(step, side, values) for side in (first, second))
+            left = _evaluate(step, first, values)
+            right = _evaluate(step, second, values)
             symbol, apply = OPERATORS[type(op)]
             if symbol in ("//", "%"):
                 require(right != 0, "divides by zero")
             else:
                 require(abs(apply(left.astype(float), right)) < _LARGEST, "exceeds 18 digits")
             return apply(left, right)
-    if (number := ast.literal_eval(node)) >= _LARGEST:
+    number = ast.literal_eval(node)
+    if number >= _LARGEST:
         raise step.error("a number exceeds 18 digits.")
     return np.full(len(values["a"]), number)
 

@@ -1,30 +1,49 @@
-"""The built-in algorithms, written out for operands of any length. Columns count from the units."""
+"""The built-in algorithms, written out for operands of any length. Columns count from the units.
+
+For two digits, where A1 is the tens digit of a and A2 its units digit, `addition` is:
+
+    column0 = A2 + B2
+    carry0 = column0 > 9
+    column1 = A1 + B1
+    carry1 = column1 + carry0 > 9
+    answer = (column0) % 10 + 10*((column1 + carry0) % 10) + 100*(carry1)
+"""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
 
 def _number(parts: Iterable[str]) -> str:
-    """Those that are given from the units up, each times its power of ten."""
+    """The sum of `parts`, which run from the units up, each times its power of ten."""
     return " + ".join(f"{10**k}*({part})" if k else part for k, part in enumerate(parts))
 
 
 def _lattice(digits: int) -> Iterator[str]:
-    places, columns = range(1, digits + 1), range(2 * digits - 1)
-    cells = {f"A{i}*B{j}": 2 * digits - i - j for i in places for j in places}
-    yield from cells
-    for k in columns:
-        yield f"column{k} = " + " + ".join(cell for cell, own in cells.items() if own == k)
-        yield f"running{k} = column{k}" + f" + carry{k - 1}" * (k > 0)
+    column_of_cell = {}
+    for i, j in product(range(1, digits + 1), repeat=2):
+        column_of_cell[f"A{i}*B{j}"] = 2 * digits - i - j
+    yield from column_of_cell
+
+    last_column = 2 * digits - 2
+    for k in range(last_column + 1):
+        cells = [cell for cell, column in column_of_cell.items() if column == k]
+        yield f"column{k} = " + " + ".join(cells)
+        if k == 0:
+            yield "running0 = column0"
+        else:
+            yield f"running{k} = column{k} + carry{k - 1}"
         yield f"carry{k} = running{k} // 10"
-    yield f"running{len(columns)} = carry{columns[-1]}"
+    yield f"running{last_column + 1} = carry{last_column}"
     yield "answer = " + _number(f"running{k} % 10" for k in range(2 * digits))
 
 
 def _standard(digits: int) -> Iterator[str]:
-    rows = [[f"{x}{i}*{other}" for i in range(1, digits + 1)] for x, other in ("Ab", "Ba")]
-    yield from (*rows[0], *rows[1])
+    rows_of_a = [f"A{place}*b" for place in range(1, digits + 1)]
+    rows_of_b = [f"B{place}*a" for place in range(1, digits + 1)]
+    yield from rows_of_a
+    yield from rows_of_b
     # Either operand's rows add up to the product. So written, each row can be tested alone.
-    yield f"answer = {_number(rows[0][::-1])} + {_number(rows[1][::-1])} - a*b"
+    yield f"answer = {_number(reversed(rows_of_a))} + {_number(reversed(rows_of_b))} - a*b"
 
 
 def _repetitive(digits: int) -> Iterator[str]:
@@ -34,13 +53,14 @@ def _repetitive(digits: int) -> Iterator[str]:
 
 
 def _egyptian(digits: int) -> Iterator[str]:
-    bits, total = (10**digits - 1).bit_length(), ""
+    bits = (10**digits - 1).bit_length()
+    total_so_far = ""
     for k in range(bits):
         yield f"doubling{k} = " + (f"2 * doubling{k - 1}" if k else "a")
         yield f"selected{k} = doubling{k} * (b // {2**k} % 2)"
         name = f"a*(b%{2 ** (k + 1)})" if k < bits - 1 else "answer"
-        yield f"{name} = {total}selected{k}"
-        total = f"{name} + "
+        yield f"{name} = {total_so_far}selected{k}"
+        total_so_far = f"{name} + "
 
 
 def _addition(digits: int) -> Iterator[str]:
@@ -48,7 +68,8 @@ def _addition(digits: int) -> Iterator[str]:
     for k, total in enumerate(totals):
         yield f"column{k} = A{digits - k} + B{digits - k}"
         yield f"carry{k} = {total} > 9"
-    yield "answer = " + _number([*(f"({total}) % 10" for total in totals), f"carry{digits - 1}"])
+    answer_digits = [f"({total}) % 10" for total in totals]
+    yield "answer = " + _number([*answer_digits, f"carry{digits - 1}"])
 
 
 def _subtraction(digits: int) -> Iterator[str]:
@@ -59,7 +80,8 @@ def _subtraction(digits: int) -> Iterator[str]:
         yield f"column{k} = (A{digits - k} - B{digits - k}) * (1 - 2*(a < b))"
         if k < digits - 1:
             yield f"borrow{k} = {total} < 0"
-    yield "magnitude = " + _number([*(f"({total}) % 10" for total in totals[:-1]), totals[-1]])
+    lower_digits = [f"({total}) % 10" for total in totals[:-1]]
+    yield "magnitude = " + _number([*lower_digits, totals[-1]])
     yield "answer = (1 - 2*sign) * magnitude"
 
 
@@ -75,4 +97,5 @@ RULE_OF = {name: rule for name, (rule, _) in _BUILT_IN.items()}
 
 
 def built_in_text(name: str, digits: int) -> str:
-    return "\n".join(_BUILT_IN[name][1](digits))
+    _, write_steps = _BUILT_IN[name]
+    return "\n".join(write_steps(digits))

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable
+from itertools import product
 
 from arithlens.datasets.problems import Operands, Problem, unordered
 from arithlens.datasets.splits import HeldOut
@@ -12,22 +13,29 @@ METHODS = ("standard", "lattice", "repetitive", "egyptian")
 def partial_products(method: str, a: int, b: int, bare_digits: bool = False) -> list[Problem]:
     """The steps of a × b under `method`. Each problem's own a and b are its two factors."""
     if method == "repetitive":
-        return [Problem((x, y), (x,) * y, "+", x * y) for x, y in ((a, b), (b, a))]
-    (a1, a2), (b1, b2) = divmod(a, 10), divmod(b, 10)
-    tens = 1 if bare_digits else 10
+        return [_repeated_sum(a, b), _repeated_sum(b, a)]
+    a_tens, a_units = divmod(a, 10)
+    b_tens, b_units = divmod(b, 10)
+    scale = 1 if bare_digits else 10
     factors = {
-        "standard": [(a1, b), (a2, b), (b1, a), (b2, a)],
-        "lattice": [(x, y) for x in (a1 * tens, a2) for y in (b1 * tens, b2)],
+        "standard": [(a_tens, b), (a_units, b), (b_tens, a), (b_units, a)],
+        "lattice": list(product((a_tens * scale, a_units), (b_tens * scale, b_units))),
         "egyptian": [(2**k, a) for k in range(b.bit_length())],
     }[method]
     return [Problem((x, y), (x, y), "×", x * y) for x, y in factors]
+
+
+def _repeated_sum(term: int, count: int) -> Problem:
+    return Problem((term, count), (term,) * count, "+", term * count)
 
 
 def diagnostic_set(
     method: str, pairs: Iterable[Operands], bare_digits: bool, most: int | None, seed: int
 ) -> list[Problem]:
     """The distinct steps of `pairs`, in a seeded order."""
-    steps = (step for a, b in pairs for step in partial_products(method, a, b, bare_digits))
+    steps = []
+    for a, b in pairs:
+        steps += partial_products(method, a, b, bare_digits)
     problems = list(dict.fromkeys(steps))
     random.Random(f"{method} {seed}").shuffle(problems)
     return problems[:most]

@@ -73,13 +73,15 @@ def read_expression(text: str) -> ast.expr:
 def _require_known_parts(source: str) -> None:
     if not source:
         raise ExpressionError("there is no formula.")
-    if call := re.search(r"\b(?!mod\b)([a-zA-Z_]\w*) ?\(", source):
+    call = re.search(r"\b(?!mod\b)([a-zA-Z_]\w*) ?\(", source)
+    if call:
         _require_no_keyword(call[1])
         raise ExpressionError(
             f"{call[1]}(…) calls a function, and there are none. To multiply, write *."
         )
-    if found := _UNKNOWN_SYMBOL.search(source):
-        symbol = found[0]
+    unknown = _UNKNOWN_SYMBOL.search(source)
+    if unknown:
+        symbol = unknown[0]
         cure = next((cure for symbols, cure in _CURES.items() if symbol in symbols), "")
         if symbol.isalpha():
             cure = "Names take the letters a to z, digits and _."
@@ -122,6 +124,8 @@ def _depth(tree: ast.expr) -> int:
     level = [tree]
     while level:
         depth += 1
-        children = (child for node in level for child in ast.iter_child_nodes(node))
+        children: list[ast.AST] = []
+        for node in level:
+            children += ast.iter_child_nodes(node)
         level = [child for child in children if isinstance(child, ast.expr)]
     return depth

@@ -53,11 +53,10 @@ def _is_one_to_a_line(content: str) -> bool:
 
 def _records_in(whole: JsonObject, is_record: Callable[[JsonObject], bool]) -> list[Any]:
     lists = dict(_lists_of_objects(whole))
-    fitting = [
-        path
-        for path, items in lists.items()
-        if any(isinstance(item, dict) and is_record(item) for item in items)
-    ]
+    fitting = []
+    for path, items in lists.items():
+        if any(isinstance(item, dict) and is_record(item) for item in items):
+            fitting.append(path)
     if len(fitting) > 1:
         raise ArithlensError(
             f"The file has several lists of records: {', '.join(map(repr, fitting))}. Save the "
@@ -84,10 +83,15 @@ def _lists_of_objects(whole: JsonObject) -> Iterator[tuple[str, list[Any]]]:
 def _parsed(text: str, what: str) -> Any:
     try:
         # Numbers keep their spelling, as they do in a CSV file.
-        found = json.loads(
+        value = json.loads(
             text, parse_int=JsonLiteral, parse_float=JsonLiteral, parse_constant=JsonLiteral
         )
-        json.dumps(found, ensure_ascii=False).encode()  # Half an escaped emoji is not text.
+        _require_whole_characters(value)
     except (ValueError, RecursionError) as error:
         raise ArithlensError(f"{what} is not a valid JSON text ({error}). {_SHAPES}") from None
-    return found
+    return value
+
+
+def _require_whole_characters(value: Any) -> None:
+    """Raise a ValueError for half of an escaped emoji, which parses but cannot be encoded."""
+    json.dumps(value, ensure_ascii=False).encode()

@@ -26,16 +26,21 @@ def label_space(rule: Rule, digits: int, seed: int = 0) -> Metrics:
         by_symbol = np.bincount(answer_digit(labels, layout, position), counts)
         yield _entropy(by_symbol[by_symbol > 0], method).where(position=position)
     # Answers seen only once mean that others were never drawn.
-    method = "lower_bound" if not exact and counts.min() == 1 else method
+    if not exact and counts.min() == 1:
+        method = "lower_bound"
     yield _entropy(counts, method).where(position="all")
     yield Estimate(len(labels), n=len(answers)).named("labels", method=method, position="all")
 
 
 def _entropy(counts: NDArray, method: str) -> Metric:
-    bits, total, low, high = float(entropy(counts, base=2)), int(counts.sum()), np.nan, np.nan
-    if method == "sampled":
-        variance = np.average((np.log2(counts / total) + bits) ** 2, weights=counts)
-        # The second term is the estimate's downward bias, which dominates near uniformity.
-        margin = 1.96 * np.sqrt(variance / total) + (len(counts) - 1) / (2 * total * np.log(2))
-        low, high = max(0, bits - margin), bits + margin
-    return Estimate(bits, low, high, total).named("entropy", method=method)
+    """The entropy in bits of outcomes with these counts. Only a sampled one has an interval."""
+    bits = float(entropy(counts, base=2))
+    total = int(counts.sum())
+    if method != "sampled":
+        return Estimate(bits, n=total).named("entropy", method=method)
+    variance = np.average((np.log2(counts / total) + bits) ** 2, weights=counts)
+    # The estimate's downward bias dominates near uniformity.
+    bias = (len(counts) - 1) / (2 * total * np.log(2))
+    margin = 1.96 * np.sqrt(variance / total) + bias
+    estimate = Estimate(bits, max(0, bits - margin), bits + margin, total)
+    return estimate.named("entropy", method=method)

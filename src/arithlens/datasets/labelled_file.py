@@ -29,7 +29,7 @@ class Labelled:
     """Whether the file says that its labels are text, as only JSON can."""
     sha256: str
     """Of the whole file or table that these rows came from."""
-    own_labels: list[Any] | None = None
+    typed_labels: list[Any] | None = None
     """A DataFrame's labels, in their own type."""
     copy: bytes = b""
     """The columns of a DataFrame that were used, as JSON Lines. Any other may be private."""
@@ -37,39 +37,43 @@ class Labelled:
 
 def read_labelled(path: Path, text: str, label: str, group: str | None) -> Labelled:
     """With `group` None, a column named "group" is used if there is one."""
-    wanted, group = [column_name(text), column_name(label)], group and column_name(group)
+    wanted = [column_name(text), column_name(label)]
+    group = column_name(group) if group else None
     table = read_table(path, [*wanted, group] if group else wanted, _ADVICE)
     (prompts, labels), groups = filled_columns(path, table.rows, wanted, group)
+    has_literals = any(isinstance(cell, JsonLiteral) for cell in labels)
     return Labelled(
-        [place for place, _ in table.rows],
-        list(map(str, prompts)),
-        list(map(tidy, labels)),
-        groups,
-        table.is_json and not any(isinstance(each, JsonLiteral) for each in labels),
-        table.sha256,
+        places=[place for place, _ in table.rows],
+        prompts=list(map(str, prompts)),
+        labels=list(map(tidy, labels)),
+        groups=groups,
+        quotes_labels=table.is_json and not has_literals,
+        sha256=table.sha256,
     )
 
 
 def labelled_in(frame: Any, text: str, label: str, group: str | None) -> Labelled:
     """`read_labelled` for a DataFrame."""
-    wanted, group = [column_name(text), column_name(label)], group and column_name(group)
+    wanted = [column_name(text), column_name(label)]
+    group = column_name(group) if group else None
     advice = "Name the columns with text=, label= and group=."
     rows = frame_rows(frame, [*wanted, group] if group else wanted, advice)
     (prompts, labels), groups = filled_columns("The table", rows, wanted, group)
+
     names = [column_name(str(name)) for name in frame.columns]
     used = [*wanted, group or "group"] if groups else wanted
     copy = _as_lines(frame.loc[:, [name in used for name in names]])
-    label_column = str(frame.columns[names.index(wanted[1])])
-    own_labels = [json.loads(line)[label_column] for line in copy.splitlines()]
+    label_heading = str(frame.columns[names.index(column_name(label))])
+    typed_labels = [json.loads(line)[label_heading] for line in copy.splitlines()]
     return Labelled(
-        [place for place, _ in rows],
-        list(map(str, prompts)),
-        list(map(tidy, labels)),
-        groups,
-        all(isinstance(each, str) for each in own_labels),
-        hashlib.sha256(_as_lines(frame)).hexdigest(),
-        own_labels,
-        copy,
+        places=[place for place, _ in rows],
+        prompts=list(map(str, prompts)),
+        labels=list(map(tidy, labels)),
+        groups=groups,
+        quotes_labels=all(isinstance(cell, str) for cell in typed_labels),
+        sha256=hashlib.sha256(_as_lines(frame)).hexdigest(),
+        typed_labels=typed_labels,
+        copy=copy,
     )
 
 

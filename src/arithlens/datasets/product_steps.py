@@ -1,6 +1,7 @@
 """The closed formulas of a multiplication's steps, which reports show beside their names."""
 
 import re
+from itertools import product
 
 
 def formula(name: str, digits: int) -> str:
@@ -25,9 +26,11 @@ def formula(name: str, digits: int) -> str:
 
 
 def with_formula(name: str, digits: int) -> str:
-    return " = ".join(dict.fromkeys((name, formula(name, digits))))
+    closed = formula(name, digits)
+    return name if closed == name else f"{name} = {closed}"
 
 
 def _cells(column: int, digits: int) -> list[str]:
-    places = range(1, digits + 1)
-    return [f"A{i}*B{j}" for i in places for j in places if 2 * digits - i - j == column]
+    """The products of two digits that fall in a column, which counts from the units."""
+    places = product(range(1, digits + 1), repeat=2)
+    return [f"A{i}*B{j}" for i, j in places if 2 * digits - i - j == column]

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ MOST_CHARACTERS = 200
 MOST_RESULT_DIGITS = 100
 # Up to three-digit operands, every pair is tried.
 _MOST_ENUMERATED = 900
+# How tightly each kind of expression binds.
+_SUM = 1
+_PRODUCT = 2
+_ATOM = 3
 _ADVICE = "Use a, b, whole numbers, brackets and + - * × // % mod, as in '(a+b) mod 50'."
 
 
@@ -43,8 +48,7 @@ class Rule:
             ) from None
 
     def fits_int64(self, digits: int) -> bool:
-        ends = (end for node in _nodes(self.text) for end in _bounds(node, digits))
-        return digits <= 18 and max(map(abs, ends)) < 2**62
+        return digits <= 18 and _largest_part(self.text, digits) < 2**62
 
     def on_arrays(self, a: NDArray, b: NDArray, digits: int) -> NDArray:
         """Exact results: in int64 if no step can overflow it, else as Python integers."""
@@ -74,14 +78,14 @@ class Rule:
 
 @lru_cache(maxsize=256)
 def _extremes(rule: Rule, digits: int) -> tuple[int, int]:
-    for node in _nodes(rule.text):
-        if max(map(abs, _bounds(node, digits))) >= 10**MOST_RESULT_DIGITS:
-            raise ArithlensError(
-                f"The rule {rule.text} can exceed {MOST_RESULT_DIGITS} digits. Use a smaller one."
-            )
+    if _largest_part(rule.text, digits) >= 10**MOST_RESULT_DIGITS:
+        raise ArithlensError(
+            f"The rule {rule.text} can exceed {MOST_RESULT_DIGITS} digits. Use a smaller one."
+        )
     operands = operand_range(digits)
     if operands.stop - operands.start <= _MOST_ENUMERATED:
-        results = rule.on_arrays(*next(every_pair(digits)), digits)
+        a, b = next(every_pair(digits))
+        results = rule.on_arrays(a, b, digits)
         return int(results.min()), int(results.max())
     for node in _nodes(rule.text):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
@@ -114,34 +118,43 @@ def _nodes(text: str) -> Iterator[ast.expr]:
     return (node for node in ast.walk(_read(text)) if isinstance(node, ast.expr))
 
 
+def _largest_part(text: str, digits: int) -> int:
+    """A bound on the size of the rule's result, and of every result on the way to it."""
+    largest = 0
+    for node in _nodes(text):
+        low, high = _bounds(node, digits)
+        largest = max(largest, abs(low), abs(high))
+    return largest
+
+
 def _spell(node: ast.expr) -> str:
     if isinstance(node, ast.UnaryOp):
-        return "-" + _spell_part(node.operand, 3)
+        return "-" + _spell_part(node.operand, _ATOM)
     if not isinstance(node, ast.BinOp):
         return ast.unparse(node)
-    symbol, rank = OPERATORS[type(node.op)][0], _rank(node)
-    return (
-        _spell_part(node.left, 3 if symbol == "%" else rank)
-        + symbol
-        + _spell_part(node.right, rank + 1)
-    )
+    symbol, _ = OPERATORS[type(node.op)]
+    precedence = _precedence(node)
+    # (a*b)%10 needs no brackets, but is clearer with them.
+    left = _spell_part(node.left, _ATOM if symbol == "%" else precedence)
+    right = _spell_part(node.right, precedence + 1)
+    return left + symbol + right
 
 
-def _spell_part(node: ast.expr, rank: int) -> str:
-    return f"({_spell(node)})" if _rank(node) < rank else _spell(node)
+def _spell_part(node: ast.expr, least_precedence: int) -> str:
+    """In brackets, if it binds less tightly than `least_precedence`."""
+    return f"({_spell(node)})" if _precedence(node) < least_precedence else _spell(node)
 
 
-def _rank(node: ast.expr) -> int:
+def _precedence(node: ast.expr) -> int:
     if not isinstance(node, ast.BinOp):
-        return 3
-    return 1 if isinstance(node.op, ast.Add | ast.Sub) else 2
+        return _ATOM
+    return _SUM if isinstance(node.op, ast.Add | ast.Sub) else _PRODUCT
 
 
 def _evaluate(node: ast.expr, values: Mapping[str, Any]) -> Any:
     if isinstance(node, ast.BinOp):
-        return OPERATORS[type(node.op)][1](
-            _evaluate(node.left, values), _evaluate(node.right, values)
-        )
+        _, apply = OPERATORS[type(node.op)]
+        return apply(_evaluate(node.left, values), _evaluate(node.right, values))
     if isinstance(node, ast.UnaryOp):
         return -_evaluate(node.operand, values)
     if isinstance(node, ast.Name):
@@ -158,16 +171,33 @@ def _bounds(node: ast.expr, digits: int) -> tuple[int, int]:
         return -high, -low
     if not isinstance(node, ast.BinOp):
         return ast.literal_eval(node), ast.literal_eval(node)
-    left, (low, high) = _bounds(node.left, digits), _bounds(node.right, digits)
+
+    left = _bounds(node.left, digits)
+    right = _bounds(node.right, digits)
     if isinstance(node.op, ast.Mod):
-        if left[0] >= 0 and low > 0:
-            return left if left[1] < low else (0, min(left[1], high - 1))
-        return min(0, low + 1), max(0, high - 1)
-    right = [low, high]
-    if isinstance(node.op, ast.FloorDiv):
-        right = [x for x in (low, -1, 1, high) if x and low <= x <= high] or [1]
-    corners = [OPERATORS[type(node.op)][1](x, y) for x in left for y in right]
+        return _remainder_bounds(left, right)
+    right_ends = _extreme_divisors(*right) if isinstance(node.op, ast.FloorDiv) else list(right)
+    _, apply = OPERATORS[type(node.op)]
+    corners = [apply(x, y) for x, y in product(left, right_ends)]
     return min(corners), max(corners)
+
+
+def _remainder_bounds(dividend: tuple[int, int], divisor: tuple[int, int]) -> tuple[int, int]:
+    least_dividend, most_dividend = dividend
+    least_divisor, most_divisor = divisor
+    if least_dividend < 0 or least_divisor <= 0:
+        # A remainder has its divisor's sign, and is nearer to 0.
+        return min(0, least_divisor + 1), max(0, most_divisor - 1)
+    if most_dividend < least_divisor:
+        return dividend
+    return 0, min(most_dividend, most_divisor - 1)
+
+
+def _extreme_divisors(low: int, high: int) -> list[int]:
+    """Those from `low` to `high` that give the extreme quotients: the ends, and those next to 0."""
+    divisors = [divisor for divisor in (low, -1, 1, high) if divisor and low <= divisor <= high]
+    # A divisor that is always 0 is refused elsewhere.
+    return divisors or [1]
 
 
 @lru_cache(maxsize=256)
@@ -176,7 +206,12 @@ def _shown_operator(text: str) -> str:
         return len({name.id for name in ast.walk(node) if isinstance(name, ast.Name)}) == 2
 
     node: ast.AST = _read(text)
-    while inner := [child for child in ast.iter_child_nodes(node) if has_both(child)]:
+    while True:
+        inner = [child for child in ast.iter_child_nodes(node) if has_both(child)]
+        if not inner:
+            break
         node = inner[0]
-    symbol = OPERATORS[type(node.op)][0] if isinstance(node, ast.BinOp) and has_both(node) else "+"
+    if not (isinstance(node, ast.BinOp) and has_both(node)):
+        return "+"
+    symbol, _ = OPERATORS[type(node.op)]
     return symbol.replace("*", "×")

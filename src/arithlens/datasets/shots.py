@@ -45,7 +45,8 @@ def several_sets(pool: Sequence[Operands], count: int, sets: int, seed: int) -> 
         )
     # With an even number of sets, the spare sign of an odd count cancels out.
     sets = min(sets, len(pairs) // count) // 2 * 2
-    return Shots([_mixed(pairs[index::sets][:count], index, seed) for index in range(sets)], seed)
+    examples_by_set = [_mixed(pairs[index::sets][:count], index, seed) for index in range(sets)]
+    return Shots(examples_by_set, seed)
 
 
 def one_set(
@@ -56,7 +57,8 @@ def one_set(
     Examples come from the rest of `pool` where they can. All pairs are unordered.
     """
     queries = set(asked)
-    examples = sorted(_shuffled(pool, seed), key=lambda pair: pair in queries)[:count]
+    queries_last = sorted(_shuffled(pool, seed), key=lambda pair: pair in queries)
+    examples = queries_last[:count]
     left = [pair for pair in asked if pair not in examples]
     if len(examples) < count or len(left) < 2:
         raise ArithlensError(
@@ -80,5 +82,8 @@ def _shuffled(pool: Sequence[Operands], seed: int) -> list[Operands]:
 
 def _mixed(pairs: Sequence[Operands], index: int, seed: int) -> list[Operands]:
     """Shuffled, with the larger operand first in half. An odd `index` gives a spare one a < b."""
-    ordered = [pair if place % 2 else pair[::-1] for place, pair in enumerate(pairs, start=index)]
+    ordered = []
+    for number, pair in enumerate(pairs, start=index):
+        larger_goes_first = number % 2 == 0
+        ordered.append(pair[::-1] if larger_goes_first else pair)
     return random.Random(f"order {seed} {index}").sample(ordered, len(ordered))

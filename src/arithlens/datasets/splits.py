@@ -9,7 +9,8 @@ from arithlens.datasets.problems import Operands, operand_range, random_pairs
 from arithlens.errors import ArithlensError
 
 # The paper's two-digit sizes: 80% and 10% of 8,100 pairs.
-TRAIN_SIZE, TEST_SIZE = 6480, 810
+TRAIN_SIZE = 6480
+TEST_SIZE = 810
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def hold_out(digits: int, kind: str, size: int | None, seed: int) -> HeldOut:
             f"{population:,} pairs, and validation takes as many as the test."
         )
     taken: set[Operands] = set()
-    sets = []
+    parts = {}
     for name in ("test", "validation"):
         chosen: list[Operands] = []
         for a, b in _shuffled_pairs(digits, f"{name} {seed}"):
@@ -45,8 +46,8 @@ def hold_out(digits: int, kind: str, size: int | None, seed: int) -> HeldOut:
                 taken.update(group)
             if len(chosen) >= size:
                 break
-        sets.append(chosen)
-    return HeldOut(kind, validation=sets[1], test=sets[0])
+        parts[name] = chosen
+    return HeldOut(kind, parts["validation"], parts["test"])
 
 
 def training_pairs(digits: int, held_out: HeldOut, size: int | None, seed: int) -> list[Operands]:
@@ -68,7 +69,8 @@ def _population(digits: int) -> int:
 
 
 def _shuffled_pairs(digits: int, seed: str) -> Iterator[Operands]:
-    operands, rng = operand_range(digits), random.Random(seed)
+    operands = operand_range(digits)
+    rng = random.Random(seed)
     if digits > 2:
         return random_pairs(operands, operands, rng)
     pairs = list(product(operands, operands))

@@ -47,7 +47,9 @@ class Style:
         if self.name == "tool":
             call = calculator.parse_call(output)
             return calculator.add(*call) if call else None
-        return parse_continuation(output) if self.name == "direct" else traces.final_answer(output)
+        if self.name == "direct":
+            return parse_continuation(output)
+        return traces.final_answer(output)
 
     def grade(self, problem: Sum, output: str, cut_off: bool) -> Record:
         """A row of predictions.jsonl. The outcome is `correct` if the final answer is."""
@@ -60,9 +62,15 @@ class Style:
             finished = output.rstrip(digits) if cut_off else output
             fault, details = _grade_trace(problem, finished, self.verbose)
         else:
-            same_length = len(str(parsed)) == len(str(expected))
-            wrong = "wrong_digit" if same_length else "wrong_length"
-            fault, details = "unparsed" if parsed is None else wrong, {}
+            fault = _fault_in_number(parsed, expected)
+            details = {}
+
+        if parsed == expected:
+            outcome: str | None = "correct"
+        elif cut_off:
+            outcome = "cut_off"
+        else:
+            outcome = fault
         return {
             "prompt": self.prompt(problem.question),
             "a": _stored(problem.a),
@@ -70,30 +78,45 @@ class Style:
             "expected": _stored(expected),
             "output": output,
             "parsed": _stored(parsed),
-            "outcome": "correct" if parsed == expected else "cut_off" if cut_off else fault,
+            "outcome": outcome,
             "template": problem.wording,
             "trailing_run": problem.trailing_run,
             **details,
         }
 
 
+def _fault_in_number(parsed: Number | None, expected: Number) -> str:
+    """How a direct answer went wrong, supposing that it did."""
+    if parsed is None:
+        return "unparsed"
+    return "wrong_digit" if len(str(parsed)) == len(str(expected)) else "wrong_length"
+
+
 def _grade_call(problem: Sum, output: str) -> tuple[str | None, Record]:
+    """The call's fault, if it has one, and its further columns of predictions.jsonl."""
     call = calculator.parse_call(output)
     fault = calculator.fault_in(call, problem.a, problem.b) if call else "malformed_call"
     return fault, {"call_right": fault is None}
 
 
 def _grade_trace(problem: Sum, output: str, verbose: bool) -> tuple[str | None, Record]:
-    a, b = int(problem.a), int(problem.b)
-    truth, (trace, is_whole) = traces.Trace.of(a, b), traces.read_trace(output, verbose)
-    steps, written = traces.grade(trace, a, b), trace.columns
-    details = {
-        **{f"{step}_right": right for step, right in steps.items()},
-        "trace_right": is_whole and trace == truth,
-        "columns_right": [written[i : i + 1] == (c,) for i, c in enumerate(truth.columns)],
-    }
-    faults = (f"{step}_error" for step, right in steps.items() if not right)
-    return next(faults, None) if is_whole else "malformed_trace", details
+    """The trace's first fault, if it has one, and its further columns of predictions.jsonl."""
+    a = int(problem.a)
+    b = int(problem.b)
+    truth = traces.Trace.of(a, b)
+    trace, is_whole = traces.read_trace(output, verbose)
+    is_step_right = traces.grade(trace, a, b)
+
+    details: Record = {f"{step}_right": is_right for step, is_right in is_step_right.items()}
+    details["trace_right"] = is_whole and trace == truth
+    details["columns_right"] = [
+        index < len(trace.columns) and trace.columns[index] == column
+        for index, column in enumerate(truth.columns)
+    ]
+    if not is_whole:
+        return "malformed_trace", details
+    faults = [f"{step}_error" for step, is_right in is_step_right.items() if not is_right]
+    return (faults[0] if faults else None), details
 
 
 def _stored(number: Number | None) -> int | str | None:

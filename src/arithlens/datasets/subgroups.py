@@ -5,7 +5,7 @@ Q = Σₓ max_c P(x, c), the accuracy of the best lookup table from inputs x to 
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -34,9 +34,10 @@ class Subgroups:
     """Exact up to three digits. Beyond, tables are fitted on one sample and scored on another."""
 
     def __init__(self, rule: Rule, digits: int, seed: int = 0):
-        self._rule, self._digits = rule, digits
+        self._rule = rule
+        self._digits = digits
         self._layout = rule.layout(digits)
-        self.inputs = [f"{operand}{place + 1}" for operand in "AB" for place in range(digits)]
+        self.inputs = [f"{operand}{place + 1}" for operand, place in product("AB", range(digits))]
         self.outputs = self._layout.positions
         self.exact = digits <= MOST_ENUMERATED_DIGITS
         self.most_inputs = 2 * digits if self.exact else MOST_SAMPLED_INPUTS
@@ -49,19 +50,21 @@ class Subgroups:
         self.check(inputs, outputs)
         fit = pd.DataFrame({"x": _code(self._fit, inputs), "c": _code(self._fit, outputs)})
         counts = fit.groupby(["x", "c"]).size().sort_values(kind="stable").reset_index()
+        # The counts rise, so this keeps the commonest output for each input.
         table = counts.drop_duplicates("x", keep="last").set_index("x").c
+        looked_up = table.reindex(_code(self._test, inputs)).to_numpy()
         truth = _code(self._test, outputs)
-        hits = int((table.reindex(_code(self._test, inputs)).to_numpy() == truth).sum())
+        hits = int((looked_up == truth).sum())
         size = len(truth)
         low, high = (np.nan, np.nan) if self.exact else binomtest(hits, size).proportion_ci()
-        domain = math.prod(9 if name[1:] == "1" and self._digits > 1 else 10 for name in inputs)
-        found = [
+        domain = math.prod(self._value_count(name) for name in inputs)
+        metrics = [
             Estimate(hits / size, low, high, size).named("quality"),
             Estimate(domain, n=size).named("domain_size"),
             Estimate(entropy(fit.c.value_counts(), base=2), n=size).named("entropy"),
         ]
         return under(
-            found,
+            metrics,
             inputs=" ".join(inputs) or "none",
             position=" ".join(outputs),
             budget=len(inputs),
@@ -71,40 +74,54 @@ class Subgroups:
     def best(self, budget: int, outputs: Sequence[str]) -> Metrics:
         """For each output in turn, the rows of its best subgroup of `budget` operand digits."""
         self.check((), outputs)
-        leaders = dict.fromkeys(outputs, (0, tuple[str, ...]()))
+        most_hits = dict.fromkeys(outputs, 0)
+        best_inputs: dict[str, tuple[str, ...]] = dict.fromkeys(outputs, ())
         for inputs in combinations(self.inputs, budget):
-            cell = 10 * _code(self._fit, inputs)
+            # A table of counts has a row for each input, and ten cells for the output's digit.
+            row_start = 10 * _code(self._fit, inputs)
             for output in outputs:
-                table = np.bincount(cell + self._fit[output], minlength=10 ** (budget + 1))
-                if (hits := table.reshape(-1, 10).max(axis=1).sum()) > leaders[output][0]:
-                    leaders[output] = hits, inputs
-        for output, (_, inputs) in leaders.items():
+                counts = np.bincount(row_start + self._fit[output], minlength=10 ** (budget + 1))
+                hits = counts.reshape(-1, 10).max(axis=1).sum()
+                if hits > most_hits[output]:
+                    most_hits[output] = hits
+                    best_inputs[output] = inputs
+        for output, inputs in best_inputs.items():
             yield from self.quality(inputs, [output])
 
     def check(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        for flag, given, known in (
-            ("--inputs", inputs, self.inputs),
-            ("--output", outputs, self.outputs),
-        ):
-            if unknown := [name for name in given if name not in known]:
-                raise ArithlensError(
-                    f"{flag} {unknown[0]!r} is not a digit of this task. It has {', '.join(known)}."
-                )
+        """Raise unless these are digits of the task, and few enough to be scored."""
+        _require_known("--inputs", inputs, self.inputs)
+        _require_known("--output", outputs, self.outputs)
         if len(inputs) > self.most_inputs:
             raise ArithlensError(
                 f"Past {MOST_ENUMERATED_DIGITS}-digit operands quality is estimated from samples, "
                 f"which allows at most {MOST_SAMPLED_INPUTS} --inputs."
             )
 
+    def _value_count(self, name: str) -> int:
+        """How many values an operand's digit takes. The first of several is never 0."""
+        is_leading = name[1:] == "1" and self._digits > 1
+        return 9 if is_leading else 10
+
     def _columns(self, operands: OperandArrays) -> dict[str, NDArray[np.int8]]:
-        answers = self._rule.on_arrays(*operands, self._digits)
+        """Every digit of the answers and of the operands, by name."""
+        a, b = operands
+        answers = self._rule.on_arrays(a, b, self._digits)
         columns = {
             name: answer_digit(answers, self._layout, name).astype(np.int8) for name in self.outputs
         }
         for name in self.inputs:
-            operand = operands[name[0] == "B"]
+            operand = a if name[0] == "A" else b
             columns[name] = digit_of(operand, self._digits, int(name[1:])).astype(np.int8)
         return columns
+
+
+def _require_known(flag: str, names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ArithlensError(
+                f"{flag} {name!r} is not a digit of this task. It has {', '.join(known)}."
+            )
 
 
 def _code(columns: dict[str, NDArray[np.int8]], names: Sequence[str]) -> NDArray[np.int64]:

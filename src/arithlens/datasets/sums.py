@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice, product
+from itertools import cycle, islice, product
 
 from arithlens.datasets.problems import (
     MOST_DIGITS,
@@ -67,9 +67,15 @@ def parse_lengths(text: str, flag: str) -> range:
 
 
 def group_of(cell: Cell, trained: range) -> str:
-    first, second = (length > trained[-1] for length in cell)
-    if first or second:
-        return "both_large" if first and second else "large_small" if first else "small_large"
+    """How a cell's two lengths compare with those that were `trained` on."""
+    first_is_large = cell[0] > trained[-1]
+    second_is_large = cell[1] > trained[-1]
+    if first_is_large and second_is_large:
+        return "both_large"
+    if first_is_large:
+        return "large_small"
+    if second_is_large:
+        return "small_large"
     return "in_range" if min(cell) in trained else "shorter"
 
 
@@ -77,7 +83,8 @@ class Sums:
     """Seeded draws. An unordered pair belongs to one part, whatever sizes are asked for."""
 
     def __init__(self, wordings: tuple[str, ...], seed: int):
-        self._wordings, self._seed = wordings, seed
+        self._wordings = wordings
+        self._seed = seed
 
     def draw(self, part: str | None, cells: Iterable[Cell], size: int) -> list[Sum]:
         """Up to `size` distinct sums, even over `cells`. A small cell gives all that it has."""
@@ -85,14 +92,15 @@ class Sums:
         return [self._worded(a, b, self._wordings) for a, b in islice(_interleaved(streams), size)]
 
     def reworded(self, sums: Iterable[Sum]) -> list[Sum]:
-        return [self._worded(each.a, each.b, UNSEEN) for each in sums]
+        return [self._worded(problem.a, problem.b, UNSEEN) for problem in sums]
 
     def negated(self, sums: Iterable[Sum]) -> list[Sum]:
         """With a minus on the first operand, the second, or both, in turn."""
-        signs = [(-1, 1), (1, -1), (-1, -1)]
+        signs = cycle([(-1, 1), (1, -1), (-1, -1)])
+        without_zeros = [problem for problem in sums if problem.a and problem.b]
         return [
-            Sum(signs[i % 3][0] * each.a, signs[i % 3][1] * each.b, each.wording)
-            for i, each in enumerate(each for each in sums if each.a and each.b)
+            Sum(a_sign * problem.a, b_sign * problem.b, problem.wording)
+            for problem, (a_sign, b_sign) in zip(without_zeros, signs, strict=False)
         ]
 
     def with_decimals(self, sums: Iterable[Sum]) -> list[Sum]:
@@ -101,7 +109,7 @@ class Sums:
         def extended(number: Number) -> Decimal:
             return Decimal(f"{number}.{rng.randint(1, 99)}")
 
-        return [Sum(extended(each.a), extended(each.b), each.wording) for each in sums]
+        return [Sum(extended(problem.a), extended(problem.b), problem.wording) for problem in sums]
 
     def with_trailing_runs(self, lengths: range, size: int) -> list[Sum]:
         """`size` sums for each length of run, since uniform draws hold few long ones."""
@@ -110,18 +118,22 @@ class Sums:
         # The same lengths for every run, or an effect of length would pass for one of repeats.
         long_enough = [length for length in lengths if length > longest]
         for run in range(1, longest + 1):
-            found: dict[Sum, None] = {}
-            pairs = _interleaved(
-                [self._pairs(c, None, run) for c in product(long_enough, repeat=2)]
-            )
-            for index, pair in enumerate(islice(pairs, 20 * size)):
-                texts = list(map(str, pair))
-                texts[index % 2] = texts[index % 2][:-run] + texts[index % 2][-1] * run
-                drawn = self._worded(int(texts[0]), int(texts[1]), self._wordings)
-                if drawn.trailing_run == run:
-                    found[drawn] = None
-            sums += list(found)[:size]
+            sums += self._with_run(run, long_enough, size)
         return sums
+
+    def _with_run(self, run: int, lengths: list[int], size: int) -> list[Sum]:
+        """Up to `size` distinct sums, whose a and b take turns to end in `run` equal digits."""
+        streams = [self._pairs(cell, None, run) for cell in product(lengths, repeat=2)]
+        sums = []
+        for index, (a, b) in enumerate(islice(_interleaved(streams), 20 * size)):
+            if index % 2 == 0:
+                problem = self._worded(_ending_in_run(a, run), b, self._wordings)
+            else:
+                problem = self._worded(a, _ending_in_run(b, run), self._wordings)
+            # By chance, it may have a longer run.
+            if problem.trailing_run == run:
+                sums.append(problem)
+        return list(dict.fromkeys(sums))[:size]
 
     def _worded(self, a: Number, b: Number, wordings: tuple[str, ...]) -> Sum:
         return Sum(a, b, random.Random(f"{self._seed} {a} {b}").choice(wordings))
@@ -136,10 +148,18 @@ class Sums:
         return {0: "test", 1: "validation"}.get(tenth, "train")
 
 
+def _ending_in_run(number: int, run: int) -> int:
+    """`number`, with its last digit repeated in its last `run` places."""
+    text = str(number)
+    return int(text[:-run] + text[-1] * run)
+
+
 def _interleaved(streams: list[Iterator[Operands]]) -> Iterator[Operands]:
+    """One pair from each stream in turn, until all have run out."""
     while streams:
         for stream in list(streams):
-            if (pair := next(stream, None)) is None:
+            pair = next(stream, None)
+            if pair is None:
                 streams.remove(stream)
             else:
                 yield pair

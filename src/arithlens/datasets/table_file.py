@@ -14,7 +14,8 @@ from typing import Any
 from arithlens.datasets.json_records import JsonLiteral, JsonObject, json_records
 from arithlens.errors import ArithlensError
 
-MOST_BYTES, MOST_ROWS = 100_000_000, 100_000
+MOST_BYTES = 100_000_000
+MOST_ROWS = 100_000
 _HEADER_WITHIN = 20
 _MOST_LISTED = 30
 _NOT_TEXT = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers", ".parquet")
@@ -45,9 +46,9 @@ def read_table(path: Path, wanted: Sequence[str], advice: str) -> TableFile:
     if not content.strip():
         raise ArithlensError(f"{path} is empty.")
     if is_json:
-        rows = _json(content, wanted, advice)
+        rows = _json_rows(content, wanted, advice)
     else:
-        rows = list(islice(_table(content, wanted, advice), MOST_ROWS + 1))
+        rows = list(islice(_delimited_rows(content, wanted, advice), MOST_ROWS + 1))
     if not 0 < len(rows) <= MOST_ROWS:
         raise ArithlensError(f"{path} must have from 1 to {MOST_ROWS:,} rows of data.")
     return TableFile(rows, is_json, hashlib.sha256(stored).hexdigest())
@@ -63,17 +64,20 @@ def frame_rows(frame: Any, wanted: Sequence[str], advice: str) -> list[Row]:
             )
     if not 0 < len(frame) <= MOST_ROWS:
         raise ArithlensError(f"The table must have from 1 to {MOST_ROWS:,} rows.")
-    cells, gaps = frame.astype(object).to_numpy().tolist(), frame.isna().to_numpy()
-    return [
-        (
-            f"row {label}",
-            {n: _of(c) for n, c, gap in zip(names, own, missing, strict=True) if not gap},
-        )
-        for label, own, missing in zip(frame.index, cells, gaps, strict=True)
-    ]
+
+    values_by_row = frame.astype(object).to_numpy().tolist()
+    gaps_by_row = frame.isna().to_numpy()
+    rows = []
+    for label, values, gaps in zip(frame.index, values_by_row, gaps_by_row, strict=True):
+        cells = {}
+        for name, value, is_missing in zip(names, values, gaps, strict=True):
+            if not is_missing:
+                cells[name] = _frame_cell(value)
+        rows.append((f"row {label}", cells))
+    return rows
 
 
-def _of(value: Any) -> str:
+def _frame_cell(value: Any) -> str:
     is_nested = isinstance(value, list | tuple | dict | set) or getattr(value, "ndim", 0) > 0
     return _Nested(value) if is_nested else str(value)
 
@@ -82,8 +86,10 @@ def filled_columns(
     name: object, rows: Sequence[Row], wanted: Sequence[str], group: str | None
 ) -> tuple[list[list[str]], list[str] | None]:
     """The cells of each of `wanted`, and the groups. By default they are in a column "group"."""
-    group = group or ("group" if any("group" in cells for _, cells in rows) else None)
-    for (place, cells), column in product(rows, filter(None, [*wanted, group])):
+    if not group and any("group" in cells for _, cells in rows):
+        group = "group"
+    required = [column for column in (*wanted, group) if column]
+    for (place, cells), column in product(rows, required):
         if not cells.get(column, "").strip():
             raise ArithlensError(
                 f"{name}, {place}: {column!r} is missing. Fill it in or delete the row."
@@ -93,7 +99,10 @@ def filled_columns(
                 f"{name}, {place}: {column!r} is a list or an object. Give it one value."
             )
     groups = [tidy(cells[group]) for _, cells in rows] if group else None
-    return [[cells[column] for _, cells in rows] for column in wanted], groups
+    by_column = []
+    for column in wanted:
+        by_column.append([cells[column] for _, cells in rows])
+    return by_column, groups
 
 
 def tidy(name: str) -> str:
@@ -104,8 +113,8 @@ def tidy(name: str) -> str:
 
 
 def _usual_form(character: str) -> str:
-    is_kept = unicodedata.decomposition(character).startswith(_MEANINGFUL)
-    return character if is_kept else unicodedata.normalize("NFKC", character)
+    is_meaningful = unicodedata.decomposition(character).startswith(_MEANINGFUL)
+    return character if is_meaningful else unicodedata.normalize("NFKC", character)
 
 
 def column_name(heading: str) -> str:
@@ -132,7 +141,7 @@ def _text_of(stored: bytes, path: Path) -> str:
     return content
 
 
-def _json(content: str, wanted: Sequence[str], advice: str) -> list[Row]:
+def _json_rows(content: str, wanted: Sequence[str], advice: str) -> list[Row]:
     def is_record(item: JsonObject) -> bool:
         return set(wanted) <= set(map(column_name, item))
 
@@ -142,8 +151,11 @@ def _json(content: str, wanted: Sequence[str], advice: str) -> list[Row]:
         names = list(map(column_name, record))
         _require_distinct(names, wanted)
         header |= dict.fromkeys(names)
-        cells = zip(names, record.values(), strict=True)
-        rows.append((place, {name: _cell(value) for name, value in cells if value is not None}))
+        cells = {}
+        for name, value in zip(names, record.values(), strict=True):
+            if value is not None:
+                cells[name] = _json_cell(value)
+        rows.append((place, cells))
     if rows and not header.keys() >= set(wanted):
         raise _lacking(wanted, list(header), "its records have", advice)
     if len(rows) == 1 and all(isinstance(rows[0][1].get(name), _Nested) for name in wanted):
@@ -154,9 +166,9 @@ def _json(content: str, wanted: Sequence[str], advice: str) -> list[Row]:
     return rows
 
 
-def _cell(value: Any) -> str:
+def _json_cell(value: Any) -> str:
     if isinstance(value, list) and len(value) == 1:
-        return _cell(value[0])
+        return _json_cell(value[0])
     if isinstance(value, bool):
         return JsonLiteral(str(value).lower())
     if isinstance(value, str):
@@ -164,7 +176,7 @@ def _cell(value: Any) -> str:
     return _Nested(json.dumps(value, ensure_ascii=False, sort_keys=True)) if value else ""
 
 
-def _table(content: str, wanted: Sequence[str], advice: str) -> Iterator[Row]:
+def _delimited_rows(content: str, wanted: Sequence[str], advice: str) -> Iterator[Row]:
     delimiter, start, header = _find_header(content, wanted, advice)
     _require_distinct(header, wanted)
     number = 0
@@ -188,6 +200,11 @@ def _table(content: str, wanted: Sequence[str], advice: str) -> Iterator[Row]:
 
 def _find_header(content: str, wanted: Sequence[str], advice: str) -> tuple[str, int, list[str]]:
     """The delimiter under which an early row names the wanted columns, that row, and its names."""
+
+    def likeness(names: list[str]) -> tuple[int, int]:
+        """How many of the wanted columns a row names, and then how many cells it has."""
+        return len(set(wanted) & set(names)), len(names)
+
     closest: list[str] = []
     for delimiter in ",;\t|":
         rows = csv.reader(StringIO(content[: csv.field_size_limit()]), delimiter=delimiter)
@@ -195,13 +212,14 @@ def _find_header(content: str, wanted: Sequence[str], advice: str) -> tuple[str,
             names = list(map(column_name, cells))
             if set(wanted) <= set(names):
                 return delimiter, number, names
-            closest = max(closest, names, key=lambda row: (len(set(wanted) & set(row)), len(row)))
+            closest = max(closest, names, key=likeness)
     raise _lacking(wanted, closest, "its header seems to be", advice)
 
 
 def _require_distinct(header: Sequence[str], wanted: Sequence[str]) -> None:
-    if twice := [name for name in (*wanted, "group") if header.count(name) > 1]:
-        raise ArithlensError(f"Two columns are named {twice[0]!r}. Rename one.")
+    for name in (*wanted, "group"):
+        if header.count(name) > 1:
+            raise ArithlensError(f"Two columns are named {name!r}. Rename one.")
 
 
 def _lacking(wanted: Sequence[str], header: list[str], has: str, advice: str) -> ArithlensError:
