@@ -21,19 +21,23 @@ class Reply:
 
 def ask(model: HookedModel, question: str) -> Reply:
     """Put a sum to a trained model in its own style. A tool call is answered exactly."""
-    if (style := model._model.source.style) is None:
+    source = model._model.source
+    style = source.style
+    if style is None:
         raise ArithlensError(
-            f"{model._model.source.name} was not trained to answer sums. Load a run of "
+            f"{source.name} was not trained to answer sums. Load a run of "
             "probe addition --style tool."
         )
     # A trace takes up to 40 characters a column, and a call only copies.
     digits = sum(map(str.isdigit, question))
     room = 32 + (40 if style.name == "cot" else 2) * digits
     prompt = style.prompt(question)
-    if limit := context_length(model._model.source.config):
+    limit = context_length(source.config)
+    if limit:
         room = max(1, min(room, limit - len(model.tokenizer.encode(prompt))))
     rows = [Row(tokens, stop=style.stop) for tokens in encode(model.tokenizer, [prompt])]
     with model._in_use(identified=False) as used:
-        seen = observe(used, rows, capture=False, max_new_tokens=room)
-    (written,) = seen.continuations
-    return Reply(written.text.strip(), None if written.cut_off else style.read(written.text))
+        observed = observe(used, rows, capture=False, max_new_tokens=room)
+    (written,) = observed.continuations
+    answer = None if written.cut_off else style.read(written.text)
+    return Reply(written.text.strip(), answer)

@@ -48,7 +48,8 @@ def _lengths(run: StoredRun, metrics: pd.DataFrame, styles: list[str]) -> Pictur
         axes.set_title(STYLE_NAMES[name])
     heat_map(tables, Scale.share("Final answer right"), values_as="{:.0f}", square=True)
 
-    fewest, most = cells.n.min(), cells.n.max()
+    fewest = cells.n.min()
+    most = cells.n.max()
     sizes = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
     caption = (
         "Accuracy (%) by the two operands' lengths. The frame marks the training range. "

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 from arithlens.datasets.styles import Style
 from arithlens.datasets.sums import PLAIN, VARIED, Sum, Sums, group_of, parse_lengths
@@ -16,10 +16,6 @@ from arithlens.studies.addition.settings import AdditionArmSettings
 from arithlens.training.examples import supervise
 from arithlens.training.job import Job
 from arithlens.training.scoring import Scorer
-
-# The source's training and held-out sizes for traces, by the longer operand's length.
-_PAPER_SIZES = {1: (500, 50), 2: (500, 50)}
-_PAPER_SIZES_FROM_THREE = (6000, 550)
 
 
 class SumScorer(Scorer):
@@ -44,7 +40,8 @@ class AdditionJob(Job):
                 f"{settings.model} was fine-tuned on arithmetic already, so it could be tested on "
                 "sums that it trained on. Start from the model that it came from."
             )
-        self.style = Style(settings.style, settings.style == "cot" and settings.trace == "verbose")
+        is_verbose = settings.style == "cot" and settings.trace == "verbose"
+        self.style = Style(settings.style, is_verbose)
         self.trained = parse_lengths(str(settings.train_digits), "--train-digits")
         self.tested = parse_lengths(str(settings.test_digits), "--test-digits")
         self._sums = Sums(PLAIN if settings.wording == "plain" else VARIED, settings.seed)
@@ -60,38 +57,38 @@ class AdditionJob(Job):
 
     @cached_property
     def test_sets(self) -> dict[str, list[Sum]]:
-        sums, size = self._sums, self.settings.cell_size or 0
+        """The sums of each subset that the model is tested on, by the subset's name."""
+        sums = self._sums
+        size = self.settings.cell_size or 0
         sets = {"in_range": self._in_range("test", self.settings.test_size)}
         for cell in product(sorted({*self.trained, *self.tested}), repeat=2):
-            if (group := group_of(cell, self.trained)) != "in_range":
+            group = group_of(cell, self.trained)
+            if group != "in_range":
                 sets.setdefault(group, []).extend(sums.draw(None, [cell], size))
         familiar = sets["in_range"][: 5 * size]
         sets["new_wording"] = sums.reworded(familiar)
         if self.style.name == "tool":
             sets |= {"negative": sums.negated(familiar), "decimal": sums.with_decimals(familiar)}
-        if longer := range(max(self.trained.stop, self.tested.start), self.tested.stop):
+        longer = range(max(self.trained.stop, self.tested.start), self.tested.stop)
+        if longer:
             sets["repeats"] = sums.with_trailing_runs(longer, 2 * size)
         return sets
 
     @cached_property
     def tests(self) -> SumScorer:
-        sums = [each for some in self.test_sets.values() for each in some]
+        sums = list(chain.from_iterable(self.test_sets.values()))
         return SumScorer(self.model.source, self.style, sums)
 
     def _in_range(self, part: str, size: int | None) -> list[Sum]:
+        """One part's sums at the trained lengths: `size` of them, or else the paper's number."""
         cells = list(product(self.trained, repeat=2))
         if size:
             sums = self._sums.draw(part, cells, size)
         else:
-            sums = [
-                each
-                for length in self.trained
-                for each in self._sums.draw(
-                    part,
-                    [cell for cell in cells if max(cell) == length],
-                    _PAPER_SIZES.get(length, _PAPER_SIZES_FROM_THREE)[part != "train"],
-                )
-            ]
+            sums = []
+            for length in self.trained:
+                of_length = [cell for cell in cells if max(cell) == length]
+                sums += self._sums.draw(part, of_length, _paper_size(part, length))
             # So that the first few, which are reworded, hold every length.
             random.Random(self.settings.seed).shuffle(sums)
         if not sums:
@@ -99,8 +96,15 @@ class AdditionJob(Job):
         return sums
 
 
+def _paper_size(part: str, length: int) -> int:
+    """The paper's number of traces in a part, for sums whose longer operand has that length."""
+    if length <= 2:
+        return 500 if part == "train" else 50
+    return 6000 if part == "train" else 550
+
+
 def _examples(source: ModelSource, style: Style, sums: Sequence[Sum]) -> list[Example]:
-    prompts = [style.prompt(each.question) for each in sums]
+    prompts = [style.prompt(problem.question) for problem in sums]
     examples = supervise(source.tokenizer, prompts, list(map(style.target, sums)))
     require_fit(source.config, [example.inputs for example in examples], 0)
     return examples

@@ -1,4 +1,10 @@
-"""A fine-tune for each style and seed, tested in and beyond the lengths that it trained on."""
+"""A fine-tune for each style and seed, tested in and beyond the lengths that it trained on.
+
+1. `AdditionStudy` is a grid, whose jobs are each one run of `AdditionArmStudy`.
+2. For one job, `job.py` draws the sums, and `datasets/styles.py` writes their answers in its style.
+3. `common/training.py` trains the model, which then answers every test sum.
+4. `scores.py` turns the graded answers into metrics, which `report.py` and `figures.py` show.
+"""
 
 from dataclasses import asdict
 
@@ -42,24 +48,33 @@ class AdditionArmStudy(TrainingStudy):
         return [{"job": self.job.style.name, **self.job.describe()}]
 
     def measure(self, writer: RunWriter) -> Results:
-        job, count = self.job, len(self.job.tests.problems)
+        job = self.job
+        count = len(job.tests.problems)
         writer.record(style=asdict(job.style), arms={job.style.name: _arm(job)})
         trained, learning = self.train(writer)
         with stage(f"Testing {count:,} sums", count) as advance:
             predictions = job.tests.score(Engine.of(trained), advance).predictions
-        subsets = (name for name, sums in job.test_sets.items() for _ in sums)
+
+        subsets = []
+        for name, sums in job.test_sets.items():
+            subsets += [name for _ in sums]
         shared = {"style": job.style.name, "seed": job.settings.seed}
         for row, subset in zip(predictions, subsets, strict=True):
-            is_by_length = subset in _BY_LENGTH
-            lengths = {f"{n}_digits": len(str(row[n])) if is_by_length else None for n in "ab"}
-            row |= {"subset": subset, **lengths, **shared}
+            row |= {"subset": subset, **_lengths(row, subset), **shared}
         metrics = addition_metrics(pd.DataFrame(predictions), FAILURES[job.style.name])
-        return Results(
-            under([*metrics, *learning], **shared, model=job.settings.model), predictions
-        )
+        metrics = under([*metrics, *learning], **shared, model=job.settings.model)
+        return Results(metrics, predictions)
+
+
+def _lengths(row: Record, subset: str) -> Record:
+    """The columns for the operands' lengths, which are empty unless the subset goes by those."""
+    if subset not in _BY_LENGTH:
+        return {"a_digits": None, "b_digits": None}
+    return {"a_digits": len(str(row["a"])), "b_digits": len(str(row["b"]))}
 
 
 def _arm(job: AdditionJob) -> Record:
+    """One style's entry under `arms` in run.json."""
     return {
         "train_digits": [job.trained[0], job.trained[-1]],
         "test_digits": [job.tested[0], job.tested[-1]],

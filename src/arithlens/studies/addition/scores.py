@@ -32,14 +32,15 @@ def _of_subset(rows: pd.DataFrame, failures: Sequence[str]) -> Metrics:
     for outcome in failures:
         share = proportion(rows.outcome == outcome, rows.pair)
         yield share.named("outcome_share", outcome=outcome)
-    for run, some in rows.groupby("trailing_run"):
-        yield proportion(~some.right, some.pair).named("error_rate", trailing_run=run)
+    for run, with_run in rows.groupby("trailing_run"):
+        yield proportion(~with_run.right, with_run.pair).named("error_rate", trailing_run=run)
     if "trace_right" not in rows:
         return
     for part in (*STEPS, "trace"):
         share = proportion(rows[f"{part}_right"], rows.pair)
         yield share.named("step_accuracy", part=part)
     columns = rows[["pair", "columns_right"]].explode("columns_right")
-    for index, some in columns.groupby(columns.groupby(level=0).cumcount()):
-        share = proportion(some.columns_right, some.pair)
+    index_in_trace = columns.groupby(level=0).cumcount()
+    for index, of_column in columns.groupby(index_in_trace):
+        share = proportion(of_column.columns_right, of_column.pair)
         yield share.named("column_accuracy", column=index + 1)

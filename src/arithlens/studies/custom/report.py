@@ -131,7 +131,8 @@ def _claim(run: StoredRun, at_site: pd.DataFrame, place: str, chance: float, sit
     """The label is called decodable only if the probe beats chance and every control."""
     score = one(at_site, _metric_of(run), series="probe")
     shown = f"accuracy {percent(score)}" if run.info["classes"] else f"R² {decimal(score)}"
-    if trained := run.info["trained_rows"]:
+    trained = run.info["trained_rows"]
+    if trained:
         shown += f", with {trained:,} of {len(run.predictions):,} rows in the model's own training"
     if not _is_above(score, chance, sites):
         return (

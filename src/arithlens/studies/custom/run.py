@@ -1,4 +1,11 @@
-"""Sweeping a column of the user's file, at chosen tokens of each of its prompts."""
+"""Sweeping a column of the user's file, at chosen tokens of each of its prompts.
+
+1. `datasets/labelled_file.py` reads the rows, and `datasets/labels.py` decides whether their labels
+   are classes or a number.
+2. The model and its random-weights control are run on every prompt.
+3. `probes/sweep.py` fits a probe and its controls at each site, with each fold held out in turn.
+4. `report.py` shows the scores by layer, and `sites.py` by head or position.
+"""
 
 from os import PathLike
 from pathlib import Path
@@ -18,7 +25,7 @@ from arithlens.probes.each_site import Layers
 from arithlens.probes.folds import Folds
 from arithlens.probes.series import MAJORITY, PROBE
 from arithlens.probes.site_axes import BySite, SiteAxes
-from arithlens.probes.sweep import sweep
+from arithlens.probes.sweep import Sweep, sweep
 from arithlens.runs.writer import RunWriter
 from arithlens.settings.in_memory import InMemory
 from arithlens.stats.metrics import under
@@ -34,43 +41,44 @@ class CustomStudy(ModelStudy):
     settings: CustomSettings
 
     def __init__(self, settings: CustomSettings):
-        rows = settings.rows
-        self.variable, doubts = interpret(rows.labels, rows.places, settings.kind)
+        table = settings.rows
+        self.variable, doubts = interpret(table.labels, table.places, settings.kind)
         super().__init__(settings)
         self.warnings += doubts
-        source, self.texts = self.model.source, rows.prompts
-        self.trained_rows = (
-            source.trained_on.count_trained(rows.prompts) if source.trained_on else 0
-        )
+
+        source = self.model.source
+        self.trained_rows = 0
+        if source.trained_on:
+            self.trained_rows = source.trained_on.count_trained(table.prompts)
         if self.trained_rows:
             self.warnings.append(
                 f"The model was fine-tuned on the problems of {self.trained_rows:,} of these "
-                f"{len(rows.prompts):,} rows, and may know them by heart. Its split.json lists the "
-                "pairs that it held out."
+                f"{len(table.prompts):,} rows, and may know them by heart. Its split.json lists "
+                "the pairs that it held out."
             )
+
+        self.texts = table.prompts
         if settings.chat:
             source.require_chat_template()
-            self.texts = [as_chat(source.tokenizer, prompt) for prompt in rows.prompts]
+            self.texts = [as_chat(source.tokenizer, prompt) for prompt in table.prompts]
         self.tokens = encode(source.tokenizer, self.texts, settings.chat)
-        require_fit(source.config, self.tokens, 0, [f"The prompt in {at}" for at in rows.places])
-        component, positions = settings.component, settings.positions
-        self.rows = [
-            Row(
-                own,
-                counted_from_start(positions, len(own), f"The prompt in {at}"),
-                components=(component,),
-            )
-            for own, at in zip(self.tokens, rows.places, strict=True)
-        ]
+        names = [f"The prompt in {place}" for place in table.places]
+        require_fit(source.config, self.tokens, 0, names)
+
+        component = settings.component
+        self.rows = []
+        for tokens, name in zip(self.tokens, names, strict=True):
+            positions = counted_from_start(settings.positions, len(tokens), name)
+            self.rows.append(Row(tokens, positions, components=(component,)))
         self.sites = SiteAxes.of(
             component,
             self.model.layers_of(component),
-            None if positions == (-1,) else positions,
+            None if settings.positions == (-1,) else settings.positions,
             self.model.shape_of(component)[0],
         )
         settings.require_probe_for(self.variable.classes)
         self.folds = Folds.balanced(
-            self.variable, self.tokens, rows.groups, settings.folds, settings.seed
+            self.variable, self.tokens, table.groups, settings.folds, settings.seed
         )
 
     def plan(self) -> list[Record]:
@@ -87,43 +95,68 @@ class CustomStudy(ModelStudy):
         ]
 
     def measure(self, writer: RunWriter) -> Results:
-        settings, variable, rows = self.settings, self.variable, self.settings.rows
+        settings = self.settings
+        table = settings.rows
+        if table.copy:
+            writer.keep("rows.jsonl", table.copy)
+
         controls = [name for name in (MAJORITY, *CONTROLS) if name not in settings.skip_controls]
-        if rows.copy:
-            writer.keep("rows.jsonl", rows.copy)
-        seen = self.activations(self.rows, settings.seed, settings.skip_controls)
-        features: dict[str, Layers] = {series: BySite(own) for series, own in seen.items()}
+        activations = self.activations(self.rows, settings.seed, settings.skip_controls)
+        features: dict[str, Layers] = {
+            series: BySite(layers) for series, layers in activations.items()
+        }
         if "tokens" in controls:
             features["tokens"] = [token_features(self.tokens)]
-        found = sweep(variable, features[PROBE], self.folds, controls, features, settings.probe)
-        save_probes(writer, found)
+        swept = sweep(
+            self.variable, features[PROBE], self.folds, controls, features, settings.probe
+        )
+        save_probes(writer, swept)
 
-        labels, classes = rows.own_labels or rows.labels, variable.classes
-        if classes and rows.own_labels:
-            classes = [labels[list(variable.values).index(k)] for k in range(len(classes))]
-        by_layer = []
-        if len(found.scores[PROBE]) == self.sites.shape[0]:
-            by_layer = [labels_of(own + variable.offset, classes) for own in found.scores[PROBE]]
-        predictions = [
-            {
-                "prompt": prompt,
-                "label": labels[row],
-                "group": rows.groups[row] if rows.groups else None,
-                "fold": int(self.folds.of_row[row]),
-            }
-            | ({"probe_labels": [layer[row] for layer in by_layer]} if by_layer else {})
-            for row, prompt in enumerate(rows.prompts)
-        ]
         details = {
-            "classes": variable.classes,
+            "classes": self.variable.classes,
             "groups": int(self.folds.groups.max()) + 1,
-            "has_groups": rows.groups is not None,
+            "has_groups": table.groups is not None,
             "chat": settings.chat,
             "trained_rows": self.trained_rows,
-            "text_labels": rows.quotes_labels,
-        } | ({"own_classes": classes} if rows.own_labels else {})
-        metrics = under(self.sites.named(found.metrics()), model=settings.model, seed=settings.seed)
-        return Results(metrics, predictions, details)
+            "text_labels": table.quotes_labels,
+        }
+        if table.typed_labels:
+            details["own_classes"] = self._typed_classes()
+        metrics = under(self.sites.named(swept.metrics()), model=settings.model, seed=settings.seed)
+        return Results(metrics, self._predictions(swept), details)
+
+    def _typed_classes(self) -> list[Any] | None:
+        """The classes in the type that a DataFrame gave them, or else as text."""
+        classes = self.variable.classes
+        typed_labels = self.settings.rows.typed_labels
+        if not classes or not typed_labels:
+            return classes
+        class_of_row = list(self.variable.values)
+        return [typed_labels[class_of_row.index(number)] for number in range(len(classes))]
+
+    def _predictions(self, swept: Sweep) -> list[Record]:
+        """Each row with its fold and, if a layer has only one site, the probe's label at each."""
+        table = self.settings.rows
+        scores_by_site = swept.scores[PROBE]
+        labels_by_layer = []
+        if len(scores_by_site) == self.sites.shape[0]:
+            classes = self._typed_classes()
+            for scores in scores_by_site:
+                labels_by_layer.append(labels_of(scores + self.variable.offset, classes))
+
+        true_labels = table.typed_labels or table.labels
+        predictions = []
+        for row, prompt in enumerate(table.prompts):
+            prediction = {
+                "prompt": prompt,
+                "label": true_labels[row],
+                "group": table.groups[row] if table.groups else None,
+                "fold": int(self.folds.of_row[row]),
+            }
+            if labels_by_layer:
+                prediction["probe_labels"] = [labels[row] for labels in labels_by_layer]
+            predictions.append(prediction)
+        return predictions
 
 
 def custom(file: str | Path | pd.DataFrame, **settings: Any) -> Run:
@@ -132,9 +165,9 @@ def custom(file: str | Path | pd.DataFrame, **settings: Any) -> Run:
     `file` may be a DataFrame, of which the run keeps the columns that it used in rows.jsonl.
     """
     if isinstance(file, pd.DataFrame):
-        columns = CustomSettings(
-            **{k: settings[k] for k in settings.keys() & {"text", "label", "group"}}
-        )
+        # Settings of only these options give the columns' usual names, and check the others.
+        named = {name: settings[name] for name in ("text", "label", "group") if name in settings}
+        columns = CustomSettings(**named)
         rows = labelled_in(file, columns.text, columns.label, columns.group)
         file = InMemory.of(rows, "table", rows.sha256)
     elif not isinstance(file, str | PathLike):

@@ -51,7 +51,8 @@ class CustomSettings(SweepSettings, ReadingSettings):
         return read_labelled(user_path(self.file), self.text, self.label, self.group)
 
     def check_inputs(self) -> None:
-        self.rows  # noqa: B018
+        """Raise if the file cannot be read. Hashing it reads it, and `rows` keeps the result."""
+        self.input_hashes()
 
     def input_hashes(self) -> dict[str, str]:
         return super().input_hashes() | {"FILE": self.rows.sha256}

@@ -140,7 +140,8 @@ def draw(run: StoredRun) -> Iterator[Picture]:
     in_the_paper = (published.TASK_TO_PARTIAL, published.PARTIAL_TO_TASK, None)
     for axes, change, theirs in zip(panels, _DRAWN, in_the_paper, strict=True):
         axes.axvline(0, color=style.GREY, linewidth=0.8)
-        if len(rows := change.rows(metrics)):
+        rows = change.rows(metrics)
+        if len(rows):
             places = rows[change.method_column].map(methods.index)
             plots.dots(axes, places, rows, style.BLUE, label="This run")
         if theirs:

@@ -1,9 +1,15 @@
-"""Partial-product diagnostics: task to steps, steps to task, and steps before the task."""
+"""Partial-product diagnostics: task to steps, steps to task, and steps before the task.
+
+1. The constructor lists one fine-tune on multiplication and three for each method, whose steps come
+   from `datasets/diagnostics.py`. `common/grids/` runs them.
+2. `compare` takes the differences in accuracy, which `report.py` shows.
+"""
 
 import functools
 from dataclasses import dataclass
 from typing import Any
 
+from arithlens.runs.stored import StoredRun
 from arithlens.stats.metrics import Metrics, under
 from arithlens.studies.common.grids.grid import Cell, Finished
 from arithlens.studies.common.grids.rules import (
@@ -54,15 +60,23 @@ class DiagnosticsStudy(RuleGrid):
 
     def compare(self, finished: Finished) -> Metrics:
         for method, arms in self._arms.items():
-            if task := finished.get(self._task):
-                after, before = tested(task, "after", method), tested(task, "before", method)
-                for item in ("all", *after["item"].unique()):
-                    kept = ((after["item"] == item) | (item == "all")).to_numpy()
-                    found = accuracy_difference(after[kept], before[kept])
-                    yield found.where(series="task", subset=method, item=item)
+            if self._task in finished:
+                yield from _change_on_steps(finished[self._task], method)
+
             on_task = {"diagnostic": method, "subset": "test"}
-            if partial := finished.get(arms.partial):
-                found = accuracy_difference(tested(partial), tested(partial, "before"))
-                yield found.where(series="partial", **on_task)
-            found_first = over_reference(finished, arms.partial_then_task, arms.task_alone)
-            yield from under(found_first, series="partial_then_task", **on_task)
+            if arms.partial in finished:
+                run = finished[arms.partial]
+                change = accuracy_difference(tested(run, "after"), tested(run, "before"))
+                yield change.where(series="partial", **on_task)
+            lead = over_reference(finished, arms.partial_then_task, arms.task_alone)
+            yield from under(lead, series="partial_then_task", **on_task)
+
+
+def _change_on_steps(run: StoredRun, method: str) -> Metrics:
+    """How training on the task changed the accuracy on a method's steps, by kind of item."""
+    after = tested(run, "after", method)
+    before = tested(run, "before", method)
+    for item in ("all", *after["item"].unique()):
+        is_of_kind = ((after["item"] == item) | (item == "all")).to_numpy()
+        change = accuracy_difference(after[is_of_kind], before[is_of_kind])
+        yield change.where(series="task", subset=method, item=item)

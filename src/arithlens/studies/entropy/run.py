@@ -1,4 +1,8 @@
-"""Counting the answers of each rule. No model is needed."""
+"""Counting the answers of each rule. No model is needed.
+
+1. `datasets/label_space.py` computes the entropy of a rule's answers, whole and by digit.
+2. `report.py` sets the rules side by side.
+"""
 
 from arithlens.datasets.label_space import label_space
 from arithlens.datasets.rules import Rule
@@ -14,11 +18,9 @@ from arithlens.studies.study import Results, Study
 class EntropyStudy(Study):
     def __init__(self, settings: EntropySettings):
         super().__init__(settings)
-        self.rules, self.digits, self.seed = (
-            settings.rules or PAPER_RULES,
-            settings.digits,
-            settings.seed,
-        )
+        self.rules = settings.rules or PAPER_RULES
+        self.digits = settings.digits
+        self.seed = settings.seed
 
     def plan(self) -> list[Record]:
         return [{"job": rule, "digits": self.digits} for rule in self.rules]
@@ -26,6 +28,6 @@ class EntropyStudy(Study):
     def measure(self, writer: RunWriter) -> Results:
         metrics = []
         for rule in tracked(self.rules, "Counting answers"):
-            found = label_space(Rule.parse(rule), self.digits, self.seed)
-            metrics += under(found, rule=rule, digits=self.digits)
+            of_rule = label_space(Rule.parse(rule), self.digits, self.seed)
+            metrics += under(of_rule, rule=rule, digits=self.digits)
         return Results(metrics)

@@ -81,7 +81,10 @@ class Candidate:
             literal = asking.task(FORMS[condition.form], subset.operands)
             prompts = at_boundary(literal, condition.boundary).prompts
             asked = list(product(prompts, range(self._samples)))
-            rows = [replace(p.row(), seed=self._row_seed(p, sample)) for p, sample in asked]
+            rows = [
+                replace(prompt.row(), seed=self._row_seed(prompt, sample))
+                for prompt, sample in asked
+            ]
             observed = observe(
                 self.model,
                 rows,

@@ -1,4 +1,9 @@
-"""The behavioural study: how well do models add and subtract, and how do they go wrong?"""
+"""The behavioural study: how well do models add and subtract, and how do they go wrong?
+
+1. `candidate.py` writes one model's prompts under every condition, and decodes its answers.
+2. `scores.py` scores each condition, and compares it with its reference.
+3. `lookup.py` finds those scores, which `report.py` and `figures.py` show.
+"""
 
 import pandas as pd
 
@@ -24,10 +29,15 @@ class EvalStudy(Study):
                 self.warnings.append(warning if names_its_model else f"{candidate.name}: {warning}")
 
     def plan(self) -> list[Record]:
-        return [job for candidate in self.candidates for job in candidate.jobs]
+        jobs = []
+        for candidate in self.candidates:
+            jobs += candidate.jobs
+        return jobs
 
     def measure(self, writer: RunWriter) -> Results:
-        predictions = [row for candidate in self.candidates for row in candidate.answers()]
+        predictions: list[Record] = []
+        for candidate in self.candidates:
+            predictions += candidate.answers()
         answers = pd.DataFrame(predictions)
         answers["pair"] = group_numbers_in(answers)
         metrics = under(behaviour_metrics(answers), seed=self.settings.seed)

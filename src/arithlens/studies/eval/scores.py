@@ -15,26 +15,32 @@ _REFERENCES = {"form": "a+b", "shots": 0, "boundary": "literal"}
 def behaviour_metrics(answers: pd.DataFrame) -> Metrics:
     """`answers` also has a `pair` column. Rows with no `template` pool all templates."""
     answers = answers.assign(right=answers.outcome == "correct")
-    groups = dict(iter(answers.groupby(_CONDITIONS, sort=False)))
-    for key, rows in groups.items():
+    by_condition = dict(iter(answers.groupby(_CONDITIONS, sort=False)))
+    for key, rows in by_condition.items():
         condition = dict(zip(_CONDITIONS, key, strict=True))
-        found = [
-            *answer_metrics(rows),
-            proportion(rows.cut_off, rows.pair).named("cut_off_share"),
-        ]
-        if "boxed" in rows and rows.boxed.notna().all():
-            found.append(proportion(rows.boxed, rows.pair).named("boxed_share"))
-        for template, some in rows.groupby("template", sort=False):
-            found += under(answer_metrics(some, outcomes=False), template=template)
+        metrics = list(_of_condition(rows))
         for column, value in _REFERENCES.items():
-            reference = groups.get(tuple((condition | {column: value}).values()))
+            reference_condition = condition | {column: value}
+            reference = by_condition.get(tuple(reference_condition.values()))
             if reference is not None and reference is not rows:
-                found += under(_differences(rows, reference), compared=column)
-        yield from under(found, **condition)
+                metrics += under(_differences(rows, reference), compared=column)
+        yield from under(metrics, **condition)
+
+
+def _of_condition(rows: pd.DataFrame) -> Metrics:
+    yield from answer_metrics(rows)
+    yield proportion(rows.cut_off, rows.pair).named("cut_off_share")
+    if "boxed" in rows and rows.boxed.notna().all():
+        yield proportion(rows.boxed, rows.pair).named("boxed_share")
+    for template, of_template in rows.groupby("template", sort=False):
+        yield from under(answer_metrics(of_template, outcomes=False), template=template)
 
 
 def _differences(rows: pd.DataFrame, reference: pd.DataFrame) -> Metrics:
+    """Accuracy less that of `reference`, paired, over all problems and in each case."""
     for case in ("all", A_SMALLER, A_LARGER):
-        kept = ((rows.case == case) | (case == "all")).to_numpy()
-        found = paired_difference(rows.right[kept], reference.right[kept], rows.pair[kept])
-        yield found.named("difference", case=case)
+        in_case = ((rows.case == case) | (case == "all")).to_numpy()
+        difference = paired_difference(
+            rows.right[in_case], reference.right[in_case], rows.pair[in_case]
+        )
+        yield difference.named("difference", case=case)

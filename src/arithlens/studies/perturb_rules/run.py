@@ -1,4 +1,10 @@
-"""A fine-tune on each rule, beside one on its plain form."""
+"""A fine-tune on each rule, beside one on its plain form.
+
+1. The constructor lists the fine-tunes, which `common/grids/` then runs.
+2. `compare` takes each rule's accuracy less that of its plain form, and `constants` adds the
+   entropy of its answers, from `datasets/label_space.py`.
+3. `report.py` shows both.
+"""
 
 from functools import partial
 
@@ -15,30 +21,34 @@ class PerturbRulesStudy(RuleGrid):
     def __init__(self, settings: PerturbRulesSettings):
         super().__init__(settings)
         for rule in map(Rule.parse, settings.rules):
-            try:
-                rule.plain.extremes(settings.digits or 2)
-            except ArithlensError as error:
-                raise ArithlensError(
-                    f"{rule.text} is compared with its plain rule. {error}"
-                ) from None
-        asked = map(Rule.parse, settings.with_preset().rules)
+            _require_plain_form(rule, settings.digits or 2)
+
+        rules = []
+        for rule in map(Rule.parse, settings.with_preset().rules):
+            rules += [rule.plain, rule]
         add = partial(
             self.fine_tune,
             digits=settings.digits,
             format=settings.format,
             train_size=settings.train_size,
         )
-        rules = dict.fromkeys(each for rule in asked for each in (rule.plain, rule))
-        self._cells = {rule: add(rule.text, rule=rule.text) for rule in rules}
+        self._cells = {rule: add(rule.text, rule=rule.text) for rule in dict.fromkeys(rules)}
 
     def compare(self, finished: Finished) -> Metrics:
         for rule, cell in self._cells.items():
-            found = over_reference(finished, cell, self._cells[rule.plain])
-            yield from under(found, rule=rule.text, reference=rule.plain.text, subset="test")
+            difference = over_reference(finished, cell, self._cells[rule.plain])
+            yield from under(difference, rule=rule.text, reference=rule.plain.text, subset="test")
 
     def constants(self) -> Metrics:
         for rule, cell in self._cells.items():
             digits = self.tasks[cell].digits
-            yield from under(
-                label_space(rule, digits, self.settings.seed), rule=rule.text, digits=digits
-            )
+            entropies = label_space(rule, digits, self.settings.seed)
+            yield from under(entropies, rule=rule.text, digits=digits)
+
+
+def _require_plain_form(rule: Rule, digits: int) -> None:
+    """Raise if the plain rule cannot be computed, as when it divides by zero."""
+    try:
+        rule.plain.extremes(digits)
+    except ArithlensError as error:
+        raise ArithlensError(f"{rule.text} is compared with its plain rule. {error}") from None

@@ -1,4 +1,9 @@
-"""A fine-tune for each operand length and training size, beside subgroup quality."""
+"""A fine-tune for each operand length and training size, beside subgroup quality.
+
+1. The constructor lists the fine-tunes, which `common/grids/` then runs.
+2. `constants` adds the best subgroups for each answer digit, from `datasets/subgroups.py`.
+3. `report.py` sets each digit's accuracy beside them.
+"""
 
 from functools import partial
 from itertools import product
@@ -26,7 +31,8 @@ class PositionsStudy(RuleGrid):
         settings = self.settings
         searched = [digits for digits in settings.digits if digits <= MOST_SEARCHED_DIGITS]
         for digits in tracked(searched, "Searching subgroups"):
-            groups = Subgroups(Rule.parse(settings.rule), digits, settings.seed)
-            for budget in (budget for budget in _BUDGETS if budget < 2 * digits):
-                best = groups.best(budget, groups.outputs)
-                yield from under(best, rule=settings.rule, digits=digits)
+            subgroups = Subgroups(Rule.parse(settings.rule), digits, settings.seed)
+            for budget in _BUDGETS:
+                if budget < len(subgroups.inputs):
+                    best = subgroups.best(budget, subgroups.outputs)
+                    yield from under(best, rule=settings.rule, digits=digits)

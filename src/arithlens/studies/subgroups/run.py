@@ -1,4 +1,9 @@
-"""Scoring a named subgroup, or searching for the best. No model is needed."""
+"""Scoring a named subgroup, or searching for the best. No model is needed.
+
+1. `datasets/subgroups.py` scores --inputs. Without them, it finds the best subgroup of each
+   *budget*, which is a number of operand digits.
+2. `report.py` shows the scores.
+"""
 
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.subgroups import MOST_SEARCHED_DIGITS, Subgroups
@@ -6,7 +11,7 @@ from arithlens.errors import ArithlensError
 from arithlens.files import Record
 from arithlens.progress import tracked
 from arithlens.runs.writer import RunWriter
-from arithlens.stats.metrics import under
+from arithlens.stats.metrics import Metric, under
 from arithlens.studies.study import Results, Study
 from arithlens.studies.subgroups.settings import SubgroupsSettings
 
@@ -21,11 +26,12 @@ class SubgroupsStudy(Study):
                 f"The search for the best subgroups takes up to {MOST_SEARCHED_DIGITS} --digits. "
                 "Name a subgroup with --inputs."
             )
-        groups = self.groups = Subgroups(Rule.parse(settings.rule), settings.digits, settings.seed)
-        groups.check(settings.inputs, settings.output)
-        self.outputs = settings.output or groups.outputs
+        self.subgroups = Subgroups(Rule.parse(settings.rule), settings.digits, settings.seed)
+        self.subgroups.check(settings.inputs, settings.output)
+        self.outputs = settings.output or self.subgroups.outputs
         # With every operand digit, quality is 1 by definition.
-        self.budgets = range(min(groups.most_inputs + 1, len(groups.inputs)))
+        largest_budget = min(self.subgroups.most_inputs, len(self.subgroups.inputs) - 1)
+        self.budgets = range(largest_budget + 1)
 
     def plan(self) -> list[Record]:
         inputs = " ".join(self.settings.inputs)
@@ -33,12 +39,14 @@ class SubgroupsStudy(Study):
         return [{"job": job, "output": " ".join(self.outputs)} for job in jobs]
 
     def measure(self, writer: RunWriter) -> Results:
-        settings, groups = self.settings, self.groups
-        if settings.inputs:
-            outputs = [settings.output] if settings.output else [(o,) for o in groups.outputs]
-            found = [row for output in outputs for row in groups.quality(settings.inputs, output)]
-        else:
-            found = []
+        settings = self.settings
+        metrics: list[Metric] = []
+        if not settings.inputs:
             for budget in tracked(self.budgets, "Searching subgroups"):
-                found += groups.best(budget, self.outputs)
-        return Results(under(found, rule=settings.rule, digits=settings.digits))
+                metrics += self.subgroups.best(budget, self.outputs)
+        elif settings.output:
+            metrics += self.subgroups.quality(settings.inputs, settings.output)
+        else:
+            for output in self.subgroups.outputs:
+                metrics += self.subgroups.quality(settings.inputs, [output])
+        return Results(under(metrics, rule=settings.rule, digits=settings.digits))

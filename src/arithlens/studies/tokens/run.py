@@ -1,8 +1,15 @@
-"""How a tokenizer splits numbers and prompts, and where a prompt ends inside a token."""
+"""How a tokenizer splits numbers and prompts, and where a prompt ends inside a token.
 
-from collections.abc import Iterator
+1. The tokenizer is loaded alone, with no weights.
+2. `splits` tokenises the user's numbers and prompts.
+3. `ending` tokenises each format's prompt with and without an answer of each sign.
+4. `report.py` shows the tokens.
+"""
 
-from arithlens.datasets.formats import Format, find_templates
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from arithlens.datasets.formats import BOXED_FORMATS, PLAIN_FORMAT, Format, find_templates
 from arithlens.datasets.subtraction import difference
 from arithlens.files import Record, content_key, user_path
 from arithlens.models.source import find_model
@@ -21,19 +28,26 @@ class TokensStudy(Study):
     settings: TokensSettings
 
     def __init__(self, settings: TokensSettings):
-        folder, task = user_path(settings.model), None
-        is_path = settings.model and not isinstance(settings.model, InMemory)
-        if is_path and not settings.revision and any(folder.glob("tokenizer*.json")):
-            self.location, self.commit = str(folder.resolve()), None
+        self.is_users = isinstance(settings.model, InMemory)
+        trained_on = None
+        if _has_tokenizer_files(settings):
+            self.location = str(user_path(settings.model).resolve())
+            self.commit = None
             self.tokenizer = load_tokenizer(self.location, None, settings.trust_remote_code)
         else:
             source = find_model(settings.model, settings.revision, settings.trust_remote_code)
-            self.location, self.commit = source.location, source.commit
-            self.tokenizer, task = source.tokenizer, source.trained_on
-        self.formats: list[Format] = [*find_templates(settings.templates)] or (
-            [task.format] if task else [*find_templates(["1,2,3,4,5,plain"])]
-        )
-        self.is_users = isinstance(settings.model, InMemory)
+            self.location = source.location
+            self.commit = source.commit
+            self.tokenizer = source.tokenizer
+            trained_on = source.trained_on
+
+        self.formats: Sequence[Format]
+        if settings.templates:
+            self.formats = find_templates(settings.templates)
+        elif trained_on:
+            self.formats = [trained_on.format]
+        else:
+            self.formats = [*BOXED_FORMATS, PLAIN_FORMAT]
         super().__init__(settings, self)
 
     def plan(self) -> list[Record]:
@@ -45,7 +59,7 @@ class TokensStudy(Study):
     def identity(self) -> Record:
         fingerprint = content_key(self.tokenizer.get_vocab())
         place = {"name": self.settings.model, "location": self.location, "commit": self.commit}
-        origin = {"in_memory": True} if isinstance(self.settings.model, InMemory) else {}
+        origin = {"in_memory": True} if self.is_users else {}
         return place | origin | {"fingerprint": fingerprint}
 
     def pieces(self, tokens: Tokens) -> list[str]:
@@ -58,46 +72,50 @@ class TokensStudy(Study):
         ]
 
     def splits(self) -> Iterator[Record]:
-        for kind, texts in (("number", self.settings.numbers), ("prompt", self.settings.prompts)):
-            for text in texts:
-                alone = tuple(self.tokenizer.encode(text, add_special_tokens=False))
-                tokens = alone if kind == "number" else encode(self.tokenizer, [text])[0]
-                yield {"prompt": text, "kind": kind, "ids": tokens, "tokens": self.pieces(tokens)}
+        """The tokens of each --number alone, and of each --prompt as a model is given it."""
+        for number in self.settings.numbers:
+            ids = tuple(self.tokenizer.encode(number, add_special_tokens=False))
+            yield {"prompt": number, "kind": "number", "ids": ids, "tokens": self.pieces(ids)}
+        for prompt in self.settings.prompts:
+            (ids,) = encode(self.tokenizer, [prompt])
+            yield {"prompt": prompt, "kind": "prompt", "ids": ids, "tokens": self.pieces(ids)}
 
-    def endings(self) -> Iterator[Record]:
-        for form in self.formats:
-            for sign, pairs in _PAIRS.items():
-                problems = [difference(a, b) for a, b in pairs]
-                prompts, answers = (
-                    list(map(form.prompt, problems)),
-                    [form.answer(p.answer) for p in problems],
-                )
-                merged = [ids is None for ids in answer_tokens(self.tokenizer, prompts, answers)]
-                shown = merged.index(True) if any(merged) else 0
-                alone, joint = encode(
-                    self.tokenizer, [prompts[shown], prompts[shown] + answers[shown]]
-                )
-                yield {
-                    "prompt": prompts[shown],
-                    "kind": "template",
-                    "template": form.name,
-                    "sign": sign,
-                    "merges": any(merged),
-                    "ids": alone,
-                    "tokens": self.pieces(alone),
-                    "with_answer": self.pieces(joint),
-                }
+    def ending(self, form: Format, sign: str) -> Record:
+        """Whether a format's last token merges with answers of a sign, shown on one example."""
+        problems = [difference(a, b) for a, b in _PAIRS[sign]]
+        prompts = [form.prompt(problem) for problem in problems]
+        answers = [form.answer(problem.answer) for problem in problems]
+        merged = [ids is None for ids in answer_tokens(self.tokenizer, prompts, answers)]
+        shown = merged.index(True) if any(merged) else 0
+        prompt = prompts[shown]
+        alone, with_answer = encode(self.tokenizer, [prompt, prompt + answers[shown]])
+        return {
+            "prompt": prompt,
+            "kind": "template",
+            "template": form.name,
+            "sign": sign,
+            "merges": any(merged),
+            "ids": alone,
+            "tokens": self.pieces(alone),
+            "with_answer": self.pieces(with_answer),
+        }
 
     def measure(self, writer: RunWriter) -> Results:
-        splits, endings = list(self.splits()), list(self.endings())
-        metrics = [
-            Estimate(largest_single_token_number(self.tokenizer)).named("largest_single_token"),
-            *(Estimate(len(row["ids"])).named("tokens", text=row["prompt"]) for row in splits),
-            *(
-                Estimate(int(row["merges"])).named(
-                    "merges", template=row["template"], sign=row["sign"]
-                )
-                for row in endings
-            ),
-        ]
+        splits = list(self.splits())
+        endings = [self.ending(form, sign) for form, sign in product(self.formats, _PAIRS)]
+
+        largest = largest_single_token_number(self.tokenizer)
+        metrics = [Estimate(largest).named("largest_single_token")]
+        for row in splits:
+            metrics.append(Estimate(len(row["ids"])).named("tokens", text=row["prompt"]))
+        for row in endings:
+            merges = Estimate(1 if row["merges"] else 0)
+            metrics.append(merges.named("merges", template=row["template"], sign=row["sign"]))
         return Results(under(metrics, model=self.settings.model), splits + endings)
+
+
+def _has_tokenizer_files(settings: TokensSettings) -> bool:
+    """Whether --model is a folder with a tokenizer in it, which then needs no weights."""
+    if not settings.model or isinstance(settings.model, InMemory) or settings.revision:
+        return False
+    return any(user_path(settings.model).glob("tokenizer*.json"))
