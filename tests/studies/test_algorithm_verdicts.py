@@ -39,6 +39,7 @@ def fit(name, is_used=lambda step: True):
         {
             "name": step.name,
             "formula": step.formula,
+            "same_as": None,
             "used": {"verdict": "yes" if is_used(step.name) else "no"},
         }
         for step in algorithm.steps
