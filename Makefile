@@ -26,6 +26,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/finetune.py
 	$(BIN)/python benchmarks/tiny.py
 	$(BIN)/python benchmarks/ridge.py
+	$(BIN)/python benchmarks/random_weights.py
 
 verdicts: .venv/installed
 	$(BIN)/python benchmarks/verdicts.py

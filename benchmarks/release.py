@@ -19,6 +19,13 @@ ROOT = Path(__file__).parents[1]
 SCORES = ["value", "low", "high"]
 
 
+def unpack(commit: str, folder: Path) -> None:
+    """Write the commit's `src` into `folder`."""
+    archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+    with tarfile.open(fileobj=BytesIO(archive)) as files:
+        files.extractall(folder)
+
+
 def metrics_of(command: str, checkout: Path, scratch: str) -> pd.DataFrame:
     folder = Path(mkdtemp(dir=scratch))
     own = {"PYTHONPATH": str(checkout / "src"), "ARITHLENS_CACHE": str(folder / "cache")}
@@ -45,12 +52,11 @@ def main() -> None:
     parser.add_argument("--commit", default="c0656dc")
     parser.add_argument("--rounds", type=int, default=1)
     options = parser.parse_args()
-    archive = subprocess.check_output(["git", "archive", options.commit, "src"], cwd=ROOT)
     print(describe_machine())
     print(f"| Command | {options.commit} | Now | Ratio | Rows | Metrics that differ |")
     print("|---|---|---|---|---|---|")
-    with TemporaryDirectory() as scratch, tarfile.open(fileobj=BytesIO(archive)) as files:
-        files.extractall(scratch)
+    with TemporaryDirectory() as scratch:
+        unpack(options.commit, Path(scratch))
         for command in options.commands:
             contenders = {
                 name: partial(metrics_of, command, checkout, scratch)

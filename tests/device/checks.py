@@ -30,7 +30,8 @@ from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.recording import Recording
 from arithlens.engine.rows import Decoding, Row, Sampling
 from arithlens.engine.trials import shares_prefixes
-from arithlens.models import loading, placement
+from arithlens.models import draws, loading, placement
+from arithlens.models.source import find_model
 from arithlens.probes.device import fitting_on
 from arithlens.probes.erasure import Erasers
 from arithlens.probes.linear import fit_probes
@@ -148,6 +149,21 @@ def test_a_probe_knows_its_weights_on_the_device(folder_of):
     embedding = model.hf_model.get_input_embeddings().weight.data
     embedding[[100, 101]] = embedding[[101, 100]]
     assert model._fingerprint() != before
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_random_weights_are_drawn_on_the_device_as_on_the_cpu(tmp_path, monkeypatch, dtype):
+    # A tied embedding with a row of zeros, of an odd size, and in more than one chunk.
+    shape = {"vocab_size": 4099, "pad_token_id": 5, "tie_word_embeddings": True}
+    source = find_model(families.save(tmp_path / "model", **shape))
+    monkeypatch.setattr(draws, "_DEVICE_CHUNK", 2**16)
+    expected = loading.LanguageModel(source, "cpu", dtype).with_random_weights(0).module
+    monkeypatch.delattr(draws, "_draw_on_threads")
+    there = loading.LanguageModel(source, DEVICE, dtype).with_random_weights(0).module
+    assert there.lm_head.weight is there.get_input_embeddings().weight
+    for name, weight in there.state_dict().items():
+        assert weight.device.type == DEVICE
+        assert torch.equal(weight.cpu(), expected.state_dict()[name])
 
 
 def test_an_adapter_is_merged_on_the_device(tmp_path):

@@ -74,7 +74,11 @@ def test_offloaded_activations_equal_those_in_memory(tmp_path, family, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", ["gemma2", "gpt2"])
-def test_the_random_control_has_the_same_weights_offloaded(tmp_path, family, device, cache_folder):
+def test_the_random_control_has_the_same_weights_offloaded(
+    tmp_path, monkeypatch, family, device, cache_folder
+):
+    # So that some matrices count as large, and others do not.
+    monkeypatch.setattr("arithlens.models.random_weights._LARGEST_FOR_TORCH", 1024)
     source = find_model(deep(tmp_path / "model", family))
     twins = [
         LanguageModel(source, device, max_memory=most).with_random_weights(0)

@@ -1,17 +1,23 @@
 """A content hash of a model folder, remembered so that large weights are read once."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from arithlens.files import cache_folder, content_key, write_text
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".model", ".jinja", ".py")
+_READERS = 8
 
 
 def folder_fingerprint(folder: Path) -> str:
     files = sorted(file for file in folder.iterdir() if file.suffix in _MODEL_FILES)
-    return content_key([(file.name, _file_hash(file)) for file in files if file.is_file()])
+    files = [file for file in files if file.is_file()]
+    # One core hashes a gigabyte or two a second, and large models come in several files.
+    with ThreadPoolExecutor(_READERS) as readers:
+        hashes = list(readers.map(_file_hash, files))
+    return content_key([(file.name, digest) for file, digest in zip(files, hashes, strict=True)])
 
 
 def _file_hash(file: Path) -> str:

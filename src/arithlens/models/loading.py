@@ -16,7 +16,7 @@ from arithlens.models.placement import Placement, place
 from arithlens.models.quantised import quantisation_of, require_independent_rows
 from arithlens.models.random_state import own_random_state
 from arithlens.models.skeleton import skeleton
-from arithlens.models.source import ModelSource
+from arithlens.models.source import FIRST_CONTROL_SEED, ModelSource
 from arithlens.models.weights import load_weights, make_then_spread
 from arithlens.settings.amounts import parse_bytes
 from arithlens.sites import RESID
@@ -125,7 +125,7 @@ class LanguageModel:
 
     def with_random_weights(self, seed: int) -> "LanguageModel":
         """The random-weights control. Its seed is one that no `tiny` model starts from."""
-        control = self.with_source(self.source.with_random_weights(seed + 2**31))
+        control = self.with_source(self.source.with_random_weights(seed + FIRST_CONTROL_SEED))
         control._is_control = True
         return control
 

@@ -71,7 +71,7 @@ def place(
             f"{source.name} is quantised with bitsandbytes, whose weights cannot be offloaded. "
             "Leave out --max-memory."
         )
-    # They are made on the CPU, whose memory may be smaller than that of the GPUs.
+    # They may be made on the CPU, whose memory may be smaller than that of the GPUs.
     is_made = source.random_seed is not None or (source.adapter and placement.device_map)
     if is_made and (placement.offloads or size > free_memory("cpu")):
         require_scratch_room(source, size)

@@ -27,7 +27,7 @@ from arithlens.models.fingerprint import folder_fingerprint
 from arithlens.models.hub import needs_remote_code
 from arithlens.models.names import hub_id
 from arithlens.models.quantised import require_no_shared_outliers
-from arithlens.models.tiny import is_tiny_name, tiny_config, tiny_tokenizer
+from arithlens.models.tiny import is_tiny, is_tiny_name, tiny_config, tiny_tokenizer
 from arithlens.models.tokenizer_loading import load_tokenizer
 from arithlens.progress import note
 from arithlens.runs.integrity import require_whole_model
@@ -35,6 +35,11 @@ from arithlens.runs.manifest import has_manifest
 from arithlens.runs.parts import inner_runs
 from arithlens.runs.stored import StoredRun, is_complete, require_whole
 from arithlens.settings.in_memory import InMemory
+
+FIRST_CONTROL_SEED = 2**31
+"""The seeds below it are those of `--seed`, from which a `tiny` model may start."""
+# Raise it whenever a seed comes to give other weights, or the cache would serve the old ones'.
+_DRAW_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -70,8 +75,21 @@ class ModelSource:
         config = copy.deepcopy(self.config)
         # Weights that are drawn here are never quantised.
         vars(config).pop("quantization_config", None)
-        fingerprint = content_key(config.to_json_string(), seed, versions)
-        return replace(self, config=config, fingerprint=fingerprint, adapter=None, random_seed=seed)
+        drawn = replace(self, config=config, adapter=None, random_seed=seed)
+        recipe = [config.to_json_string(), seed, versions]
+        if not drawn.starts_training:
+            recipe.append(_DRAW_VERSION)
+        return replace(drawn, fingerprint=content_key(*recipe))
+
+    @property
+    def starts_training(self) -> bool:
+        """Whether it is `tiny` at a seed from which a run may have started.
+
+        Runs store only that seed, so these weights are always drawn by torch itself, in its order.
+        """
+        if self.random_seed is None:
+            return False
+        return is_tiny(self.config) and self.random_seed < FIRST_CONTROL_SEED
 
     @property
     def is_chat(self) -> bool:

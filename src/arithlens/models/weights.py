@@ -26,7 +26,8 @@ from arithlens.models.disk_weights import new_weights_on_disk, on_disk
 from arithlens.models.hub import needs_remote_code
 from arithlens.models.memory_budget import Place
 from arithlens.models.placement import Placement
-from arithlens.models.skeleton import from_config, model_options, skeleton
+from arithlens.models.random_weights import random_model
+from arithlens.models.skeleton import model_options, skeleton
 from arithlens.models.source import ModelSource
 
 
@@ -37,7 +38,7 @@ def make_then_spread(
     cpu = torch.device("cpu")
     if source.random_seed is not None:
         with new_weights_on_disk() if placement.uses_scratch else nullcontext():
-            module = load_weights(source, cpu, dtype)
+            module = random_model(source, cpu if placement.device_map else placement.device, dtype)
     elif placement.uses_scratch:
         module = merge_adapter(_copied_to_scratch(source, dtype), source, copy=on_disk)
     else:
@@ -69,11 +70,9 @@ def load_weights(
 ) -> PreTrainedModel:
     """The source's model, without its adapter."""
     if source.random_seed is not None:
-        # Drawn on the CPU, so that a seed means the same weights on every device.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(source.random_seed)
-            module = from_config(source, dtype)
-        return module.to(device)
+        assert isinstance(device, torch.device)
+        assert isinstance(dtype, torch.dtype)
+        return random_model(source, device, dtype)
     # Safetensors are read where they lie. Only other formats are copied here.
     copies = None
     if isinstance(device, dict):
