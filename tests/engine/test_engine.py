@@ -16,6 +16,7 @@ from families import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from arithlens import ArithlensError
 from arithlens.answers.stopping import StopRule
@@ -26,6 +27,7 @@ from arithlens.engine.readouts import LogitDifference
 from arithlens.engine.rows import Decoding, Edit, Row, Sampling
 from arithlens.engine.tree import Tree
 from arithlens.engine.trials import shares_prefixes
+from arithlens.models.devices import without_cudnn_attention
 from arithlens.models.tiny import tiny_tokenizer
 from arithlens.models.tokens import encode
 
@@ -239,3 +241,18 @@ def test_a_models_first_run_may_reach_two_components(plain):
     rows = [Row(prompt, edits=(silence,), readout=readout)]
     expected = Engine(module, plain=True).read_out(rows)
     assert Engine(build("llama"), plain=plain).read_out(rows) == pytest.approx(expected, abs=1e-4)
+
+
+def test_attention_is_kept_off_cudnn_and_the_users_choice_is_restored():
+    module = build("llama")
+    enabled = set()
+    module.register_forward_pre_hook(
+        lambda *_: enabled.add(torch.backends.cuda.cudnn_sdp_enabled())
+    )
+    with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH]):
+        Engine(module).run([Row((3, 4, 5), (2,))], Decoding(2))
+        assert torch.backends.cuda.cudnn_sdp_enabled()
+        assert not torch.backends.cuda.flash_sdp_enabled()
+    assert enabled == {False}
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION), without_cudnn_attention():
+        assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -28,6 +28,7 @@ from arithlens.models.components import require_direct_path, watching
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import release_freed_memory
 from arithlens.models.sample import frozen
+from arithlens.models.transfers import sent, sent_indices
 from arithlens.progress import stage
 from arithlens.sites import HEAD, NEURON, RESID, Site, SiteGrid
 
@@ -68,7 +69,8 @@ def attribute(
         """Record a batch of a wave's pairs, and return its size."""
         in_wave = of_one_length[batch]
         numbers = [wave.pairs[index] for index in in_wave]
-        new = {name: values[:, in_wave] for name, values in wave.replacements.items()}
+        on_device = sent(in_wave, engine.device)
+        new = {name: values[:, on_device] for name, values in wave.replacements.items()}
         backward = _backward(engine, [pairs[number] for number in numbers], list(new), direct)
         by_grid = [_estimates(grid, new, backward, engine.device) for grid in grids]
         patched.effects[numbers] = pack(by_grid, "pair *")[0].cpu().numpy()
@@ -118,7 +120,7 @@ def _backward(
             activations[component, layer] = values
         return values
 
-    tokens = torch.tensor([pair.base.tokens for pair in pairs], device=engine.device)
+    tokens = sent_indices([pair.base.tokens for pair in pairs], engine.device)
     last_tokens = torch.arange(1, len(pairs) + 1) * tokens.shape[1] - 1
     with ExitStack() as hooks:
         for component in dict.fromkeys([RESID, *components, *cut_at]):
@@ -161,6 +163,6 @@ def _estimates(
         is_in_span.append([position in span for position in range(length - window, length)])
     return einsum(
         torch.stack(by_layer),
-        torch.tensor(is_in_span, dtype=torch.float32, device=device),
+        sent(np.array(is_in_span, np.float32), device),
         "layer pair token index, span token -> pair layer span index",
     )

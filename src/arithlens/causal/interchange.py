@@ -18,6 +18,7 @@ from arithlens.datasets.pairs import Pair
 from arithlens.engine.kernels import fast_inference
 from arithlens.engine.recording import Recording, top_tokens
 from arithlens.engine.tree import Indices
+from arithlens.models.transfers import sent
 from arithlens.tasks.lined_up import base_rows, padded, source_rows
 
 Basis = NDArray[np.float32]
@@ -55,13 +56,13 @@ class Interchange:
         """h and h_source − h for a batch of the pairs: [pair, position, d_model], in float32."""
         in_prompt = range(self.first, self.start)
         prompts = self.recording.streams(self.layer, self.base_rows[batch], in_prompt)
-        answers = self._fed_streams[self._fed_row[batch]]
+        answers = self._fed_streams[sent(self._fed_row[batch], prompts.device)]
         base = torch.cat([prompts, answers], 1).float()
 
         positions = range(self.first, self.end)
         source = self.recording.streams(self.layer, self.source_rows[batch], positions).float()
         source_has = np.array(positions) < self._source_ends[batch, None]
-        mask = torch.from_numpy(source_has[..., None]).to(base)
+        mask = sent(source_has[..., None], base.device)
         return base, (source - base) * mask
 
     def top_tokens(self, subspaces: Subspaces) -> NDArray[np.int64]:
@@ -120,5 +121,5 @@ def _within(change: Tensor, basis: Basis | None) -> Tensor:
     """R Rᵀ `change`, for [pair, d_model] changes."""
     if basis is None:
         return change
-    columns = torch.from_numpy(basis).to(change)
+    columns = sent(basis, change.device).to(change.dtype)
     return change @ columns @ columns.mT

@@ -23,7 +23,7 @@ from arithlens.causal.replacements import SOURCE, Wave, first_change, replacemen
 from arithlens.datasets.pairs import Pair
 from arithlens.engine.engine import Engine
 from arithlens.engine.rows import Edit, Row
-from arithlens.hooks.interventions import Columns, columns_of
+from arithlens.hooks.interventions import Columns, columns_of, columns_on
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import stage
 from arithlens.sites import RESID, Site
@@ -166,5 +166,6 @@ def _put(window: Tensor, length: int, columns: Columns, old: Tensor, positions: 
     `window` has the new ones, for the last positions of a prompt of `length` tokens.
     """
     from_end = positions - length
-    old[:, columns] = window[:, columns].to(old)[from_end]
+    new = window[:, columns_on(columns, window.device)].to(old)
+    old[:, columns_on(columns, old.device)] = new[from_end]
     return old

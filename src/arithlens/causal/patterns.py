@@ -38,12 +38,12 @@ def mean_patterns(
     def keep(number: int, attention: nn.Module, args: Any, output: Any) -> None:
         weights = output[-1]
         if getattr(weights, "ndim", 0) == 4 and weights.shape[-1] == tokens.shape[1]:
-            sums[number] = weights[:, heads[number].index, -queries:].float().sum(0).cpu()
+            sums[number] = weights[:, heads[number].index, -queries:].float().sum(0)
 
     def summed(rows: Indices) -> list[Tensor]:
         sums.clear()
         module(input_ids=tokens[rows], use_cache=False)
-        return [sums[number] for number in sorted(sums)]
+        return [sums[number].cpu() for number in sorted(sums)]
 
     def size(limits: Limits) -> int:
         return limits.tokens_per_pass // 4 // tokens.shape[1]

@@ -18,6 +18,7 @@ from arithlens.engine.rows import Decoding, Row, last_positions
 from arithlens.engine.tree import shared_length
 from arithlens.errors import ArithlensError
 from arithlens.models.loading import LanguageModel
+from arithlens.models.transfers import sent
 from arithlens.sites import RESID, Site
 
 # The ablations. The mean is over all sources, at each distance from the prompt's end.
@@ -106,7 +107,7 @@ def read_last(
     ]
     result = engine.run(captured, Decoding(1))
     widths = [_width(model, component) for component in components]
-    activations = result.activations.to(engine.device).split(widths, -1)
+    activations = sent(result.activations, engine.device).split(widths, -1)
     return dict(zip(components, activations, strict=True)), result.readouts
 
 

@@ -23,6 +23,7 @@ from arithlens.engine.readouts import narrowed_head
 from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
 from arithlens.models.sample import frozen
+from arithlens.models.transfers import sent, sent_indices
 from arithlens.tasks.lined_up import ABSENT
 
 _RATE = 0.3
@@ -68,8 +69,11 @@ def learn_subspaces(
         """Those of the share of a batch's loss that falls to a part of it."""
         gates = subspaces.gates(has_soft_gates)
         cross_entropy = loss.summed_over(batch[part], subspaces.bases(), gates)
-        share = cross_entropy.cpu() / len(batch) + _cost(gates) * (len(part) / len(batch))
-        return torch.autograd.grad(share, subspaces.parameters(has_soft_gates))
+        # Left apart, since the cost is on the CPU, which would wait for the device to add them.
+        terms = [cross_entropy / len(batch)]
+        if has_soft_gates:
+            terms.append(_cost(gates) * (len(part) / len(batch)))
+        return torch.autograd.grad(terms, subspaces.parameters(has_soft_gates))
 
     with (
         fast_inference(module),
@@ -157,8 +161,8 @@ class _Loss:
         logits = self._logits(pairs, bases, gates)
         # A head that could not be narrowed gives the whole vocabulary.
         if logits.shape[-1] != len(self.choices):
-            logits = logits[..., self.choices]
-        labels = torch.from_numpy(self._labels[pairs].ravel()).to(logits.device)
+            logits = logits[..., sent_indices(self.choices, logits.device)]
+        labels = sent(self._labels[pairs].ravel(), logits.device)
         return torch.nn.functional.cross_entropy(
             logits.flatten(0, 1).float(), labels, ignore_index=ABSENT, reduction="sum"
         )
@@ -167,10 +171,10 @@ class _Loss:
         """[pair, target token, choice]"""
         interchange = self._interchange
         streams, change = interchange.streams(pairs)
-        edited = self._edited.to(streams.device)
-        bases = bases.to(streams.device)
+        edited = sent(self._edited, streams.device)
+        bases = sent(bases, streams.device)
         along = einsum(change[:, edited], bases, "pair at d, at d rank -> pair at rank")
-        gated = along * gates.to(streams.device)
+        gated = along * sent(gates, streams.device)
         moved = einsum(gated, bases, "pair at rank, at d rank -> pair at d")
 
         # No token of a target is predicted from the last position.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
@@ -19,6 +18,7 @@ from arithlens.models.components import watching
 from arithlens.models.linear import float32_head
 from arithlens.models.structure import find_blocks, input_device
 from arithlens.models.tokens import Tokens
+from arithlens.models.transfers import sent, sent_indices
 from arithlens.sites import RESID
 
 _PACK = 32
@@ -72,7 +72,7 @@ def answer_loss(
     for example, row_places in zip(examples, places, strict=True):
         predicting.append(row_places[len(example.prompt) - 1 :])
         targets += example.answer
-    predict = torch.from_numpy(np.concatenate(predicting)).to(input_device(module))
+    predict = sent(np.concatenate(predicting), input_device(module))
 
     streams: dict[int, Tensor] = {}
 
@@ -87,7 +87,7 @@ def answer_loss(
         if extra:
             hooks.enter_context(watching(module, find_blocks(module), RESID, keep_stream))
         logits = model(**inputs).logits[0]
-    loss = nn.functional.cross_entropy(logits.float(), torch.tensor(targets, device=logits.device))
+    loss = nn.functional.cross_entropy(logits.float(), sent_indices(targets, logits.device))
     if extra:
         return loss + extra(examples, stream_before_answers)
     return loss
@@ -106,6 +106,6 @@ def as_rows(module: PreTrainedModel, rows: list[Tokens]) -> tuple[dict[str, Any]
     """The model's inputs as a plain batch, and each row's tokens as indices into it, flattened."""
     # Filler on the right needs no mask: no real token can see it.
     length = max(map(len, rows))
-    tokens = torch.tensor([row + row[-1:] * (length - len(row)) for row in rows])
+    tokens = [row + row[-1:] * (length - len(row)) for row in rows]
     places = [index * length + np.arange(len(row)) for index, row in enumerate(rows)]
-    return {"input_ids": tokens.to(input_device(module)), "use_cache": False}, places
+    return {"input_ids": sent_indices(tokens, input_device(module)), "use_cache": False}, places

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 from arithlens.engine.key_values import NodeCache
 from arithlens.engine.tree import Indices, Packs, Tree
 from arithlens.models.structure import input_device, rope_switch
+from arithlens.models.transfers import sent
 
 
 def why_no_tree_mask(module: PreTrainedModel, longest_row: int) -> str | None:
@@ -40,9 +41,9 @@ def prepare_pass(
 ) -> dict[str, Any]:
     """Make `cache` ready for a forward pass over `packs`, and return that pass's arguments."""
     device = input_device(module)
-    cache.expect(packs.nodes, torch.from_numpy(packs.keys).to(device))
+    cache.expect(packs.nodes, sent(packs.keys, device))
     return {
-        "input_ids": torch.from_numpy(tree.token[packs.queries]).to(device),
+        "input_ids": sent(tree.token[packs.queries], device),
         "past_key_values": cache,
         "use_cache": True,
         **masked_inputs(module, tree.depth[packs.queries], tree.depth[packs.keys], packs.visible),
@@ -58,7 +59,7 @@ def masked_inputs(
     [batch, query, key].
     """
     return {
-        "position_ids": torch.from_numpy(positions).to(input_device(module)),
+        "position_ids": sent(positions, input_device(module)),
         "attention_mask": _attention_mask(module, positions, key_positions, visible),
     }
 
@@ -82,6 +83,6 @@ def _attention_mask(
 def _additive(module: PreTrainedModel, visible: NDArray[np.bool_]) -> Tensor:
     """A [batch, 1, query, key] mask: 0 where a key is visible, and elsewhere the lowest float."""
     # Eager attention adds the mask to its scores, so a boolean one would be silently wrong.
-    hidden = torch.from_numpy(~visible[:, None]).to(input_device(module))
+    hidden = sent(~visible[:, None], input_device(module))
     mask = torch.zeros(hidden.shape, dtype=module.dtype, device=hidden.device)
     return mask.masked_fill_(hidden, torch.finfo(module.dtype).min)

@@ -19,6 +19,7 @@ from torch import Tensor
 from arithlens.engine.rows import Decoding, Result, Row, Sampling
 from arithlens.engine.sampling import penalise_repeats, sample
 from arithlens.errors import NonFiniteError
+from arithlens.models.transfers import sent_indices
 
 # Temporaries for this many rows of logits stay in a CPU's cache.
 _ROWS_IN_CACHE = 8
@@ -104,18 +105,19 @@ class Continuations:
                 continue
             # Indexing copies the logits, which a group of all rows can do without.
             is_copy = len(places) < len(rows)
-            group = logits[places] if is_copy else logits
+            on_device = sent_indices(places, logits.device)
+            group = logits[on_device] if is_copy else logits
             if bias:
                 biased_tokens, amount = bias
-                group[:, list(biased_tokens)] += amount
+                group[:, sent_indices(list(biased_tokens), logits.device)] += amount
             if readout:
-                readouts[places] = readout(group)
+                readouts[on_device] = readout(group)
             if allowed:
                 penalty = torch.full_like(group[0], -math.inf)
-                penalty[list(allowed)] = 0
+                penalty.index_fill_(0, sent_indices(list(allowed), logits.device), 0)
                 group += penalty
             if is_copy and (bias or allowed):
-                logits[places] = group
+                logits[on_device] = group
         return readouts
 
     def _rule_out_banned(self, rows: Sequence[int], logits: Tensor) -> None:
@@ -125,8 +127,9 @@ class Continuations:
             if banned:
                 places_banning[banned].append(place)
         for banned, places in places_banning.items():
-            as_column = [[place] for place in places]
-            logits[as_column, list(banned)] = -math.inf
+            as_column = sent_indices(places, logits.device)[:, None]
+            tokens = sent_indices(list(banned), logits.device)
+            logits[as_column, tokens] = logits.new_full((), -math.inf)
 
     def _sample(self, rows: Sequence[int], logits: Tensor, sampling: Sampling) -> Tensor:
         if sampling.repetition_penalty != 1:

@@ -204,7 +204,8 @@ class Engine:
         """
 
         def work(rows: Indices) -> Outcome:
-            return read(rows, partial(self._unembedding, residuals[rows]))
+            batch = residuals[rows[0] : rows[-1] + 1]
+            return read(rows, partial(self._unembedding, batch))
 
         def size(limits: Limits) -> int:
             return 2 * limits.rows

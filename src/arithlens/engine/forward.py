@@ -20,6 +20,7 @@ from arithlens.engine.rows import Edit
 from arithlens.errors import NonFiniteError
 from arithlens.models.components import watching
 from arithlens.models.structure import NOT_ONCE_EACH, NOT_ONE_VECTOR, input_device, unreadable
+from arithlens.models.transfers import sent, sent_indices
 from arithlens.sites import RESID
 
 Edits = dict[Edit, list[tuple[int, int]]]
@@ -54,7 +55,7 @@ def logits_only_at(module: PreTrainedModel, tokens: Tensor) -> Iterator[None]:
 
     def select(head: nn.Module, args: tuple[Tensor]) -> tuple[Tensor]:
         flat = rearrange(args[0], "batch token d_model -> 1 (batch token) d_model")
-        return (flat.index_select(1, tokens.to(flat.device)),)
+        return (flat.index_select(1, sent(tokens, flat.device)),)
 
     with module.get_output_embeddings().register_forward_pre_hook(select):
         yield
@@ -65,8 +66,8 @@ def forward(
 ) -> Pass:
     """Run the model on `inputs`. A site that is both edited and read is read after its edits."""
     device = input_device(module)
-    read = torch.tensor(request.read, dtype=torch.long, device=device)
-    predict = torch.tensor(request.predict, dtype=torch.long, device=device)
+    read = sent_indices(request.read, device)
+    predict = sent_indices(request.predict, device)
     edits_at = _by_site(request.edits, device)
     captured: dict[str, list[Tensor]] = {}
     if request.read:
@@ -93,16 +94,17 @@ def forward(
         return Pass(torch.empty(0), output.logits[0], output)
     if RESID in captured and len(captured[RESID]) != len(blocks) + 1:
         raise unreadable(module, NOT_ONCE_EACH)
-    activations = _side_by_side(list(captured.values()), device).cpu()
+    activations = _side_by_side(list(captured.values()), device)
+    # On the device, where it takes a fraction of the time.
     _require_finite(activations)
-    return Pass(activations, output.logits[0], output)
+    return Pass(activations.cpu(), output.logits[0], output)
 
 
 def _by_site(edits: Edits, device: torch.device) -> dict[tuple[str, int], dict[Edit, Tensor]]:
     """Group edits by component and layer, each with [token, 2] indices and positions."""
     # One copy to the device, however many edits there are.
     every_token = list(chain.from_iterable(edits.values()))
-    on_device = torch.tensor(every_token, dtype=torch.long, device=device).view(-1, 2)
+    on_device = sent_indices(every_token, device).view(-1, 2)
     by_edit = on_device.split([len(tokens) for tokens in edits.values()])
     by_site: dict[tuple[str, int], dict[Edit, Tensor]] = defaultdict(dict)
     for edit, tokens in zip(edits, by_edit, strict=True):

@@ -19,6 +19,7 @@ from arithlens.models.components import watching
 from arithlens.models.overrides import skipped, wrapped
 from arithlens.models.structure import input_device
 from arithlens.models.sublayers import projections_after_attention
+from arithlens.models.transfers import sent, sent_indices
 from arithlens.sites import RESID
 
 
@@ -38,7 +39,7 @@ def joining(
     """
     pack_count, pack_size = packs.queries.shape
     key_nodes = cache.key_nodes
-    streams = streams.to(input_device(module))
+    streams = sent(streams, input_device(module))
 
     def join(layer: int, residual: Tensor) -> Tensor:
         """Return [pack, query, d_model] for the packs that have started, which may be none."""
@@ -86,12 +87,12 @@ def only_at(
 
     Of any other token, that block needs only the keys and values.
     """
-    index = torch.tensor(tokens, dtype=torch.long)
 
     def project_at_tokens(project: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        index = sent_indices(tokens, inputs.device)
         projected = project(inputs.flatten(0, -2)[index])
         output = projected.new_zeros(*inputs.shape[:-1], projected.shape[-1])
-        output.flatten(0, -2)[index] = projected
+        output.flatten(0, -2)[index.to(output.device)] = projected
         return output
 
     return wrapped(projections_after_attention(last_block, d_model), project_at_tokens)

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from arithlens.engine.tree import Indices
+from arithlens.models.transfers import sent
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class NodeCache(DynamicCache):
 
     def extract(self, nodes: Indices) -> ByBlock:
         """Copy the keys and values of `nodes`."""
-        index = torch.from_numpy(nodes).to(self.key_nodes.device)
+        index = sent(nodes, self.key_nodes.device)
         return {block: slots[index.to(slots.keys.device)] for block, slots in self._slots.items()}
 
     def update(

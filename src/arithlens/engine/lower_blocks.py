@@ -24,6 +24,7 @@ from arithlens.engine.tree import Indices, Tree, along_paths
 from arithlens.models.components import watching
 from arithlens.models.overrides import skipped
 from arithlens.models.tokens import Tokens
+from arithlens.models.transfers import sent
 from arithlens.sites import RESID
 
 _ROOT = -1
@@ -59,7 +60,7 @@ class LowerBlocks:
         ends = np.array([self._find_or_add(text) for text in texts])
         if self._tree.size > size_before:
             self._run(range(size_before, self._tree.size), pack_size)
-        stored = self._streams[torch.from_numpy(ends[slots]).to(self._streams.device)]
+        stored = self._streams[sent(ends[slots], self._streams.device)]
 
         def replace_stream(stream: Tensor) -> Tensor:
             return stored.to(stream)

@@ -20,6 +20,7 @@ from arithlens.engine.decoding import Continuations
 from arithlens.engine.forward import Edits, Request, forward
 from arithlens.engine.rows import Decoding, Result, Row
 from arithlens.models.structure import input_device, rope_switch
+from arithlens.models.transfers import sent_indices
 from arithlens.progress import Advance
 
 # What attention and Mamba models call the state that decoding continues from. Models with neither
@@ -48,7 +49,7 @@ def run_plain(
 def _run_batch(
     module: PreTrainedModel, blocks: nn.ModuleList, rows: list[Row], decoding: Decoding | None
 ) -> Result:
-    tokens = torch.tensor([row.tokens for row in rows], device=input_device(module))
+    tokens = sent_indices([row.tokens for row in rows], input_device(module))
     length = tokens.shape[1]
     read = []
     for index, row in enumerate(rows):
@@ -71,7 +72,7 @@ def _run_batch(
         if not active:
             return continuations.result(activations)
         # Finished rows ride along, since not every kind of state can drop a row.
-        latest = tokens.new_tensor([written[-1:] for written in continuations.tokens])
+        latest = sent_indices([written[-1:] for written in continuations.tokens], tokens.device)
         tokens = torch.cat([tokens, latest], dim=1)
         inputs = _next_inputs(module, tokens, done.output)
         length = tokens.shape[1]

@@ -12,6 +12,7 @@ from transformers import PreTrainedModel
 
 from arithlens.errors import NonFiniteError
 from arithlens.models.linear import routed
+from arithlens.models.transfers import sent_indices
 
 Readout = Callable[[Tensor], Tensor]
 """Maps logits [..., vocabulary] to [...]. Rows with equal readouts are read together."""
@@ -25,8 +26,8 @@ class LogitDifference:
     against: frozenset[int]
 
     def __call__(self, logits: Tensor) -> Tensor:
-        in_favour = logits[..., list(self.tokens)].float().logsumexp(-1)
-        against = logits[..., list(self.against)].float().logsumexp(-1)
+        in_favour = _logits_of(self.tokens, logits).float().logsumexp(-1)
+        against = _logits_of(self.against, logits).float().logsumexp(-1)
         return in_favour - against
 
     def renumbered(self, number_of: Mapping[int, int]) -> "LogitDifference":
@@ -45,7 +46,11 @@ class LogProbability:
 
     def __call__(self, logits: Tensor) -> Tensor:
         logits = logits.float()
-        return logits[..., list(self.tokens)].logsumexp(-1) - logits.logsumexp(-1)
+        return _logits_of(self.tokens, logits).logsumexp(-1) - logits.logsumexp(-1)
+
+
+def _logits_of(tokens: frozenset[int], logits: Tensor) -> Tensor:
+    return logits[..., sent_indices(list(tokens), logits.device)]
 
 
 def read(readouts: Sequence[Readout | None], logits: Tensor) -> Tensor:
@@ -56,7 +61,8 @@ def read(readouts: Sequence[Readout | None], logits: Tensor) -> Tensor:
     values = logits.new_full((len(logits),), math.nan, dtype=torch.float32)
     for readout, rows in alike.items():
         if readout:
-            values[rows] = readout(logits[rows].float())
+            index = sent_indices(rows, logits.device)
+            values[index] = readout(logits[index].float())
     return values
 
 
@@ -64,8 +70,9 @@ def narrowed_head(module: PreTrainedModel, tokens: list[int]) -> AbstractContext
     """Have the model compute only the logits of `tokens`, if its head is a plain linear layer."""
 
     def product(head: nn.Linear, inputs: Tensor) -> Tensor:
-        bias = None if head.bias is None else head.bias[tokens].float()
-        return nn.functional.linear(inputs.float(), head.weight[tokens].float(), bias)
+        index = sent_indices(tokens, head.weight.device)
+        bias = None if head.bias is None else head.bias[index].float()
+        return nn.functional.linear(inputs.float(), head.weight[index].float(), bias)
 
     return routed([module.get_output_embeddings()], product)
 

@@ -30,6 +30,7 @@ from arithlens.engine.tree import Indices
 from arithlens.errors import NonFiniteError
 from arithlens.models.components import Visit, watching
 from arithlens.models.overrides import skipped
+from arithlens.models.transfers import sent
 from arithlens.progress import Advance, ignore_progress
 from arithlens.sites import RESID, Site
 
@@ -72,7 +73,7 @@ class Recording:
         self.tokens = tokens
         self.first = min(predicted.start, _first_difference(tokens))
         """The first position at which the stream is kept."""
-        self._tokens = torch.from_numpy(tokens).to(engine.device)
+        self._tokens = sent(tokens, engine.device)
         self._can_resume = engine.runs_branches(tokens.shape[1])
         self._causal_inputs = cache(partial(_causal_inputs, engine))
         self._prefix_states: ByBlock = {}
@@ -97,7 +98,8 @@ class Recording:
 
     def streams(self, layer: int, rows: Indices, span: range) -> Tensor:
         """The recorded stream as [row, position in `span`, d_model], in the model's dtype."""
-        return self._streams[layer][rows, span.start - self.first : span.stop - self.first]
+        streams = self._streams[layer]
+        return streams[sent(rows, streams.device), span.start - self.first : span.stop - self.first]
 
     def streams_if(self, layer: int, rows: Indices, span: range, tokens: Tensor) -> Tensor:
         """What `streams` would be for [row, token] `tokens`, which differ only in `span`."""
@@ -209,9 +211,11 @@ class Recording:
         tokens: Tensor | None = None,
     ) -> _Pass:
         """Run the positions in `span` of `rows`, with [row, token] `tokens` in place of theirs."""
-        tokens = self._tokens[rows] if tokens is None else tokens.to(self._tokens)
+        device = self.engine.device
+        on_device = sent(rows, device)
+        tokens = self._tokens[on_device] if tokens is None else sent(tokens, device)
         inputs = {"input_ids": tokens[:, span.start : span.stop], "use_cache": False}
-        past = _Past(partial(self._states_before, span.start, rows))
+        past = _Past(partial(self._states_before, span.start, on_device))
         if self._can_resume:
             inputs |= {**self._causal_inputs(span), "past_key_values": past, "use_cache": True}
 
@@ -226,7 +230,7 @@ class Recording:
         logits = rearrange(flat, "(row token) choice -> row token choice", row=len(rows))
         return _Pass(logits, past.new_states)
 
-    def _states_before(self, position: int, rows: Indices, block: int) -> list[KeysAndValues]:
+    def _states_before(self, position: int, rows: Tensor, block: int) -> list[KeysAndValues]:
         """One block's recorded keys and values for the tokens before `position`, in order."""
         parts = []
         if block in self._prefix_states:
@@ -234,7 +238,8 @@ class Recording:
             shape = (len(rows), -1, -1, -1)
             parts.append(KeysAndValues(prefix.keys.expand(shape), prefix.values.expand(shape)))
         if position > self.first:
-            parts.append(self._row_states[block][rows, :, : position - self.first])
+            states = self._row_states[block]
+            parts.append(states[rows.to(states.keys.device), :, : position - self.first])
         return parts
 
 
@@ -258,9 +263,11 @@ class _Past(DynamicCache):
 def top_tokens(logits: Tensor) -> NDArray[np.int64]:
     """The likeliest token for each vector of [..., vocabulary] logits."""
     top_logits, tokens = logits.max(-1)
-    if not top_logits.isfinite().all():
+    # One read from the device, in which -1 marks what is not finite.
+    chosen = tokens.masked_fill(~top_logits.isfinite(), -1).cpu().numpy()
+    if (chosen < 0).any():
         raise NonFiniteError("the logits")
-    return tokens.cpu().numpy()
+    return chosen
 
 
 def _first_difference(tokens: NDArray[np.int64]) -> int:

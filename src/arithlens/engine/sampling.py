@@ -11,6 +11,7 @@ from transformers import (
 )
 
 from arithlens.engine.rows import Sampling
+from arithlens.models.transfers import sent, sent_indices
 
 
 def sample(logits: Tensor, sampling: Sampling, draws: list[float]) -> Tensor:
@@ -30,7 +31,8 @@ def sample(logits: Tensor, sampling: Sampling, draws: list[float]) -> Tensor:
     cumulative = warped.softmax(-1).cumsum(-1)
     # Rounding leaves a row's total a little off 1.
     totals = cumulative[:, -1:]
-    targets = cumulative.new_tensor([1 - draw for draw in draws])[:, None] * totals
+    shares = sent(torch.tensor([1 - draw for draw in draws], dtype=totals.dtype), totals.device)
+    targets = shares[:, None] * totals
     last_token = logits.shape[1] - 1
     return torch.searchsorted(cumulative, targets)[:, 0].clamp(max=last_token)
 
@@ -40,5 +42,5 @@ def penalise_repeats(logits: Tensor, texts: list[list[int]], penalty: float) -> 
     longest = max(map(len, texts))
     # A token is penalised once however often it occurs, so a repeat is harmless filler.
     filled = [text + [text[0]] * (longest - len(text)) for text in texts]
-    occurred = torch.tensor(filled, device=logits.device)
+    occurred = sent_indices(filled, logits.device)
     logits[:] = RepetitionPenaltyLogitsProcessor(float(penalty))(occurred, logits)

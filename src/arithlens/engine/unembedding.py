@@ -19,6 +19,7 @@ from arithlens.errors import ArithlensError
 from arithlens.models.overrides import wrapped
 from arithlens.models.sample import relative_tolerance
 from arithlens.models.structure import input_device, residual_of, with_residual
+from arithlens.models.transfers import sent
 
 # They differ, so that logits which depend on the token that was fed are found out.
 _SAMPLE_TOKEN = 3
@@ -45,7 +46,8 @@ class Unembedding:
     def __call__(self, residuals: Tensor) -> Tensor:
         """Map a [row, d_model] stream to [row, vocabulary] logits."""
         stream = rearrange(residuals, "row d_model -> row 1 d_model")
-        stream = stream.to(residual_of(self._outputs[self._last]))
+        sample = residual_of(self._outputs[self._last])
+        stream = sent(stream, sample.device).to(sample.dtype)
 
         def stand_in(block: nn.Module, *args: Any, **kwargs: Any) -> Any:
             return with_residual(self._outputs[block], stream.clone())

@@ -13,6 +13,7 @@ from torch import Tensor
 from arithlens.engine.rows import Edit, Row
 from arithlens.errors import ArithlensError
 from arithlens.models.loading import LanguageModel
+from arithlens.models.transfers import sent
 from arithlens.sites import RESID, Site
 
 
@@ -113,6 +114,10 @@ def columns_of(model: LanguageModel, site: Site) -> Columns:
     return columns if isinstance(columns, slice) else torch.tensor(columns, dtype=torch.long)
 
 
+def columns_on(columns: Columns, device: torch.device) -> Columns:
+    return columns if isinstance(columns, slice) else sent(columns, device)
+
+
 def as_tensor(values: ArrayLike | Tensor) -> Tensor:
     """Convert to float32, with no gradient."""
     if isinstance(values, Tensor):
@@ -131,7 +136,7 @@ def _replace_within(basis: Tensor, activations: Tensor, vector: Tensor) -> Tenso
         raise ArithlensError(
             f"The subspace has {len(basis)} rows, and these activations {width} values."
         )
-    return interchanged(activations.float(), vector, basis.to(activations.device))
+    return interchanged(activations.float(), vector, sent(basis, activations.device))
 
 
 def _with_edits(
@@ -150,8 +155,9 @@ def _with_edits(
     vectors = _vectors(values, len(rows), shape).to(model.placement.device)
 
     def apply(vector: Tensor, activations: Tensor, positions: Tensor) -> Tensor:
-        combined = combine(activations[:, columns], vector.to(activations.device))
-        activations[:, columns] = combined.to(activations.dtype)
+        index = columns_on(columns, activations.device)
+        combined = combine(activations[:, index], vector.to(activations.device))
+        activations[:, index] = combined.to(activations.dtype)
         return activations
 
     changes = [partial(apply, vector) for vector in vectors]

@@ -75,3 +75,19 @@ def threads_for(config: PreTrainedConfig) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Keep attention off cuDNN, which builds a plan for each new shape. Few of our shapes repeat.
+
+    The caller's other choices stand, and so does cuDNN if it is the only back end left on.
+    """
+    cuda = torch.backends.cuda
+    was_enabled = cuda.cudnn_sdp_enabled()
+    if cuda.math_sdp_enabled() or cuda.mem_efficient_sdp_enabled() or cuda.flash_sdp_enabled():
+        cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        cuda.enable_cudnn_sdp(was_enabled)

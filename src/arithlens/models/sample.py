@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from arithlens.models.devices import without_cudnn_attention
 from arithlens.models.linear import float32_head
 from arithlens.models.structure import (
     NOT_ONCE_EACH,
@@ -45,8 +46,8 @@ Calls = dict[str, Call]
 
 @contextmanager
 def inference(module: PreTrainedModel) -> Iterator[None]:
-    """No gradients, no dropout and float32 logits."""
-    with without_dropout(module), torch.no_grad(), float32_head(module):
+    """No gradients, no dropout, float32 logits, and attention that needs no planning."""
+    with without_dropout(module), torch.no_grad(), float32_head(module), without_cudnn_attention():
         yield
 
 

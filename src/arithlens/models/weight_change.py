@@ -44,13 +44,14 @@ def weight_change(base: nn.Module, tuned: nn.Module, paths: Iterable[str]) -> We
 
 
 def _between(old: Tensor, new: Tensor) -> WeightChange:
-    change = WeightChange()
+    # Not every device has float64.
+    device = old.device if old.is_cuda else torch.device("cpu")
+    squares = torch.zeros(2, dtype=torch.float64, device=device)
     for old_slice, new_slice in zip(old.split(_WIDENED), new.split(_WIDENED), strict=True):
-        # On the CPU, since not every device has float64.
-        before = old_slice.cpu().double()
-        difference = new_slice.cpu().double() - before
-        change += WeightChange(float(difference @ difference), float(before @ before))
-    return change
+        before = old_slice.to(device).double()
+        difference = new_slice.to(device).double() - before
+        squares += torch.stack([difference @ difference, before @ before])
+    return WeightChange(*squares.tolist())
 
 
 def _weights_of(member: nn.Module | Tensor) -> Iterator[Tensor]:
