@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from little_memory import run_with_a_small_second_device
 from safetensors.numpy import load_file
 
 import arithlens
@@ -76,10 +77,10 @@ def test_a_job_with_several_processes_trains_an_adapter_as_one_does(folder_of):
 
 
 @pytest.mark.usefixtures("no_figures")
-def test_several_processes_supervise_as_one_does():
+def test_several_processes_supervise_as_one_does_though_one_must_split_its_batches():
     options = SMALL | {"model": "tiny", "supervise": "subtraction", "optimizer": "adamw"}
     options |= {"device": "cpu", "warmup_steps": 0}
-    launch(run_study, FinetuneSettings(out="two", **options), 2)
+    launch(run_with_a_small_second_device, FinetuneSettings(out="two", **options), 2)
     assert_same_training(arithlens.Run.open("two"), arithlens.finetune(out="one", **options))
 
 

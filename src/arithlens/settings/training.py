@@ -60,7 +60,9 @@ class RecipeSettings(LoadSettings, OneModel):
         None, "Peak rate. By default 1e-4 (Llama-3.1-8B: 2e-4, tiny: 3e-3).", within=(1e-12, 1e12)
     )
     batch_size: int | None = option(
-        None, "Examples per step. By default 32 (tiny: 64).", within=(1, 8192)
+        None,
+        "Examples per step, in several passes if a GPU cannot hold them. By default 32 (tiny: 64).",
+        within=(1, 8192),
     )
     warmup_steps: int | None = option(
         None, "Steps to the peak rate. By default 5 (tiny: 50).", within=(0, 1_000_000)

@@ -21,8 +21,10 @@ from arithlens.engine.tree import Indices
 from arithlens.models.components import watch
 from arithlens.models.linear import float32_head
 from arithlens.models.structure import find_blocks
+from arithlens.models.transfers import sent, sent_indices
 from arithlens.runs import ranks
 from arithlens.sites import RESID
+from arithlens.training.accumulation import WHOLE, Share
 from arithlens.training.step_losses import StepLosses
 
 Counterfactuals = Callable[[str, Indices, Indices], list[Example | None]]
@@ -50,17 +52,21 @@ class InterchangeLoss:
         self._subspaces = torch.linalg.qr(held.heads.mT).Q  # [step, d_model, rank]
 
     def __call__(
-        self, model: nn.Module, module: PreTrainedModel, batch: Sequence[Example]
+        self,
+        model: nn.Module,
+        module: PreTrainedModel,
+        batch: Sequence[Example],
+        share: Share = WHOLE,
     ) -> Tensor:
-        """Return this process's share of the mean cross-entropy over the changed answers."""
+        """Return one pass's share of the mean cross-entropy over the changed answers."""
         swaps = self._swaps(batch)
-        local_swaps = swaps[ranks.rank() :: ranks.count()]
-        if not local_swaps:
+        in_pass = share.of(swaps)
+        if not in_pass:
             # A process with no share still takes part in the exchange of gradients.
             return 0.0 * self._summed_loss(model, module, swaps[:1])
         # Gradients are averaged over processes, and the loss is a mean over all swaps' tokens.
         weight = ranks.count() / sum(len(swap.base.answer) for swap in swaps)
-        return weight * self._summed_loss(model, module, local_swaps)
+        return weight * self._summed_loss(model, module, in_pass)
 
     def _swaps(self, batch: Sequence[Example]) -> list[_Swap]:
         """Pair the batch's first half, as bases, with its second, and draw a step for each pair.
@@ -83,7 +89,9 @@ class InterchangeLoss:
                     swaps.append(_Swap(step, changed_base, batch[source]))
         return swaps
 
-    def _summed_loss(self, model: nn.Module, module: PreTrainedModel, swaps: list[_Swap]) -> Tensor:
+    def _summed_loss(
+        self, model: nn.Module, module: PreTrainedModel, swaps: Sequence[_Swap]
+    ) -> Tensor:
         """Run bases and sources in one pass, and sum the cross-entropy of the bases' answers."""
         examples = [swap.base for swap in swaps] + [swap.source for swap in swaps]
         # `places` has, for each example, where its tokens lie in the flattened batch.
@@ -106,8 +114,8 @@ class InterchangeLoss:
             if layer != self._layer:
                 return stream
             flat = stream.flatten(0, 1)
-            in_base, in_source = torch.tensor([base_tokens, source_tokens], device=flat.device)
-            basis = subspaces.to(flat)
+            in_base, in_source = sent_indices([base_tokens, source_tokens], flat.device)
+            basis = sent(subspaces, flat.device).to(flat.dtype)
             along = einsum(flat[in_source] - flat[in_base], basis, "pair d, pair d k -> pair k")
             moved = einsum(along, basis, "pair k, pair d k -> pair d")
             return flat.index_add(0, in_base, moved.to(flat)).view_as(stream)
@@ -122,7 +130,7 @@ class InterchangeLoss:
             for handle in watch(module, blocks, RESID, interchange):
                 hooks.enter_context(handle)
             logits = model(**inputs).logits[0].float()
-        labels = torch.tensor(targets, device=logits.device)
+        labels = sent_indices(targets, logits.device)
         return nn.functional.cross_entropy(logits, labels, reduction="sum")
 
 

@@ -54,6 +54,14 @@ def from_leader(value: Any = None) -> Any:
     return box[0]
 
 
+def least(number: int) -> int:
+    """Return the least of all processes' numbers. Each must call this at the same point."""
+    numbers = [number] * count()
+    if count() > 1:
+        distributed.all_gather_object(numbers, number)
+    return min(numbers)
+
+
 def launch(work: Callable[[Any], Any], job: Any, processes: int) -> None:
     """Do `work` as torchrun would, with that many processes on this machine."""
     if processes < 2:

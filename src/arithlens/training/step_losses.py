@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from arithlens.engine.answer_loss import Example
+from arithlens.models.transfers import sent
 
 # A head of unit length could otherwise not make a class certain.
 _SHARPNESS = 3
@@ -64,22 +65,24 @@ class StepLosses:
         lengths = np.array([len(example.answer) for example in examples])
         tokens = lengths.cumsum() - np.minimum(self._from_end[:, None], lengths)  # [step, example]
         streams = {layer: stream_at(layer).float() for layer in dict.fromkeys(self._layers)}
-        by_step = [streams[layer][tokens[step]] for step, layer in enumerate(self._layers)]
+        device = streams[self._layers[0]].device
+        on_device = sent(tokens, device)
+        by_step = [streams[layer][on_device[step]] for step, layer in enumerate(self._layers)]
         read = torch.stack(by_step)
         # As a block does, so that the losses cannot be met by making the stream larger.
         read = functional.rms_norm(read, read.shape[-1:])
         scores = einsum(
-            read, self.heads.to(read.device), "step example d, step head d -> step example head"
+            read, sent(self.heads, device), "step example d, step head d -> step example head"
         ).float()
 
         rows = [self.row_of[example] for example in examples]
-        digits = self._digits[:, rows].to(read.device)
-        sizes = self._sizes[:, rows].to(read.device)
+        digits = sent(self._digits[:, rows], device)
+        sizes = sent(self._sizes[:, rows], device)
         logits = rearrange(scores[..., :-1], "step example digit -> step digit example")
         digit_losses = functional.cross_entropy(_SHARPNESS * logits, digits, reduction="none")
         size_losses = (scores[..., -1] - sizes) ** 2
-        # By tokens, as the loss on answers is, so that several processes' shares add up.
-        weights = torch.from_numpy(lengths / lengths.mean()).to(scores)
+        # By tokens, as the loss on answers is, so that the shares of several passes add up.
+        weights = sent((lengths / lengths.mean()).astype(np.float32), device)
         return ((digit_losses + size_losses) * weights).mean()
 
 

@@ -1,8 +1,9 @@
-"""Hugging Face's `Trainer`, with the engine's loss and validation by decoding."""
+"""Hugging Face's `Trainer`, with the engine's loss, split batches and validation by decoding."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,8 +15,11 @@ from transformers import PreTrainedModel, Trainer, TrainerCallback, TrainerState
 from arithlens.engine.answer_loss import Example, answer_loss
 from arithlens.engine.kernels import fast_linear_layers
 from arithlens.errors import ArithlensError
+from arithlens.models.devices import place_of, without_cudnn_attention
+from arithlens.models.memory_budget import free_memory
 from arithlens.progress import Advance
 from arithlens.runs import ranks
+from arithlens.training.accumulation import WHOLE, Accumulator, Share, examples_that_fit_sharded
 from arithlens.training.interchange_loss import InterchangeLoss
 from arithlens.training.step_losses import StepLosses
 
@@ -33,6 +37,7 @@ class _Batch:
     """Opaque to `Trainer`, which would otherwise search every list for tensors to move."""
 
     examples: Sequence[Example]
+    share: Share = WHOLE
 
 
 def _collate(examples: Sequence[Example]) -> dict[str, _Batch]:
@@ -62,7 +67,7 @@ class AnswerTrainer(Trainer):
         self.loss_is_scaled_for_ga = False
 
     def train(self, *args: Any, **options: Any) -> Any:
-        with fast_linear_layers(self._module):
+        with fast_linear_layers(self._module), without_cudnn_attention():
             return super().train(*args, **options)
 
     def get_train_dataloader(self) -> DataLoader:
@@ -76,20 +81,43 @@ class AnswerTrainer(Trainer):
             batches, num_processes=1, process_index=0, use_seedable_sampler=True
         )
 
-    def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
         batch: Sequence[Example] = inputs["batch"].examples
-        local_batch = batch[ranks.rank() :: ranks.count()]
+        one_pass = super().training_step
+
+        def backward(model: nn.Module, share: Share) -> Tensor:
+            return one_pass(model, {"batch": _Batch(batch, share)})
+
+        return self._accumulator.step(model, len(batch), backward)
+
+    @cached_property
+    def _accumulator(self) -> Accumulator:
+        """Made at the first step, when the model is on its device and any checkpoint is loaded."""
+        if not self.is_fsdp_enabled:
+            return Accumulator(self.args.per_device_train_batch_size)
+        examples: Any = self.train_dataset
+        longest = max(len(example.inputs) for example in examples)
+        free_bytes = free_memory(place_of(self.args.device))
+        has_moments = self.state.global_step > 0
+        most = examples_that_fit_sharded(self._module, longest, free_bytes, has_moments)
+        return Accumulator(most, may_retry=False)
+
+    def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **options: Any) -> Tensor:
+        """Return the part of the batch's loss that falls to one pass."""
+        batch: Sequence[Example] = inputs["batch"].examples
+        share: Share = inputs["batch"].share
+        in_pass = share.of(batch)
         # Gradients are averaged over processes, and the loss is a mean over the batch's tokens.
-        share = ranks.count() * _answer_tokens(local_batch) / _answer_tokens(batch)
+        weight = ranks.count() * _answer_tokens(in_pass) / _answer_tokens(batch)
         # A process with no example still takes part in the exchange of gradients.
-        examples = local_batch or batch[:1]
+        examples = in_pass or batch[:1]
         # Trainer's own bf16 would also apply to validation, which should see the saved model.
         with torch.autocast(self.args.device.type, torch.bfloat16, enabled=self._autocast):
-            loss = share * answer_loss(
+            loss = weight * answer_loss(
                 model, self._module, examples, self._share_prefixes, self._step_losses
             )
             if self._interchange_loss:
-                loss = loss + self._interchange_loss(model, self._module, batch)
+                loss = loss + self._interchange_loss(model, self._module, batch, share)
             return loss
 
     def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
