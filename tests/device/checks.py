@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from families import FIVE, PROMPTS, relative_error
+from hot_loops import MOST_READS
 from lined_up_pairs import lined_up_pairs
 from peft import LoraConfig, get_peft_model
 from two_models import keen_on_digits, saved
@@ -42,7 +43,7 @@ from arithlens.sites import Part, Site
 DEVICE = os.environ["ARITHLENS_TEST_DEVICE"]
 if DEVICE == "strict":
     sys.path.insert(0, str(Path(__file__).parent))
-    import strict_device  # noqa: F401
+    import strict_device
 
 TOLERANCE = {"float32": 1e-3, "bfloat16": 0.15}
 MODELS = [(family, dtype) for family in FIVE for dtype in TOLERANCE]
@@ -61,6 +62,7 @@ STUDIES = {
     "steer": SUBTRACTION | {"doses": [2], "random_directions": 2},
 }
 pytestmark = pytest.mark.usefixtures("no_figures")
+only_strict = pytest.mark.skipif(DEVICE != "strict", reason="only that device counts its waits")
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +89,17 @@ def test_a_tensor_left_on_the_cpu_is_an_error():
     with pytest.raises(TypeError, match="numpy"):
         there.numpy()
     assert (there * torch.tensor(2))[torch.tensor([0])].tolist() == [2]
+
+
+@only_strict
+def test_each_way_to_make_the_host_wait_is_counted():
+    there = torch.ones(3, device=DEVICE)
+    reads = [there.cpu, there.tolist, there.sum().item, lambda: there[there > 0]]
+    copies = [lambda: torch.ones(3).to(DEVICE), lambda: there[[0]], lambda: there[np.arange(2)]]
+    for wait in [*reads, *copies]:
+        strict_device.waits.clear()
+        wait()
+        assert strict_device.waits
 
 
 def test_capture_steering_patching_and_the_lens(models):
@@ -295,6 +308,17 @@ def test_a_study_of_lined_up_prompts(folder_of, monkeypatch, study, settings):
         return run.metrics.value
 
     assert np.isclose(values(DEVICE), values("cpu"), atol=1e-2).mean() > 0.9
+
+
+@only_strict
+@pytest.mark.parametrize("prepare", MOST_READS)
+def test_the_host_waits_only_to_read_results(folder_of, prepare):
+    work = prepare(arithlens.load_model(folder_of("llama"), device=DEVICE))
+    # The first run includes the engine's trials.
+    work()
+    strict_device.waits.clear()
+    work()
+    assert len(strict_device.waits) <= MOST_READS[prepare], strict_device.waits
 
 
 def test_rounding_noise_is_measured(folder_of):

@@ -18,6 +18,10 @@ torch.__future__.set_swap_module_params_on_conversion(True)
 
 _TRANSFERS = {aten.copy_, aten._to_copy, aten._has_compatible_shallow_copy_type}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_READS = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select, aten._unique2}
+
+waits = []
+"""The name of each operation so far at which CUDA would have made the host wait for it."""
 
 
 class OnDevice(torch.Tensor):
@@ -35,6 +39,7 @@ class OnDevice(torch.Tensor):
         return f"OnDevice({self.held})"
 
     def tolist(self):
+        waits.append("tolist")
         return self.held.tolist()
 
     def data_ptr(self):
@@ -58,8 +63,24 @@ def _refuse_mixing(function, args, kwargs):
             raise RuntimeError(f"{function} expected all tensors to be on the same device.")
 
 
+def _makes_host_wait(function, args, kwargs):
+    kind = function.overloadpacket
+    if kind is aten.copy_:
+        is_queued = args[2:] == (True,)
+        return args[0].is_cpu or (args[1].is_cpu and not is_queued)
+    if kind is aten._to_copy:
+        return (kwargs.get("device") or DEVICE).type == "cpu"
+    if kind in _INDEXING:
+        # What is on the CPU is copied over first, and a mask's size must be read.
+        has_mask = any(index is not None and index.dtype == torch.bool for index in args[1])
+        return has_mask or any(getattr(value, "is_cpu", False) for value in tree_leaves(args))
+    return kind in _READS
+
+
 def _run(function, *args, **kwargs):
     _refuse_mixing(function, args, kwargs)
+    if _makes_host_wait(function, args, kwargs):
+        waits.append(str(function))
     target = kwargs.get("device") or DEVICE
     if target.type == DEVICE.type and "device" in kwargs:
         kwargs["device"] = torch.device("cpu")
@@ -78,6 +99,8 @@ def _run(function, *args, **kwargs):
 
 
 def _copy(source, destination, non_blocking=False):
+    if source.is_cpu != destination.is_cpu and not non_blocking:
+        waits.append("copy")
     getattr(destination, "held", destination).copy_(getattr(source, "held", source))
     return destination
 
