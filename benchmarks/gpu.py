@@ -1,178 +1,157 @@
-"""`make gpu-check`: the equivalence tests on CUDA, then speed and memory beside TransformerLens.
+"""`make gpu-check`: the equivalence tests on CUDA, then whole commands, by stage.
 
-The model has Gemma-2-9B's shape and random weights, which are made on the GPU. Nothing is
-downloaded.
+The checkpoints have the shapes of Gemma-2-9B and Llama-3.1-8B, and random weights. They are written
+to a temporary folder one at a time, so nothing is downloaded. Each command has its own process.
 """
 
 import argparse
+import json
 import os
-import re
+import shlex
 import subprocess
 import sys
-from collections.abc import Callable
-from functools import partial
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory, gettempdir
 
-import numpy as np
 import torch
-from capture import bridge_capture, equal_length_batches, sign_prompts
-from patching import cells
-from scale import GEMMA_2_9B
-from timing import describe_machine, race
-from torch import Tensor
-from transformer_lens.model_bridge.sources import build_bridge_from_module
-from transformers import AutoModelForCausalLM, Gemma2Config
+from scale import peak_anonymous_bytes
+from stages import OTHER
+from stand_ins import GEMMA, LLAMA, StandIn
+from timing import describe_machine
 
-from arithlens.causal.patching import patch
-from arithlens.datasets.pairs import Pair, Side
-from arithlens.engine.engine import Engine
-from arithlens.engine.readouts import LogitDifference
-from arithlens.engine.rows import Decoding, Row
-from arithlens.engine.trials import shares_prefixes
-from arithlens.models.devices import place_of
-from arithlens.models.loading import LanguageModel
+from arithlens.files import free_disk
 from arithlens.models.memory_budget import free_memory
-from arithlens.models.placement import Placement
-from arithlens.models.source import ModelSource
-from arithlens.models.tokens import Tokens
-from arithlens.sites import Site
 
-BATCH, NEW_TOKENS = 128, 8
-NEEDED_BYTES = 23 * 10**9
-READOUT = LogitDifference(frozenset({0}), frozenset(range(1, 11)))
+ROOT = Path(__file__).parents[1]
 TESTS = ["tests/device/checks.py", "tests/models/test_offload.py"]
+GPU_BYTES = 23 * 10**9
+DISK_BYTES = 30 * 10**9
+ONE_STEP = "carry = (A2 + B2) // 10; answer = 10 * (A1 + B1 + carry) + (A2 + B2) % 10"
 
 
-def tokenised(texts: list[str]) -> list[Tokens]:
-    """A token for each word, digit and run of symbols. Gemma's own tokenizer is gated."""
-    ids: dict[str, int] = {}
-    pieces = (re.findall(r" ?[A-Za-z]+|\d| ?[^\w\s]+|\s+", text) for text in texts)
-    return [tuple(ids.setdefault(piece, len(ids) + 2) for piece in row) for row in pieces]
+@dataclass(frozen=True)
+class Command:
+    line: str
+    as_if_able: bool = False
+    """Whether every answer counts as right, so that no test is left out."""
+    goal_seconds: float | None = None
 
 
-def our_capture(module: Any, prompts: list[Tokens]) -> np.ndarray:
-    rows = [Row(prompt, (len(prompt) - 1,)) for prompt in prompts]
-    return Engine(module).run(rows).activations[:, :, 0].float().numpy().swapaxes(0, 1)
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    """From the start of the process to its end."""
+    main_memory: int
+    stages: dict[str, dict[str, float]]
 
 
-def our_decoding(module: Any, prompts: list[Tokens]) -> np.ndarray:
-    return np.array(Engine(module).run([*map(Row, prompts)], Decoding(NEW_TOKENS)).continuations)
-
-
-def our_patching(module: Any, own: Tokens, source: Tokens) -> np.ndarray:
-    model = LanguageModel(ModelSource("random", "random", None, module.config, None, ""))
-    vars(model).update(module=module, placement=Placement(place_of(module.device)))
-    sites = [Site(k, t) for t in range(len(own)) for k in range(model.layers)]
-    effects = patch(model, [Pair(Side(own), Side(source), READOUT)], sites).effects
-    return effects.reshape(-1, model.layers).T
-
-
-@torch.inference_mode()
-def bridge_decoding(bridge: Any, prompts: list[Tokens]) -> np.ndarray:
-    tokens = np.empty((len(prompts), NEW_TOKENS), np.int64)
-    for rows, ids in equal_length_batches(prompts, BATCH):
-        greedy = {"do_sample": False, "stop_at_eos": False, "verbose": False}
-        written = bridge.generate(ids.to(bridge.cfg.device), max_new_tokens=NEW_TOKENS, **greedy)
-        tokens[rows] = written[:, -NEW_TOKENS:].cpu()
-    return tokens
-
-
-@torch.inference_mode()
-def bridge_patching(bridge: Any, own: Tokens, source: Tokens) -> np.ndarray:
-    """A full pass per cell, in batches, with logits at the last token only."""
-    depth, ids = bridge.cfg.n_layers, torch.tensor([own, source], device=bridge.cfg.device)
-    names = ["blocks.0.hook_in", *(f"blocks.{i}.hook_out" for i in range(depth))]
-    logits, given = bridge.run_with_cache(ids, names_filter=names, logits_to_keep=1)
-    clean, wanted = READOUT(logits[0, -1]), cells(own, source, depth + 1)
-    changes = np.zeros((depth + 1, len(own)))
-
-    def put(rows: Tensor, tokens: Tensor, residual: Tensor, hook: Any) -> None:
-        residual[rows, tokens] = given[hook.name][1, tokens]
-
-    for start in range(0, len(wanted), BATCH):
-        layers, tokens = np.array(wanted[start : start + BATCH]).T
-        hooks = []
-        for layer in set(layers):
-            rows = np.flatnonzero(layers == layer)
-            at = torch.tensor(np.stack([rows, tokens[rows]]), device=ids.device)
-            hooks.append((names[layer], partial(put, *at)))
-        batch = ids[:1].expand(len(layers), -1)
-        logits = bridge.run_with_hooks(batch, fwd_hooks=hooks, logits_to_keep=1)
-        changes[layers, tokens] = (READOUT(logits[:, -1]) - clean).cpu()
-    return changes
-
-
-def measured(work: Callable[[], np.ndarray], rounds: int) -> tuple[float, str, np.ndarray]:
-    """Median seconds after a first run, the peak of GPU memory, and the result."""
-    work()
-    if on_gpu := torch.cuda.is_initialized():
-        torch.cuda.reset_peak_memory_stats()
-    seconds, results = race({"": work}, rounds)
-    peak = f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if on_gpu else "–"
-    return seconds[""], peak, results[""]
-
-
-def compare(shape: dict[str, int], device: str, dtype: torch.dtype, rounds: int) -> list[list[str]]:
-    """The rows of the table. A bridge rewrites the model, so ours runs first on the same one."""
-    torch.manual_seed(0)
-    with torch.device(device):
-        config = Gemma2Config(**shape)
-        module = AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="eager")
-    prompts = tokenised(sign_prompts())
-    # 0 - 1 and 1 - 0, in the second template.
-    own, source = prompts[90], prompts[99]
-    path = "" if shares_prefixes(module.eval(), 100) else " (prefixes not shared)"
-    ours = [
-        measured(work, rounds)
-        for work in (
-            partial(our_capture, module, prompts),
-            partial(our_decoding, module, prompts),
-            partial(our_patching, module, own, source),
-        )
+def commands(gemma: StandIn, llama: StandIn) -> list[tuple[StandIn, list[Command]]]:
+    middle = gemma.shape["num_hidden_layers"] // 2
+    on_gemma = [
+        Command("sign", goal_seconds=60),
+        Command("circuit sign", as_if_able=True),
+        Command(f"algorithm {shlex.quote(ONE_STEP)} --layer {middle}", as_if_able=True),
     ]
-    bridge = build_bridge_from_module(module, type(module).__name__, hf_config=config).eval()
-    theirs = [
-        measured(work, rounds)
-        for work in (
-            partial(bridge_capture, bridge, prompts, BATCH),
-            partial(bridge_decoding, bridge, prompts),
-            partial(bridge_patching, bridge, own, source),
+    return [(gemma, on_gemma), (llama, [Command("sign")])]
+
+
+def timed(arguments: Sequence[str], as_if_able: bool, folder: Path) -> Timing | None:
+    """Run `probe` with a cache in `folder`. Return None if it fails."""
+    file = folder / "stages.json"
+    script = [sys.executable, ROOT / "benchmarks/stages.py"]
+    if as_if_able:
+        script.append("--as-if-able")
+    environment = os.environ | {"ARITHLENS_CACHE": str(folder / "cache"), "HF_HUB_OFFLINE": "1"}
+    started = time.perf_counter()
+    with subprocess.Popen(
+        [*script, file, *arguments], env=environment, stdout=subprocess.DEVNULL
+    ) as process:
+        main_memory = peak_anonymous_bytes(process)
+    if process.returncode:
+        return None
+    return Timing(time.perf_counter() - started, main_memory, json.loads(file.read_text()))
+
+
+def as_table(title: str, timing: Timing, goal_seconds: float | None) -> str:
+    def row(name: str, seconds: float, peak: float) -> str:
+        return f"| {name} | {seconds:.1f} | {peak / 1e9:.1f} |"
+
+    lines = [f"\n| {title} | Seconds | Peak on the GPU (GB) |", "|---|---|---|"]
+    left = timing.seconds
+    for name, stage in timing.stages.items():
+        if name != OTHER:
+            lines.append(row(name, stage["seconds"], stage["peak"]))
+            left -= stage["seconds"]
+    lines.append(row(OTHER, left, timing.stages[OTHER]["peak"]))
+    peak = max(stage["peak"] for stage in timing.stages.values())
+    lines.append(row("**In all**", timing.seconds, peak))
+    lines.append(f"\nPeak of main memory, without mapped files: {timing.main_memory / 1e9:.1f} GB.")
+    if goal_seconds:
+        verdict = "met" if timing.seconds <= goal_seconds else "missed"
+        lines.append(f"The goal of {goal_seconds:.0f} s was {verdict}.")
+    return "\n".join(lines)
+
+
+def time_commands(stand_in: StandIn, on_it: Sequence[Command], device: str, dtype: str) -> bool:
+    """Print a table for each command, and return whether they all ran."""
+    all_ran = True
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        stand_in.write(folder / "model", device, dtype)
+        for number, command in enumerate(on_it):
+            arguments = shlex.split(command.line)
+            title = f"`probe {arguments[0]}`, in {stand_in.name}'s shape"
+            arguments += ["--model", str(folder / "model"), "--out", str(folder / f"run-{number}")]
+            arguments += ["--device", device, "--dtype", dtype]
+            timing = timed(arguments, command.as_if_able, folder)
+            if timing:
+                print(as_table(title, timing, command.goal_seconds), flush=True)
+            else:
+                print(f"\n{title}: failed.", flush=True)
+                all_ran = False
+    return all_ran
+
+
+def passes_tests() -> bool:
+    environment = os.environ | {"ARITHLENS_TEST_DEVICE": "cuda", "HF_HUB_OFFLINE": "1"}
+    pytest = [sys.executable, "-m", "pytest", *TESTS, "-k", "checks or cuda or single_gpu"]
+    return subprocess.run(pytest, cwd=ROOT, env=environment, check=False).returncode == 0
+
+
+def require_room() -> None:
+    cure = "run benchmarks/gpu.py --blocks 8"
+    if free_memory(0) < GPU_BYTES:
+        sys.exit(f"The timings need {GPU_BYTES / 1e9:.0f} GB of GPU memory. With less, {cure}.")
+    if free_disk(Path(gettempdir())) < DISK_BYTES:
+        sys.exit(
+            f"The timings need {DISK_BYTES / 1e9:.0f} GB in {gettempdir()}. Set TMPDIR to a larger "
+            f"disk, or {cure}."
         )
-    ]
-    differences: dict[str, Callable[[Any, Any], str]] = {
-        "Capture": lambda a, b: f"{np.linalg.norm(a - b) / np.linalg.norm(b):.0e} relative",
-        "Decoding": lambda a, b: f"{(a != b).any(axis=1).mean():.0%} of texts",
-        "Patching": lambda a, b: f"{abs(a - b).max():.0e} nats",
-    }
-    rows = []
-    for (work, differ), mine, other in zip(differences.items(), ours, theirs, strict=True):
-        times = [f"{other[0]:.2f} s", f"{mine[0]:.2f} s", f"{other[0] / mine[0]:.1f}×"]
-        rows.append([work + path, *times, other[1], mine[1], differ(mine[2], other[2])])
-    return rows
-
-
-def as_table(rows: list[list[str]]) -> str:
-    header = ["Work", "TransformerLens", "arithlens", "Ratio", "Their peak", "Ours", "Difference"]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--blocks", type=int, default=GEMMA_2_9B["num_hidden_layers"])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--blocks", type=int, help="Fewer than the models have, for a small GPU.")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit(f"No GPU: torch {torch.__version__} sees no CUDA device, so nothing was checked.")
-    environment = os.environ | {"ARITHLENS_TEST_DEVICE": "cuda", "HF_HUB_OFFLINE": "1"}
-    pytest = [sys.executable, "-m", "pytest", *TESTS, "-k", "checks or cuda or single_gpu"]
-    tests = subprocess.run(pytest, cwd=Path(__file__).parents[1], env=environment, check=False)
-    if options.blocks == parser.get_default("blocks") and free_memory(0) < NEEDED_BYTES:
-        sys.exit("The timings need 23 GB of GPU memory. Run benchmarks/gpu.py --blocks 8 instead.")
-    shape = GEMMA_2_9B | {"num_hidden_layers": options.blocks}
-    print(f"{describe_machine()}; {options.blocks} blocks in bfloat16")
-    print(as_table(compare(shape, "cuda", torch.bfloat16, options.rounds)))
-    sys.exit(tests.returncode)
+    started = time.perf_counter()
+    successes = [passes_tests()]
+    stand_ins = [GEMMA, LLAMA]
+    if options.blocks:
+        depth = {"num_hidden_layers": options.blocks}
+        stand_ins = [replace(stand_in, shape=stand_in.shape | depth) for stand_in in stand_ins]
+    else:
+        require_room()
+    print(f"{describe_machine()}; {options.blocks or 'all'} blocks in bfloat16", flush=True)
+    for stand_in, on_it in commands(*stand_ins):
+        successes.append(time_commands(stand_in, on_it, "cuda", "bfloat16"))
+    print(f"\nThe whole check took {time.perf_counter() - started:.0f} s.")
+    if not all(successes):
+        sys.exit("A test or a command failed.")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,16 @@ def anonymous_bytes(process: psutil.Process) -> int:
     return sum(each.rss - each.shared for each in usage)
 
 
+def peak_anonymous_bytes(process: subprocess.Popen) -> int:
+    """Watch the process until it ends."""
+    watched = psutil.Process(process.pid)
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, anonymous_bytes(watched))
+        time.sleep(0.05)
+    return peak
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
@@ -81,12 +91,9 @@ def main() -> None:
         return
     command = [sys.executable, "-m", "arithlens", "sign", "--model", model, "--out", run / "sign"]
     environment = os.environ | {"ARITHLENS_CACHE": str(run / "cache")}
-    started, peak = time.monotonic(), 0
+    started = time.monotonic()
     with subprocess.Popen([*command, *arguments.split()], env=environment) as study:
-        watched = psutil.Process(study.pid)
-        while study.poll() is None:
-            peak = max(peak, anonymous_bytes(watched))
-            time.sleep(0.05)
+        peak = peak_anonymous_bytes(study)
     print(describe_machine())
     print(f"{time.monotonic() - started:.0f} s, peak anonymous memory {peak / 1e9:.2f} GB")
     sys.exit(study.returncode)
