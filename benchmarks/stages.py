@@ -33,7 +33,7 @@ SILENT_STAGES = {
 }
 # Studies leave out their costliest tests on a model that cannot do the task.
 AS_IF_ABLE = {
-    "arithlens.studies.circuit.run._has_shares": lambda *_: True,
+    "arithlens.studies.circuit.behaviour.Behaviour.has_shares": lambda *_, **__: True,
     "arithlens.tasks.lined_up.LinedUp.are_written": lambda *given: np.ones(len(given[-1]), bool),
 }
 
