@@ -9,9 +9,9 @@ on its index alone, through integer arithmetic:
    reach 4.3 standard deviations from the mean.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -21,10 +21,10 @@ from arithlens.progress import Advance
 
 QUANTILES = 2**16
 _VALUES_IN_WORD = 4
-# SplitMix64's constants, as signed integers: not every device has unsigned arithmetic.
-_INCREMENT = 0x9E3779B97F4A7C15 - 2**64
-_FIRST_FACTOR = 0xBF58476D1CE4E5B9 - 2**64
-_SECOND_FACTOR = 0x94D049BB133111EB - 2**64
+# SplitMix64 adds the first to its state. It then computes z = (z ^ (z >> bits)) * factor twice,
+# and z ^ (z >> bits) once more.
+_INCREMENT = 0x9E3779B97F4A7C15
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None))
 # How many values are drawn at once: what fits a core's cache, and what keeps a GPU busy.
 _CPU_CHUNK = 2**17
 _DEVICE_CHUNK = 2**24
@@ -62,53 +62,58 @@ def draw(tensor: Tensor, quantiles: Tensor, key: int, advance: Advance) -> None:
 
 def _draw_on_threads(values: Tensor, table: Tensor, key: int) -> None:
     """With NumPy, whose operations each keep to one thread and release the interpreter's lock."""
-    value_bits = _as_integers(values)
-    table_bits = _as_integers(table)
+    starts = range(0, len(values), _CPU_CHUNK)
+    threads = min(torch.get_num_threads(), len(starts))
+    size = math.ceil(len(starts) / threads)
+    by_thread = [starts[first : first + size] for first in range(0, len(starts), size)]
+    work = partial(_draw_chunks, _as_integers(values), _as_integers(table), key)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, by_thread))
 
-    def draw_chunk(start: int) -> None:
-        chunk = value_bits[start : start + _CPU_CHUNK]
-        words = _split_mix(np.arange(*_words_for(start, len(chunk)), dtype=np.int64), key)
+
+def _draw_chunks(values: np.ndarray, table: np.ndarray, key: int, starts: range) -> None:
+    """The same few arrays serve every chunk, so that they stay in the core's cache."""
+    increments = np.arange(_CPU_CHUNK // _VALUES_IN_WORD, dtype=np.uint64) * _INCREMENT
+    words = np.empty_like(increments)
+    shifted = np.empty_like(increments)
+    picks = np.empty(_CPU_CHUNK, np.intp)
+    for start in starts:
+        np.add(increments, _state_at(start, key), out=words)
+        for bits, factor in _ROUNDS:
+            words ^= np.right_shift(words, bits, out=shifted)
+            if factor:
+                words *= factor
+        picks[:] = words.view(np.uint16)
+        chunk = values[start : start + _CPU_CHUNK]
         # No pick is out of range, and a check for that would cost a copy.
-        table_bits.take(words.view(np.uint16)[: len(chunk)], out=chunk, mode="clip")
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        list(threads.map(draw_chunk, range(0, len(values), _CPU_CHUNK)))
+        table.take(picks[: len(chunk)], out=chunk, mode="wrap")
 
 
 def _draw_on_device(values: Tensor, table: Tensor, key: int) -> None:
+    """In signed integers, since not every device has unsigned arithmetic."""
     for start in range(0, len(values), _DEVICE_CHUNK):
         chunk = values[start : start + _DEVICE_CHUNK]
-        words = _split_mix(torch.arange(*_words_for(start, len(chunk)), device=values.device), key)
+        words = torch.arange(math.ceil(len(chunk) / _VALUES_IN_WORD), device=values.device)
+        words *= _signed(_INCREMENT)
+        words += _signed(_state_at(start, key))
+        for bits, factor in _ROUNDS:
+            # The mask clears the copies of the sign that a signed shift brings in.
+            words ^= (words >> bits) & (2 ** (64 - bits) - 1)
+            if factor:
+                words *= _signed(factor)
         picks = words.view(torch.int16)[: len(chunk)].int() & (QUANTILES - 1)
         chunk.copy_(table.index_select(0, picks))
+
+
+def _state_at(index: int, key: int) -> int:
+    """SplitMix64's state for the word that holds the value at `index`."""
+    return (key + (index // _VALUES_IN_WORD + 1) * _INCREMENT) % 2**64
+
+
+def _signed(word: int) -> int:
+    return word - 2**64 if word >= 2**63 else word
 
 
 def _as_integers(values: Tensor) -> np.ndarray:
     """The same memory, since NumPy has no bfloat16."""
     return values.view(torch.uint8).numpy().view(f"u{values.element_size()}")
-
-
-def _words_for(start: int, count: int) -> tuple[int, int]:
-    """The bounds of the words, counted from 1, that hold `count` values from `start` on."""
-    first = start // _VALUES_IN_WORD + 1
-    last = (start + count - 1) // _VALUES_IN_WORD + 1
-    return first, last + 1
-
-
-def _split_mix(words: Any, key: int) -> Any:
-    """Turn an int64 array or tensor of word numbers into those words, in place."""
-    words *= _INCREMENT
-    words += key
-    _fold(words, 30)
-    words *= _FIRST_FACTOR
-    _fold(words, 27)
-    words *= _SECOND_FACTOR
-    _fold(words, 31)
-    return words
-
-
-def _fold(words: Any, bits: int) -> None:
-    """Compute words ^= words >> bits, with the shift of an unsigned integer."""
-    shifted = words >> bits
-    shifted &= 2 ** (64 - bits) - 1
-    words ^= shifted
