@@ -11,7 +11,7 @@ on its index alone, through integer arithmetic:
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, None))
 # How many values are drawn at once: what fits a core's cache, and what keeps a GPU busy.
 _CPU_CHUNK = 2**17
 _DEVICE_CHUNK = 2**24
+# Most matrices share a table. Making one wakes torch's threads, which then spin beside ours.
+_TABLES_KEPT = 4
 
 
 @cache
@@ -41,18 +43,25 @@ def _standard_normal() -> Tensor:
     return torch.special.ndtri(_levels())
 
 
+@lru_cache(_TABLES_KEPT)
 def normal_quantiles(mean: float = 0.0, std: float = 1.0) -> Tensor:
     return mean + std * _standard_normal()
 
 
+@lru_cache(_TABLES_KEPT)
 def uniform_quantiles(low: float = 0.0, high: float = 1.0) -> Tensor:
     return low + (high - low) * _levels()
+
+
+@lru_cache(_TABLES_KEPT)
+def _rounded(quantiles: Tensor, dtype: torch.dtype) -> Tensor:
+    return quantiles.to(dtype)
 
 
 def draw(tensor: Tensor, quantiles: Tensor, key: int, advance: Advance) -> None:
     """Fill a contiguous tensor with picks among `quantiles`, and report how many were drawn."""
     values = tensor.view(-1)
-    table = quantiles.to(tensor.dtype)
+    table = _rounded(quantiles, tensor.dtype)
     if tensor.is_cpu:
         _draw_on_threads(values, table, key)
     else:
