@@ -27,6 +27,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/tiny.py
 	$(BIN)/python benchmarks/ridge.py
 	$(BIN)/python benchmarks/random_weights.py
+	$(BIN)/python benchmarks/diff.py
 
 verdicts: .venv/installed
 	$(BIN)/python benchmarks/verdicts.py

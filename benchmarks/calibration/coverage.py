@@ -57,14 +57,14 @@ def skewed_mean(rng, count):
 def share_of_gap(rng, count):
     gaps = rng.gamma(6, 1, count)
     effects = gaps * rng.beta(1, 3, count)
-    return intervals.gain(effects, gaps, np.arange(count)), 0.25
+    return intervals.ratio_of_sums(effects, gaps, np.arange(count)), 0.25
 
 
 def share_kept_by_random_sets(rng, count):
     """One set in five holds the site that carries the whole gap. Each pair draws three."""
     gaps = rng.gamma(6, 1, count)
     kept = gaps * (rng.random((count, 3)) < 0.2).mean(1)
-    return intervals.gain(kept, gaps, np.arange(count)), 0.2
+    return intervals.ratio_of_sums(kept, gaps, np.arange(count)), 0.2
 
 
 def ranking(rng, count):

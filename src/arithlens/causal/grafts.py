@@ -256,7 +256,7 @@ class _Batch:
         """Each row's score, from one pass that visits `components` at every layer."""
         host = self._host
         inputs, read_at = self._inputs
-        readouts = [readout for row in self._rows for readout in row.readouts]
+        readouts = list(chain.from_iterable(row.readouts for row in self._rows))
         with self._grafter.grafting(graft), ExitStack() as hooks:
             for component in components:
                 watcher = watching(host, self._blocks, component, partial(visit, component))

@@ -36,7 +36,10 @@ def _study_class(entry: Entry) -> Callable[[Settings], Any]:
 def _invoke(
     entry: Entry, /, dry_run: bool, as_json: bool, latex: bool = False, **options: Any
 ) -> None:
-    """Run a command: check its options, build its study, run that, and print the results."""
+    """Run a command: check its options, build its study, run that, and print the results.
+
+    `studies/study.py` says what running a study does.
+    """
     with explained(options["overwrite"]):
         settings = entry.settings(**options)
         if ranks.count() > 1 and not settings.allows_torchrun:

@@ -18,11 +18,11 @@ from arithlens.probes.linear import fit_probes, predicted_classes, settled
 from arithlens.probes.series import MAJORITY, PROBE, SHUFFLED
 from arithlens.stats.intervals import (
     auroc,
-    gain,
     mean,
     paired_difference,
     proportion,
     r_squared,
+    ratio_of_sums,
 )
 from arithlens.stats.metrics import Estimate, Metrics, under
 
@@ -117,7 +117,7 @@ class Sweep:
         control_errors = (control_truth - control_scores) ** 2
         guess_errors = (control_truth - control_truth.mean()) ** 2
         reference = control_errors if control_errors.sum() <= guess_errors.sum() else guess_errors
-        return gain(reference - (truth - scores) ** 2, guess_errors, self.folds.groups)
+        return ratio_of_sums(reference - (truth - scores) ** 2, guess_errors, self.folds.groups)
 
 
 def sweep(

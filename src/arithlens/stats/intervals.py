@@ -112,9 +112,9 @@ def r_squared(targets: ArrayLike, predictions: ArrayLike, groups: ArrayLike) -> 
     return replace(estimate, high=1.0) if estimate.high > 1 else estimate
 
 
-def gain(saved: ArrayLike, errors: ArrayLike, groups: ArrayLike) -> Estimate:
-    """Estimate the sum of `saved` as a share of the sum of `errors`."""
-    return _of_sums(np.divide, [np.asarray(saved), np.asarray(errors)], groups)
+def ratio_of_sums(parts: ArrayLike, wholes: ArrayLike, groups: ArrayLike) -> Estimate:
+    """Estimate the sum of `parts` as a share of the sum of `wholes`."""
+    return _of_sums(np.divide, [np.asarray(parts), np.asarray(wholes)], groups)
 
 
 def is_firm(estimate: Any, within: float = 1 / 3) -> bool:

@@ -19,7 +19,7 @@ from arithlens.engine.text import Continuation
 from arithlens.files import Record
 from arithlens.hooks.capture import observe
 from arithlens.models.loading import LanguageModel
-from arithlens.stats.intervals import gain, is_firm, mean, proportion
+from arithlens.stats.intervals import is_firm, mean, proportion, ratio_of_sums
 from arithlens.stats.metrics import Estimate, Metrics
 from arithlens.studies.circuit.verdicts import LEAST_ACCURACY, NO, by_gap, by_preference
 
@@ -72,7 +72,7 @@ class Behaviour:
 
     def share_of_gap(self, effects: NDArray) -> Estimate:
         """One site's [pair] effects as Σ effect / Σ gap, with both sums over the pairs."""
-        return gain(effects, self.gaps, self.groups)
+        return ratio_of_sums(effects, self.gaps, self.groups)
 
     @property
     def top_token_accuracy(self) -> Estimate:

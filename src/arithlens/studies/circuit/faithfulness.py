@@ -18,7 +18,7 @@ from arithlens.datasets.pairs import Pair
 from arithlens.models.loading import LanguageModel
 from arithlens.progress import tracked
 from arithlens.sites import Site, SiteGrid
-from arithlens.stats.intervals import gain, is_firm, mean
+from arithlens.stats.intervals import is_firm, mean, ratio_of_sums
 from arithlens.stats.metrics import Metrics
 from arithlens.studies.circuit.behaviour import Behaviour
 from arithlens.studies.circuit.units import Units
@@ -57,7 +57,7 @@ class Faithfulness:
             return
         for series, remaining_gaps in (("top", self.top), ("random", self.random)):
             for size, by_pair in zip(self.sizes, remaining_gaps.T, strict=True):
-                share = gain(by_pair, self.gaps, self.groups)
+                share = ratio_of_sums(by_pair, self.gaps, self.groups)
                 yield share.named("faithfulness", series=series, size=size)
 
 

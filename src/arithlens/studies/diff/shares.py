@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from arithlens.causal.grafts import BASE, Graft, Grafter, Memo, ScoredRow
 from arithlens.progress import tracked
 from arithlens.sites import UNEMBED, Part
-from arithlens.stats.intervals import gain, is_firm, mean
+from arithlens.stats.intervals import is_firm, mean, ratio_of_sums
 from arithlens.stats.metrics import Metric
 from arithlens.studies.diff.names import FROM, RANDOM, TOP, UP_TO
 from arithlens.studies.diff.settings import ACTIVATION, RANGES, REVERT
@@ -66,7 +66,7 @@ class Shares:
         for measure, by_row in zip(measures, brought.T, strict=True):
             if measure.metric == "revert_share":
                 by_row = gains - by_row
-            share = gain(by_row, gains, self._groups)
+            share = ratio_of_sums(by_row, gains, self._groups)
             metrics.append(share.named(measure.metric, **measure.where))
             if measure.metric in ("graft_share", "revert_share"):
                 part = Part(**measure.where)  # type: ignore[arg-type]
@@ -98,7 +98,7 @@ class Shares:
 
         metrics = []
         for size, by_row in zip(sizes, brought[is_scored].T, strict=True):
-            share = gain(by_row, gains[is_scored], self._groups[is_scored])
+            share = ratio_of_sums(by_row, gains[is_scored], self._groups[is_scored])
             metrics.append(share.named("set_share", series=TOP, size=size))
         metrics += self._random_sets(scored_groups, sizes, rng)
         # The last size is that of all the parts, which give the whole gain.
@@ -150,7 +150,7 @@ class Shares:
             by_draw.append(brought.sum(axis=0))
             gain_by_draw.append(gains.sum())
         for size, of_size in zip(sizes, np.transpose(by_draw), strict=True):
-            share = gain(of_size, gain_by_draw, range(len(by_draw)))
+            share = ratio_of_sums(of_size, gain_by_draw, range(len(by_draw)))
             yield share.named("set_share", series=RANDOM, size=size)
 
     def _brought(

@@ -17,7 +17,7 @@ from arithlens.probes.helix import (
 )
 from arithlens.probes.many_classes import predict_classes
 from arithlens.probes.spectrum import Spectrum
-from arithlens.stats.intervals import gain, proportion
+from arithlens.stats.intervals import proportion, ratio_of_sums
 from arithlens.stats.metrics import Estimate, Metric, Metrics
 from arithlens.studies.numbers.verdicts import beats_control
 
@@ -73,10 +73,10 @@ class Layout:
 
         total = errors.pop("mean")
         for curve, error in errors.items():
-            explained = gain(total - error, total, self.numbers)
+            explained = ratio_of_sums(total - error, total, self.numbers)
             yield explained.named("variance_explained", curve=curve)
             if curve != "helix":
-                lead = gain(error - errors["helix"], total, self.numbers)
+                lead = ratio_of_sums(error - errors["helix"], total, self.numbers)
                 yield lead.named("helix_advantage", curve=curve)
 
     def circles(self, activations: NDArray) -> tuple[list[Metric], NDArray[np.float64]]:
@@ -118,7 +118,7 @@ class Layout:
         true = on_circle(self.numbers, period)
         error = ((true - points) ** 2).sum(1)
         total = ((true - true.mean(0)) ** 2).sum(1)
-        return gain(total - error, total, self.numbers).named("circle_r2", period=period)
+        return ratio_of_sums(total - error, total, self.numbers).named("circle_r2", period=period)
 
     def _digit_accuracies(self, digits: list[_Digit], points: NDArray) -> Metrics:
         """For each digit, and then for all of a base's digits together."""

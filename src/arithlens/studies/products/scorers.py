@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from arithlens.probes.many_classes import ClassProbes
 from arithlens.probes.residual_ridge import Prediction, Regression
 from arithlens.probes.series import RANDOM_WEIGHTS
-from arithlens.stats.intervals import gain, mean, paired_difference, proportion, r_squared
+from arithlens.stats.intervals import mean, paired_difference, proportion, r_squared, ratio_of_sums
 from arithlens.stats.metrics import Metric, Metrics
 from arithlens.studies.products.sample import Sample
 from arithlens.studies.products.targets import Target
@@ -73,10 +73,12 @@ class Gains:
         baseline_errors = self._baseline_errors[:, label]
         for series in scores:
             errors = scores[series][:, label]
-            share = gain(baseline_errors - errors, baseline_errors, self._groups)
+            share = ratio_of_sums(baseline_errors - errors, baseline_errors, self._groups)
             yield share.named("gain", series=series)
             for control in _controls_for(series, scores):
-                lead = gain(scores[control][:, label] - errors, baseline_errors, self._groups)
+                lead = ratio_of_sums(
+                    scores[control][:, label] - errors, baseline_errors, self._groups
+                )
                 yield lead.named(f"gain_{_LEADS[control]}", series=series)
 
     def baseline_r2(self, label: int) -> Metric:

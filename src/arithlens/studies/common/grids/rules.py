@@ -47,8 +47,8 @@ def tested(run: StoredRun, stage: str = "after", subset: str = "test") -> pd.Dat
 def accuracy_difference(answers: pd.DataFrame, reference: pd.DataFrame) -> Metric:
     """Accuracy less that of `reference`, paired: both answered the same items in order."""
     pairs = group_numbers_in(answers)
-    found = paired_difference(answers.outcome == "correct", reference.outcome == "correct", pairs)
-    return found.named("difference")
+    lead = paired_difference(answers.outcome == "correct", reference.outcome == "correct", pairs)
+    return lead.named("difference")
 
 
 def over_reference(finished: Finished, cell: Cell, reference: Cell) -> Metrics:
