@@ -18,7 +18,7 @@ from release import ROOT, unpack
 from timing import describe_machine
 
 # Rows, layers and features.
-SHAPES = [(4000, 4, 2048), (450, 24, 3584)]
+SHAPES = [(4000, 8, 2048), (450, 24, 3584)]
 TIMED = """
 import json, sys, time
 import numpy as np

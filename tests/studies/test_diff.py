@@ -176,6 +176,22 @@ def test_a_new_head_on_an_old_representation_is_told_from_a_new_representation(a
     assert scores.base == scores.tuned == scores.base_on_tuned == scores.tuned_on_base
 
 
+def test_of_equally_good_sites_the_deepest_is_chosen(subtractor):
+    probes = DiffStudy(DiffSettings(task="sign", model=str(subtractor.path), **SMALL)).probes
+    hits = np.ones((4, 24), bool)
+    hits[3] = False
+    assert list(probes._best_sites(hits)) == [2, 2, 2]
+
+
+def test_the_part_that_is_most_missed_is_named_if_another_brings_the_most():
+    run = arithlens.Run.open(Path(__file__).parents[1] / "released/0.5/diff-subtractor")
+    assert "takes away the most" not in " ".join(summary_of(run).findings)
+    metrics = run.metrics
+    is_head = (metrics.metric == "revert_share") & (metrics.component == "unembed")
+    metrics.loc[is_head, ["value", "low", "high"]] = [0.9, 0.85, 0.95]
+    assert summary_of(run).findings[2].startswith("Reverting the unembedding takes away the most")
+
+
 def reading(accuracy, advantage):
     chance = Estimate(0.5, 0.4, 0.6)
     lead = Estimate(advantage, advantage - 0.05, advantage + 0.05)

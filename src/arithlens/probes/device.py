@@ -13,7 +13,7 @@ from torch import Tensor
 
 CPU = torch.device("cpu")
 # From this many numbers on, a fit on the CPU is slow enough for float32 to be worth its rounding.
-_LARGE = 2**19
+_LARGE = 250_000
 _device: ContextVar[torch.device] = ContextVar("device", default=CPU)
 
 Arguments = ParamSpec("Arguments")

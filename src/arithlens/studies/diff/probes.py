@@ -118,9 +118,12 @@ class TwoModelProbes:
         return chosen
 
     def _best_sites(self, hits: Hits) -> NDArray[np.intp]:
-        """For each fold, the site that does best on the others."""
-        scores = [hits[:, self._fold != fold].mean(axis=1) for fold in range(_FOLDS)]
-        return np.argmax(scores, axis=1)
+        """For each fold, the site that does best on the others, and of equals the deepest.
+
+        The first of many perfect sites is the one most likely to be perfect by luck.
+        """
+        scores = np.array([hits[:, self._fold != fold].mean(axis=1) for fold in range(_FOLDS)])
+        return len(hits) - 1 - scores[:, ::-1].argmax(axis=1)
 
     def _scores(
         self, name: str, by_series: Mapping[str, Hits], **where: object

@@ -58,7 +58,7 @@ _OF_VARIABLES = {
 def summarise(run: StoredRun) -> Summary:
     findings = [_gain(run), *_crossing(run)]
     if run.info["has_shares"]:
-        findings += [_largest_part(run), *_ranges(run), *_best_set(run)]
+        findings += [_largest_part(run), *_most_missed(run), *_ranges(run), *_best_set(run)]
     findings += _probes(run)
     names = names_of(run)
     return Summary(
@@ -146,6 +146,20 @@ def _largest_part(run: StoredRun) -> str:
     if reverted is not None:
         text += f" Reverting it in the tuned model takes away {percent(reverted)}."
     return text
+
+
+def _most_missed(run: StoredRun) -> Iterator[str]:
+    """The part that the tuned model can least do without, if it is not the one that brings most."""
+    reverts = select(run.metrics, "revert_share")
+    if not len(reverts):
+        return
+    top = reverts.loc[reverts.value.idxmax()]
+    grafted = of_part(run, "graft_share", top)
+    if top.low > 0 and grafted.value < select(run.metrics, "graft_share").value.max():
+        yield (
+            f"Reverting {part_name(top)} takes away the most, {percent(top)}, though alone it "
+            f"brings {percent(grafted)}."
+        )
 
 
 def _ranges(run: StoredRun) -> Iterator[str]:

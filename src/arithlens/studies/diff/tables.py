@@ -52,14 +52,15 @@ def _behaviour(run: StoredRun) -> Table:
 
 def _parts(run: StoredRun) -> Table:
     measured = [metric for metric in SHARES if len(select(run.metrics, metric))]
-    largest = select(run.metrics, "graft_share").nlargest(_LISTED_PARTS, "value")
+    weighed = run.metrics[run.metrics.metric.isin(["graft_share", "revert_share"])]
+    largest = weighed.sort_values("value", ascending=False).drop_duplicates(["component", "block"])
     rows = []
-    for _, graft in largest.iterrows():
-        moved = of_part(run, "weight_change", graft)
-        shares = [percent(of_part(run, metric, graft)) for metric in measured]
-        rows.append([part_name(graft), GAP if moved is None else share(moved.value, 2), *shares])
+    for _, part in largest[:_LISTED_PARTS].iterrows():
+        moved = of_part(run, "weight_change", part)
+        shares = [percent(of_part(run, metric, part)) for metric in measured]
+        rows.append([part_name(part), GAP if moved is None else share(moved.value, 2), *shares])
     header = ["Part", "Its weights moved by", *(SHARES[metric] for metric in measured)]
-    return Table("The parts that bring the largest shares when grafted", header, rows)
+    return Table("The parts whose weights have the largest shares", header, rows)
 
 
 def _probes(run: StoredRun) -> Table:
