@@ -6,7 +6,7 @@ import torch
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
-from arithlens.probes import device, linear, logistic_folds
+from arithlens.probes import device, linear, logistic, logistic_folds
 from arithlens.probes.device import as_tensor, fitting_on
 from arithlens.probes.linear import fit_probe, fit_probes, predicted_classes
 from arithlens.probes.scaling import FoldRows
@@ -79,6 +79,44 @@ def test_folds_give_the_same_probes_together_apart_and_a_few_at_a_time(classes, 
         monkeypatch.setattr(logistic_folds, "_MOST_SPREAD", most_spread)
         monkeypatch.setattr(logistic_folds, "_MOST_NUMBERS", most_numbers)
         np.testing.assert_allclose(scores(), together, atol=1e-7)
+
+
+@pytest.mark.parametrize("unit", [2.0**-90, 2.0**66, 2.0**115])
+def test_features_whose_squares_float32_cannot_hold_give_the_same_probe(unit, monkeypatch):
+    features, labels = sample("noisy", 200, 20, 2)
+    expected = fit_probe("logistic", features, labels).score(features)
+    monkeypatch.setattr(device, "_LARGE", 0)
+    assert device.quick_dtype(features) == torch.float32
+    features[:, :3] *= np.float32(unit)
+    scores = fit_probe("logistic", features, labels).score(features)
+    np.testing.assert_allclose(scores, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, ">f4", ">f8"])
+def test_arrays_that_torch_cannot_read_give_the_same_probe(dtype):
+    features, labels = sample("noisy", 60, 8, 2)
+    probe = fit_probe("logistic", features.astype(dtype), labels)
+    np.testing.assert_array_equal(probe.weight, fit_probe("logistic", features, labels).weight)
+
+
+@pytest.mark.parametrize(
+    ("classes", "dtype", "expected"),
+    [(2, np.float32, 1e-22), (100, np.float64, 1e-7), (100, np.float32, 1e-5)],
+)
+def test_many_classes_on_few_features_are_not_solved_to_the_last_digit(
+    classes, dtype, expected, monkeypatch
+):
+    tolerances = []
+
+    def solve(problems, inverse_hessian, tolerance):
+        tolerances.append(tolerance)
+        return logistic.solve(problems, inverse_hessian, 1)
+
+    monkeypatch.setattr(logistic_folds, "solve", solve)
+    features = np.random.default_rng(0).normal(size=(900, 4)).astype(dtype)
+    training_rows = [np.arange(start, start + 600) for start in (0, 150, 300)]
+    fit_probes("logistic", features, [np.arange(900) % classes], training_rows, classes)
+    assert set(tolerances) == {expected}
 
 
 def test_a_feature_that_only_test_rows_switch_on_gets_no_weight():

@@ -14,6 +14,9 @@ from torch import Tensor
 CPU = torch.device("cpu")
 # From this many numbers on, a fit on the CPU is slow enough for float32 to be worth its rounding.
 _LARGE = 250_000
+# The ranges of a feature within which float32 holds its squares, and their sum over all the rows.
+_NARROWEST = 1e-15
+_WIDEST = 1e12
 _device: ContextVar[torch.device] = ContextVar("device", default=CPU)
 
 Arguments = ParamSpec("Arguments")
@@ -50,19 +53,31 @@ def on_the_cpu_if_full(fit: Callable[Arguments, Result]) -> Callable[Arguments, 
     return wherever_there_is_room
 
 
-def quick_dtype(features: NDArray) -> torch.dtype:
+def quick_dtype(features: NDArray, scores: int = 0) -> torch.dtype:
     """Return the precision for a fit whose rounding can only make the probe a little worse.
 
+    `scores` is how many class scores each step computes, which can far outnumber the features.
     A GPU keeps float64, since a user's settings may round its float32 products to 10 bits.
     """
-    is_large = features.size >= _LARGE and features.dtype == np.float32
-    return torch.float32 if is_large and fitting_device() == CPU else torch.float64
+    is_large = max(features.size, scores) >= _LARGE and features.dtype == np.float32
+    if is_large and fitting_device() == CPU and _squares_fit_float32(features):
+        return torch.float32
+    return torch.float64
+
+
+def _squares_fit_float32(features: NDArray) -> bool:
+    ranges = features.max(axis=0).astype(np.float64) - features.min(axis=0)
+    varying = ranges[ranges > 0]
+    return bool(((varying >= _NARROWEST) & (varying <= _WIDEST)).all())
 
 
 def as_tensor(values: ArrayLike, dtype: torch.dtype = torch.float64) -> Tensor:
     """Return a copy on the fitting device."""
+    array = np.array(values, order="C")
+    if not array.dtype.isnative or array.dtype.type is np.longdouble:
+        array = array.astype(np.float64)  # Torch reads neither.
     # Widened there, so that fewer bytes cross.
-    return torch.from_numpy(np.array(values, order="C")).to(fitting_device()).to(dtype)
+    return torch.from_numpy(array).to(fitting_device()).to(dtype)
 
 
 def as_array(values: Tensor) -> NDArray[np.float64]:

@@ -75,7 +75,11 @@ def fit_probes(
             return [_sparse_ridges(features, label_sets, rows) for rows in training_rows]
         features = features.toarray()
 
-    features = as_tensor(features, quick_dtype(features) if kind == "logistic" else torch.float64)
+    dtype = torch.float64
+    if kind == "logistic":
+        scores = len(features) * classes * len(label_sets) * len(training_rows)
+        dtype = quick_dtype(features, scores if classes > 2 else 0)
+    features = as_tensor(features, dtype)
     targets = _as_columns(label_sets, 0 if kind == "ridge" else classes).to(features.dtype)
     folds = [
         FoldRows.of(features, as_tensor(rows, torch.int64), targets[0].T, are_counts)

@@ -28,6 +28,8 @@ _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-5}
 # one-hot digits, and a tie must not be broken by what is left of the error.
 _FEW_FEATURES = 64
 _EXACT_TOLERANCE = 1e-22
+# With more than two classes, they are cheap only up to this many rows × classes × label sets.
+_FEW_LABELS = 50_000
 # Added to the diagonal of ZZᵀ, as a share of its mean, since rows may repeat.
 _JITTER = 1e-10
 
@@ -39,7 +41,8 @@ def logistic_weights(features: Tensor, labels: Tensor, folds: list[FoldRows]) ->
     """
     width = features.shape[1]
     tolerance = _TOLERANCES[features.dtype]
-    if width <= _FEW_FEATURES and features.dtype == torch.float64:
+    has_few_labels = labels.shape[1] == 1 or labels.numel() <= _FEW_LABELS
+    if width <= _FEW_FEATURES and has_few_labels and features.dtype == torch.float64:
         tolerance = _EXACT_TOLERANCE
     if min(len(fold.rows) for fold in folds) > width and _are_alike(folds):
         return _together(features, labels, folds, tolerance)
