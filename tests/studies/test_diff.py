@@ -20,7 +20,7 @@ from arithlens.models.tiny import tiny_tokenizer
 from arithlens.report.summary import one, select
 from arithlens.sites import Part
 from arithlens.stats.metrics import Estimate
-from arithlens.studies.diff import verdicts
+from arithlens.studies.diff import report, verdicts
 from arithlens.studies.diff.lookup import verdict_on
 from arithlens.studies.diff.run import DiffStudy
 from arithlens.studies.diff.settings import DiffSettings
@@ -124,7 +124,9 @@ def test_equal_models_have_no_gain_and_get_no_shares(modules, size):
 def test_a_loss_is_called_one(planted):
     run = arithlens.diff("a+b", model=planted["base"], base=planted["model"], pairs=40)
     summary = summary_of(run)
+    gain = one(run.metrics, "gain")
     assert "falls" in summary.headline
+    assert f"by {-gain.value:.2f} [{-gain.high:.2f}, {-gain.low:.2f}] nats" in summary.headline
     assert "100.0% [100.0, 100.0] of the loss" in summary.findings[1]
     assert run.info["best_set"] == ["mlp 1"]
 
@@ -192,6 +194,52 @@ def test_the_part_that_is_most_missed_is_named_if_another_brings_the_most():
     assert summary_of(run).findings[2].startswith("Reverting the unembedding takes away the most")
 
 
+def test_no_part_is_said_to_bring_nothing_while_one_clearly_brings_some():
+    run = arithlens.Run.open(Path(__file__).parents[1] / "released/0.5/diff-subtractor")
+    metrics = run.metrics
+    is_graft = metrics.metric == "graft_share"
+    metrics.loc[is_graft, ["value", "low", "high"]] = [0.1, 0.05, 0.15]
+    metrics.loc[is_graft.idxmax(), ["value", "low", "high"]] = [0.5, -0.1, 1.1]
+    assert "brings the most" in summary_of(run).findings[1]
+    metrics.loc[is_graft, "low"] = -0.1
+    assert summary_of(run).findings[1].startswith("No one part's weights clearly bring")
+
+
+def test_a_base_that_was_trained_on_these_pairs_or_in_another_format_is_warned_of(subtractor):
+    def warnings(model, base):
+        settings = DiffSettings(task="a-b", model=str(model), base=str(base), **SMALL)
+        return [text for text in DiffStudy(settings).warnings if text.startswith("The base")]
+
+    in_format, on_pairs = warnings("tiny", subtractor.path)
+    assert in_format.endswith("The change may be one of format.")
+    assert on_pairs.endswith("of these 24 ordered pairs.")
+    assert warnings(subtractor.path, "tiny") == warnings(subtractor.path, subtractor.path) == []
+
+
+def test_a_base_is_not_said_to_write_the_reversed_answers_that_it_is_scored_on(adder, subtractor):
+    few = {"pairs": 6, "skip": ["revert", "activation", "ranges", "sets"]}
+    run = arithlens.diff("a+b", model=adder, base=subtractor.path, **few)
+    introduction = summary_of(run).introduction
+    assert f"{adder} writes its answers reversed" in introduction
+    assert f"{subtractor.path} is scored on answers that are reversed" in introduction
+    forwards = arithlens.diff("a+b", model="tiny", base=adder, **few)
+    assert "units first" not in summary_of(forwards).introduction
+
+
+def test_too_little_memory_is_said_to_be_for_two_models(planted):
+    with pytest.raises(ArithlensError, match=r"each has half .* so double it"):
+        arithlens.diff("a+b", max_memory="1KB", **planted)
+
+
+def test_the_weights_under_two_adapters_make_room_for_random_weights():
+    base = saved(families.build("llama"), "base")
+    config = peft.LoraConfig(r=2, target_modules=["q_proj"])
+    peft.get_peft_model(arithlens.load_model(base).hf_model, config).save_pretrained("adapter")
+    study = DiffStudy(DiffSettings(task="a+b", model="adapter", base="adapter", pairs=4))
+    study.run()
+    assert "module" not in vars(study.base.trunk)
+
+
 def reading(accuracy, advantage):
     chance = Estimate(0.5, 0.4, 0.6)
     lead = Estimate(advantage, advantage - 0.05, advantage + 0.05)
@@ -216,7 +264,7 @@ def test_the_verdict_on_a_variable(base, tuned, verdict):
     assert verdicts.what_training_did(reading(*base), reading(*tuned), gain) == verdict
 
 
-def test_a_gain_in_the_sign_is_told_from_a_lean_on_every_problem(subtractor):
+def test_a_gain_in_the_sign_is_told_from_a_lean_on_every_problem(subtractor, monkeypatch):
     learnt = arithlens.diff("sign", model=subtractor.path, skip=["sets"], **SMALL)
     assert "mostly a lean" not in summary_of(learnt).headline
     assert (
@@ -233,6 +281,10 @@ def test_a_gain_in_the_sign_is_told_from_a_lean_on_every_problem(subtractor):
     leaning = arithlens.diff("sign", **models, skip=["sets"], **SMALL)
     assert summary_of(leaning).headline.endswith("so this is mostly a lean on every problem.")
 
+    monkeypatch.setattr(report, "verdict_on", lambda *_: verdicts.ALREADY_THERE)
+    assert "began to use" in summary_of(learnt).findings[-1]
+    assert "began to use" not in summary_of(leaning).findings[-1]
+
 
 def test_a_chat_models_weights_are_told_from_its_template():
     # The template ends its turn with a colon, after which either model writes a minus.
@@ -246,6 +298,7 @@ def test_a_chat_models_weights_are_told_from_its_template():
     assert set(run.predictions.query("asked == 'chat'").prompt.str[-8:]) == {":\\boxed{"}
     assert not select(run.metrics, "gain").value.any()
     assert "The chat template moves it by" in summary_of(run).findings[1]
+    assert "that of the box" not in " ".join(summary_of(run).caveats)
     assert set(arithlens.diff("sign", chat=False, **options).predictions.asked) == {"plain"}
 
 
@@ -256,6 +309,7 @@ def test_the_templates_effect_is_the_difference_between_the_two_ways(modules):
         "model": saved(modules[1], "chat", tokenizer),
     }
     run = arithlens.diff("a+b", chat=True, skip=["sets"], **models, **SMALL)
+    assert "effect includes that of the box" in " ".join(summary_of(run).caveats)
     means = run.predictions.groupby(["series", "asked"]).readout.mean()
     for series in ("base", "tuned"):
         effect = one(run.metrics, "template_effect", series=series).value

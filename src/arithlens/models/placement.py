@@ -145,9 +145,13 @@ def _least_left(module: PreTrainedModel, spread: Placement, room: dict[Place, in
     return min(left.values())
 
 
+class TooLargeError(ArithlensError):
+    """The weights do not fit. Its message says how much memory would do."""
+
+
 def _too_large(
     name: str, module: PreTrainedModel, room: list[int], least: int, most: int | None
-) -> ArithlensError:
+) -> TooLargeError:
     size = weight_bytes(module)
     # Blocks are not split, so each further device may waste the room of a few.
     needed = size * (1 + HEADROOM) + (len(room) - 1) * least
@@ -162,7 +166,7 @@ def _too_large(
         as_option = in_bytes(enough).replace(" ", "").replace(",", "")
         cures.append(f"--max-memory {as_option}, which leaves the rest on disk (not for training)")
     dtype = str(module.dtype).removeprefix("torch.")
-    return ArithlensError(
+    return TooLargeError(
         f"{name} has {in_bytes(size)} of weights in {dtype}, and {in_bytes(sum(room))} of memory "
         f"is {'free' if most is None else 'allowed'}. It would fit with: {'; or '.join(cures)}."
     )

@@ -10,6 +10,7 @@ from arithlens.errors import ArithlensError
 from arithlens.models.adapters import attach_adapter
 from arithlens.models.loading import LanguageModel
 from arithlens.models.memory_budget import HEADROOM, free_memory
+from arithlens.models.placement import TooLargeError
 from arithlens.models.quantised import quantisation_of
 from arithlens.models.skeleton import skeleton, weight_bytes
 from arithlens.models.source import ModelSource
@@ -44,7 +45,13 @@ def side_by_side(base: LanguageModel, tuned: LanguageModel) -> tuple[LanguageMod
         return on_trunk, beside(on_trunk, tuned.source)
 
     base = base.with_memory(_room_for_one(base))
-    return base, beside(base, tuned.source)
+    try:
+        return base, beside(base, tuned.source)
+    except TooLargeError as error:
+        raise ArithlensError(
+            f"Two models are held at once, so each has half of the memory. {error} Each amount "
+            "is for one model, so double it."
+        ) from error
 
 
 def beside(base: LanguageModel, source: ModelSource) -> LanguageModel:
@@ -60,6 +67,13 @@ def beside(base: LanguageModel, source: ModelSource) -> LanguageModel:
         model.placement = replace(base.placement, uses_scratch=False)
     model.require_room()
     return model
+
+
+def unload_with_trunk(base: LanguageModel) -> None:
+    """Unload a base from `side_by_side`, and any weights that it shared with the tuned model."""
+    base.unload()
+    if isinstance(base, _OnTrunk):
+        base.trunk.unload()
 
 
 def require_same_shape(base: LanguageModel, tuned: LanguageModel) -> None:

@@ -110,6 +110,9 @@ def _was_trained_reversed(run: StoredRun, name: str | None) -> bool:
     order = run.info["settings"].get("answer_order")
     if order:
         return order == "reversed"
+    if run.info["command"] == "diff":
+        # Both models are scored in the format of the tuned one.
+        name = run.models[0]["name"]
     models = [model for model in run.models if name is None or model["name"] == name]
     return any(model.get("trained_on", {}).get("reversed") for model in models)
 

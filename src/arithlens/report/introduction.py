@@ -19,10 +19,21 @@ def about_models(run: StoredRun, writes_reversed: bool) -> Iterator[str]:
     yield from map(_origin, run.models)
     names = [model["name"] for model in run.models] if writes_reversed else reversed_models(run)
     for name in names:
-        yield (
-            f"{name} writes its answers reversed, units first, so 2278 is written 8722. Its "
-            "outputs and the expected ones are shown that way."
+        does = (
+            "is scored on answers that are" if _is_only_read_so(run, name) else "writes its answers"
         )
+        yield (
+            f"{name} {does} reversed, units first, so 2278 is written 8722. Its outputs and the "
+            "expected ones are shown that way."
+        )
+
+
+def _is_only_read_so(run: StoredRun, name: str) -> bool:
+    """Say whether it is a base that never learnt the reversed answers of its tuned model."""
+    if run.info["command"] != "diff":
+        return False
+    base = run.models[1]
+    return name == base["name"] and not base.get("trained_on", {}).get("reversed")
 
 
 def _origin(model: Record) -> str:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from arithlens.datasets.subtraction import A_LARGER
 from arithlens.probes.series import RANDOM_WEIGHTS
@@ -20,6 +19,7 @@ from arithlens.report.summary import (
     share,
 )
 from arithlens.runs.stored import StoredRun
+from arithlens.stats.metrics import Estimate
 from arithlens.studies.common.task_settings import SIGN, TABLE
 from arithlens.studies.diff import verdicts
 from arithlens.studies.diff.figures import draw
@@ -84,9 +84,10 @@ def _gain(run: StoredRun) -> str:
             f"given a share: {readout} moves by {decimal(gain)} nats, and {accuracy}."
         )
     moves = "rises" if gain.value > 0 else "falls"
+    size = gain if gain.value > 0 else Estimate(-gain.value, -gain.high, -gain.low)
     return (
-        f"{on}, {readout} {moves} from {names[BASE]} to {names[TUNED]}, by {decimal(gain)} nats, "
-        f"and {accuracy}{_where_no_minus_belongs(run, gain)}."
+        f"{on}, {readout} {moves} from {names[BASE]} to {names[TUNED]}, by {decimal(size)} nats, "
+        f"and {accuracy}{_where_no_minus_belongs(run)}."
     )
 
 
@@ -103,14 +104,22 @@ def _asked(run: StoredRun) -> str:
     return f"On {problems}"
 
 
-def _where_no_minus_belongs(run: StoredRun, gain: Any) -> str:
+def _where_no_minus_belongs(run: StoredRun) -> str:
     if run.info["kind"] != SIGN:
         return ""
     other = main_row(run, "gain", case=A_LARGER)
     clause = f"where the answer is positive, those odds move by {decimal(other)}"
-    if other.value / gain.value > _MOSTLY_A_LEAN:
+    if _is_a_lean(run):
         return f"; but {clause}, so this is mostly a lean on every problem"
     return f"; {clause}"
+
+
+def _is_a_lean(run: StoredRun) -> bool:
+    """For a run with a clear gain or loss."""
+    if run.info["kind"] != SIGN:
+        return False
+    other = main_row(run, "gain", case=A_LARGER)
+    return other.value / main_row(run, "gain").value > _MOSTLY_A_LEAN
 
 
 def _crossing(run: StoredRun) -> Iterator[str]:
@@ -136,7 +145,7 @@ def _change(run: StoredRun) -> str:
 def _largest_part(run: StoredRun) -> str:
     grafts = select(run.metrics, "graft_share")
     top = grafts.loc[grafts.value.idxmax()]
-    if top.low <= 0:
+    if not (grafts.low > 0).any():
         return f"No one part's weights clearly bring any of the {_change(run)} alone."
     text = (
         f"Of the {len(grafts)} parts, {part_name(top)} brings the most when its weights alone are "
@@ -194,8 +203,9 @@ def _best_set(run: StoredRun) -> Iterator[str]:
     random = one(run.metrics, "set_share", series=RANDOM, size=len(parts))
     which = f" ({listed(parts)})" if len(parts) <= _NAMED_PARTS else ""
     lead = "against" if top.low > random.high else "which is not clearly more than"
+    bring = "brings" if len(parts) == 1 else "bring"
     yield (
-        f"The best {len(parts)} of the {count} parts{which}, chosen on other problems, bring "
+        f"The best {len(parts)} of the {count} parts{which}, chosen on other problems, {bring} "
         f"{percent(top)} of the {_change(run)}, {lead} {percent(random)} for as many random parts."
     )
 
@@ -220,7 +230,7 @@ def _probes(run: StoredRun) -> Iterator[str]:
                 f" It scores {before} before training and {after} after it; the controls score "
                 f"{untrained} (random weights) and {digits} (the operands' digits)."
             )
-        has_gained = run.info["has_shares"] and _change(run) == "gain"
+        has_gained = run.info["has_shares"] and _change(run) == "gain" and not _is_a_lean(run)
         if verdict == verdicts.ALREADY_THERE and has_gained:
             text += (
                 " That suggests that training began to use what was there, which probe circuit or "

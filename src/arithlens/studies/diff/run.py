@@ -15,7 +15,7 @@ from arithlens.causal.rounding import rounding_noise
 from arithlens.engine.rows import Row
 from arithlens.files import Record
 from arithlens.hooks.activations import Activations
-from arithlens.models.side_by_side import beside
+from arithlens.models.side_by_side import beside, unload_with_trunk
 from arithlens.models.source import find_model
 from arithlens.probes.series import RANDOM_WEIGHTS
 from arithlens.runs.writer import RunWriter
@@ -46,7 +46,7 @@ class DiffStudy(ModelStudy):
         settings.check_inputs()
         self.base, tuned = base_and_tuned(settings, model_for(settings, settings.model))
         super().__init__(settings, tuned, self.base)
-        self.task = draw_task(settings, tuned.source)
+        self.task = draw_task(settings, self.base.source, tuned.source)
         self.warnings += self.task.warnings
         self.probes = TwoModelProbes(self.task.probed, settings.seed) if self.task.probed else None
         self.epochs = {}
@@ -96,7 +96,7 @@ class DiffStudy(ModelStudy):
                 activations[series] = self.probes.capture(model, f"probes of the {series} model")
         self.model.unload()
         metrics += self._through_epochs(following)
-        self.base.unload()
+        unload_with_trunk(self.base)
         if self.probes:
             activations[RANDOM_WEIGHTS] = self._untrained(self.probes, activations[BASE])
             metrics += self.probes.metrics(activations)

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from arithlens.datasets.formats import BOXED_FORMATS, PLAIN_FORMAT
+from arithlens.answers.parsing import BOX
+from arithlens.datasets.formats import BOXED_FORMATS, PLAIN_FORMAT, Format
 from arithlens.datasets.pairs import sample_of
+from arithlens.datasets.problems import Problem
 from arithlens.datasets.rules import Rule
 from arithlens.datasets.subtraction import difference
 from arithlens.models.source import ModelSource
@@ -42,7 +44,7 @@ class DiffTask:
         return self.by_way[self.main_way]
 
 
-def draw_task(settings: DiffSettings, tuned: ModelSource) -> DiffTask:
+def draw_task(settings: DiffSettings, base: ModelSource, tuned: ModelSource) -> DiffTask:
     """The tuned model's tokenizer writes the tokens of both models."""
     if settings.kind == GREATER_THAN:
         pairs = greater_than(tuned.tokenizer, settings.pairs or USUAL_PAIRS, settings.seed)
@@ -50,11 +52,12 @@ def draw_task(settings: DiffSettings, tuned: ModelSource) -> DiffTask:
     if settings.kind == TABLE:
         pairs = sample_of(settings.table.pairs, settings.pairs, settings.seed)
         questions = TableQuestions(pairs, tuned)
-        return DiffTask({PLAIN: questions}, warnings=overlap_warnings(tuned, questions.texts))
-    return _arithmetic(settings, tuned)
+        warnings = overlap_warnings(tuned, questions.texts) + _base_overlap(base, questions.texts)
+        return DiffTask({PLAIN: questions}, warnings=warnings)
+    return _arithmetic(settings, base, tuned)
 
 
-def _arithmetic(settings: DiffSettings, tuned: ModelSource) -> DiffTask:
+def _arithmetic(settings: DiffSettings, base: ModelSource, tuned: ModelSource) -> DiffTask:
     is_sign = settings.kind == SIGN
     rule = Rule.parse("a-b" if is_sign else settings.task)
     count = settings.pairs or USUAL_PAIRS
@@ -87,9 +90,51 @@ def _arithmetic(settings: DiffSettings, tuned: ModelSource) -> DiffTask:
         probed = steps_before_answers(settings.algorithm, rule, task)
     elif isinstance(main, SignQuestions):
         probed = sign_at_its_token(main.task)
-    return DiffTask(
-        by_way, main_way, probed, ways[main_way].warnings(rule) + subset.warnings(tuned)
-    )
+
+    warnings = ways[main_way].warnings(rule) + subset.warnings(tuned)
+    warnings += _base_training(base, rule, ways[main_way], subset)
+    if CHAT in ways and ways[CHAT].formats != ways[PLAIN].formats:
+        warnings.append(
+            f"In the chat, the reply is begun with {BOX}, which the plain prompts lack. The chat "
+            "template's effect includes that of the box."
+        )
+    return DiffTask(by_way, main_way, probed, warnings)
+
+
+def _base_training(base: ModelSource, rule: Rule, asking: Asking, subset: Subset) -> list[str]:
+    """The tuned model decides the pairs and their format, though the base may be a run too."""
+    trained_on = base.trained_on
+    if not trained_on:
+        return []
+    warnings = []
+    # One problem may read alike in two formats, as an answer of 44 does when it is reversed.
+    for operands in subset.operands:
+        familiar = _solved(trained_on.format, rule.problem(*operands))
+        asked = _solved(asking.formats[0], rule.problem(*operands))
+        if familiar != asked:
+            warnings.append(
+                f"The base was fine-tuned in the format {familiar!r}, and is scored on {asked!r}. "
+                "The change may be one of format."
+            )
+            break
+    trained = set(subset.operands).intersection(trained_on.train)
+    if trained and trained_on.rule == rule:
+        warnings.append(
+            f"The base was fine-tuned on {len(trained):,} of these {len(subset.operands):,} "
+            "ordered pairs."
+        )
+    return warnings
+
+
+def _solved(written_as: Format, problem: Problem) -> str:
+    return written_as.prompt(problem) + written_as.answer(problem.answer)
+
+
+def _base_overlap(base: ModelSource, prompts: list[str]) -> list[str]:
+    count = base.trained_on.count_trained(prompts) if base.trained_on else 0
+    if not count:
+        return []
+    return [f"The base was fine-tuned on the problems of {count:,} of {len(prompts):,} prompts."]
 
 
 def _subset(settings: DiffSettings, tuned: ModelSource, count: int) -> Subset:
