@@ -147,6 +147,7 @@ def test_a_job_shares_its_array_task_with_the_one_that_it_continues(cli):
     first = Path("run/jobs", next(iter(submitted())))
     first.mkdir(parents=True)
     info = {"format": 1, "command": "finetune", "settings": {}, "status": "diverged"}
+    info["versions"] = {"arithlens": arithlens.__version__}
     (first / "run.json").write_text(json.dumps(info))
     before = submitted()
     cli(f"{line} --partition paused")

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 import weakref
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,17 +71,17 @@ def test_a_model_that_subtracts_holds_the_sign_and_says_it(subtractor):
 
 
 def test_a_repeat_elsewhere_loads_no_weights_and_one_model_lives_at_a_time(folder_of, monkeypatch):
-    loaded, load = [], loading.load_weights
+    loaded = []
 
-    def watched(*args):
+    def watched(load, *args):
         gc.collect()
         assert all(module() is None for module in loaded)
         module = load(*args)
         loaded.append(weakref.ref(module))
         return module
 
-    for home in (loading, weights):
-        monkeypatch.setattr(home, "load_weights", watched)
+    for home, name in ((loading, "load_weights"), (weights, "random_model")):
+        monkeypatch.setattr(home, name, partial(watched, getattr(home, name)))
     first, second = (arithlens.sign(model=folder_of("gpt2"), subset="0-4", out=out) for out in "ab")
     assert len(loaded) == 2
     assert first.metrics.equals(second.metrics)
