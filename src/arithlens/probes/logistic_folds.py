@@ -98,19 +98,22 @@ def _apart(features: Tensor, labels: Tensor, folds: list[FoldRows], tolerance: f
     by_row = [labels.movedim(-1, 0)[fold.rows] for fold in folds]
     fold_labels = pad_sequence(by_row, batch_first=True).movedim(1, -1).contiguous()
 
-    _, rows, width = standard.shape
-    factor = _square_factor(standard.double()) if rows < width else None
-    inputs = standard if factor is None else factor.to(standard.dtype)
-    penalty = _penalty(inputs.new_ones(inputs.shape[-1]))
-    inputs = _with_constant(inputs)
-    problems = Problems(inputs, fold_labels, mask[:, None, None], penalty)
-    solved = solve(problems, typical_inverse_hessian(inputs, penalty), tolerance)
-    if factor is None:
-        return solved
+    def solved_on(inputs: Tensor) -> Tensor:
+        penalty = _penalty(inputs.new_ones(inputs.shape[-1]))
+        inputs = _with_constant(inputs)
+        problems = Problems(inputs, fold_labels, mask[:, None, None], penalty)
+        return solve(problems, typical_inverse_hessian(inputs, penalty), tolerance)
 
+    _, rows, width = standard.shape
+    if rows >= width:
+        return solved_on(standard)
+
+    standard = standard.double()
+    factor = _square_factor(standard)
+    solved = solved_on(factor.to(features.dtype))
     on_factor = solved[..., :-1].flatten(1, 2).double()
     of_rows = torch.linalg.solve_triangular(factor, on_factor, upper=False, left=False)
-    weights = (of_rows @ standard.double()).unflatten(1, solved.shape[1:3])
+    weights = (of_rows @ standard).unflatten(1, solved.shape[1:3])
     return torch.cat([weights.to(solved.dtype), solved[..., -1:]], dim=-1)
 
 

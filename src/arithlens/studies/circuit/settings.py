@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from arithlens.datasets.formats import require_one_template
 from arithlens.datasets.pair_table import (
     ANSWERS,
     MOST_PAIRS,
@@ -14,7 +13,7 @@ from arithlens.errors import ArithlensError
 from arithlens.settings.options import option, seed_option
 from arithlens.sites import COMPONENTS, HEAD, MLP, NEURON
 from arithlens.studies.common.subtraction.settings import SHOTS, chat_option, subset_option
-from arithlens.studies.common.task_settings import RULE, TaskSettings
+from arithlens.studies.common.task_settings import RULE, TaskSettings, group_option, template_option
 
 TOTAL = "total"
 DIRECT = "direct"
@@ -76,23 +75,14 @@ class CircuitSettings(TaskSettings):
         sort=True,
     )
     subset: str | None = subset_option(None, "single")
-    template: str | None = option(
-        None,
-        "1 to 5, plain, or your own text with {equation}. By default 1 for sign and plain for a "
-        "rule, or a fine-tuning run's format.",
-        check=require_one_template,
-    )
+    template: str | None = template_option()
     shots: int = option(0, "Solved examples before every prompt.", within=SHOTS)
     chat: bool | None = chat_option()
     base: str = option("base", "For a file: the column of base prompts.")
     source: str = option("source", "For a file: the column of source prompts.")
     answer: str = option("answer", "For a file: the column of the bases' answers.")
     source_answer: str = option("source_answer", "For a file: the column of the sources' answers.")
-    group: str | None = option(
-        None,
-        "For a file: pairs that agree in this column are resampled together. By default group, if "
-        "there is one.",
-    )
+    group: str | None = group_option()
     seed: int = seed_option("the pairs, the split and the random sets")
     readout: str | None = option(None, "A function of the logits.", python_only=True)
 

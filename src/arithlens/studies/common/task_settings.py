@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from arithlens.datasets.formats import require_one_template
 from arithlens.datasets.pair_table import PairColumns, PairTable, pairs_in, read_pairs
 from arithlens.errors import ArithlensError
 from arithlens.files import content_key, user_path
@@ -22,6 +23,23 @@ TABLE = "table"
 
 # A file's extension or a folder's name, which no rule has.
 _LIKE_A_PATH = re.compile(r"\.[A-Za-z]|[A-Za-z]{2}/")
+
+
+def template_option() -> Any:
+    return option(
+        None,
+        "1 to 5, plain, or your own text with {equation}. By default 1 for sign and plain for a "
+        "rule, or a fine-tuning run's format.",
+        check=require_one_template,
+    )
+
+
+def group_option() -> Any:
+    return option(
+        None,
+        "For a file: pairs that agree in this column are resampled together. By default group, if "
+        "there is one.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

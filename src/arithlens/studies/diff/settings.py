@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from arithlens.datasets.formats import require_one_template
 from arithlens.datasets.pair_table import ANSWERS, MOST_PAIRS, PROMPTS, PairColumns
 from arithlens.datasets.table_file import column_name
 from arithlens.errors import ArithlensError
 from arithlens.settings.algorithms import GivenAlgorithm
 from arithlens.settings.options import option, seed_option
 from arithlens.studies.common.subtraction.settings import SHOTS, subset_option
-from arithlens.studies.common.task_settings import TaskSettings
+from arithlens.studies.common.task_settings import TaskSettings, group_option, template_option
 
 USUAL_PAIRS = 100
 REVERT = "revert"
@@ -54,12 +53,7 @@ class DiffSettings(TaskSettings):
         within=(4, MOST_PAIRS),
     )
     subset: str | None = subset_option(None, "10-99")
-    template: str | None = option(
-        None,
-        "1 to 5, plain, or your own text with {equation}. By default 1 for sign and plain for a "
-        "rule, or a fine-tuning run's format.",
-        check=require_one_template,
-    )
+    template: str | None = template_option()
     shots: int = option(0, "Solved examples before every prompt.", within=SHOTS)
     chat: bool | None = option(
         None,
@@ -70,11 +64,7 @@ class DiffSettings(TaskSettings):
         (*PROMPTS, *ANSWERS),
         "For a file: its columns of base prompts, source prompts, and their two answers.",
     )
-    group: str | None = option(
-        None,
-        "For a file: pairs that agree in this column are resampled together. By default group, if "
-        "there is one.",
-    )
+    group: str | None = group_option()
     seed: int = seed_option("the problems, the splits and the random sets")
 
     @property
